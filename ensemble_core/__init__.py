@@ -1,0 +1,28 @@
+"""Boosting, bagging and committees, assembled from interchangeable parts.
+
+This module holds the names for users; `ensemble_core.kit` holds those for authors of parts.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ensemble_core.parts.hooks import hookimpl as hookimpl
+    from ensemble_core.parts.specs import build as build
+
+# Imported on first use, so that `ensemble --help` need not wait for scikit-learn and numba.
+_HOMES = {
+    "build": "parts.specs",
+    "hookimpl": "parts.hooks",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

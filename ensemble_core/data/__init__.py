@@ -1,0 +1,1 @@
+"""Users' tables and targets: checked, encoded, binned and cut into shards."""

@@ -1,0 +1,184 @@
+"""Training data: a table with its target, weights and groups, all checked."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import type_of_target
+
+from ensemble_core.data.schema import Schema, as_two_dimensional
+from ensemble_core.data.table import Table, take_rows
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, listed, suggestion
+
+Task = Literal["classification", "regression"]
+TASKS: tuple[Task, ...] = ("classification", "regression")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """What a learner is fitted on.
+
+    Attributes:
+        table: The features.
+        y: Float targets or, in classification, positions in `classes`; shape (n_rows,).
+        classes: The user's sorted labels, or None in regression. A subset of the rows keeps
+            them all, so outputs of its learners line up.
+        weight: Non-negative floats, or None for all 1. Rows of weight 0 must be ignored.
+        groups: An integer per row, or None. No split may cut through a group.
+        kept: The rows' positions in the user's input, if some were left out.
+    """
+
+    table: Table
+    y: Array
+    classes: Array | None = None
+    weight: Array | None = None
+    groups: Array | None = None
+    kept: Array | None = None
+
+    @classmethod
+    def check(cls, X: Any, y: Any, task: Task, weight: Any = None, groups: Any = None) -> Self:
+        """Check a user's input, and drop the rows of weight 0 before anything else."""
+        X = as_two_dimensional(X)
+        n_rows, kept = X.shape[0], None
+        y = check_target(y, n_rows, task)
+        if groups is not None:
+            groups, _ = pd.factorize(_one_per_row(groups, "groups", n_rows), sort=True)
+            if (groups < 0).any():
+                raise InputError(
+                    f"groups is missing in row {groups.argmin()}; every row needs one."
+                )
+        if weight is not None:
+            weight = _check_weight(weight, n_rows)
+            if not weight.all():
+                kept = np.flatnonzero(weight)
+                X, y, weight = take_rows(X, kept), y[kept], weight[kept]
+                groups = None if groups is None else groups[kept]
+        classes = None
+        if task == "classification":
+            codes, classes = pd.factorize(y, sort=True)
+            classes = np.asarray(classes, y.dtype)
+            y = codes.astype(np.int32)
+        return cls(Table(X, Schema.infer(X), weight), y, classes, weight, groups, kept)
+
+    @property
+    def task(self) -> Task:
+        return "regression" if self.classes is None else "classification"
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.n_rows
+
+    @property
+    def labels(self) -> Array:
+        """The target as the user gave it."""
+        return self.y if self.classes is None else self.classes[self.y]
+
+    def take(self, rows: Array, *, rebin: bool = False) -> Self:
+        """Return some rows, by position; see `Table.take`."""
+        return replace(
+            self,
+            table=self.table.take(rows, rebin=rebin),
+            y=self.y[rows],
+            weight=None if self.weight is None else self.weight[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            kept=rows if self.kept is None else self.kept[rows],
+        )
+
+    def select(self, columns: Array | None) -> Self:
+        """Return some columns, by position; all of them for None."""
+        return self if columns is None else replace(self, table=self.table.select(columns))
+
+    def without_empty_rows(self) -> Self:
+        """Return the rows whose weight is not 0."""
+        if self.weight is None or self.weight.all():
+            return self
+        return self.take(np.flatnonzero(self.weight))
+
+    def scaled(self, factor: Array) -> Self:
+        """Return the same rows with their weights multiplied."""
+        factor = factor.astype(np.float64, copy=False)
+        return replace(self, weight=factor if self.weight is None else self.weight * factor)
+
+    def with_class_weight(self, class_weight: dict[Any, float] | str | None) -> Self:
+        """Fold a `class_weight` parameter, keyed by the user's labels, into the weights."""
+        if class_weight is None or self.classes is None:
+            return self
+        factors = np.ones(len(self.classes))
+        if isinstance(class_weight, str):
+            totals = np.bincount(self.y, self.weight, len(factors))
+            np.divide(totals.sum() / np.count_nonzero(totals), totals, factors, where=totals > 0)
+            return self.scaled(factors[self.y])
+        labels = self.classes.tolist()
+        # A config file can spell a key only as text.
+        positions = {key: k for k, label in enumerate(labels) for key in (str(label), label)}
+        for label, factor in class_weight.items():
+            if label not in positions:
+                hint = suggestion(label, labels)
+                raise InputError(f"class_weight names {label!r}, which is not a class. {hint}")
+            factors[positions[label]] = factor
+        return self.scaled(_check_weight(factors, len(factors), "class_weight")[self.y])
+
+    def held_out(self, X: Any, y: Any, owner: str) -> Self:
+        """Check a user's validation rows against these columns and classes."""
+        table = Table.conform(X, self.table.schema, owner)
+        y = check_target(y, table.n_rows, self.task)
+        if self.classes is not None:
+            codes = pd.Index(self.classes).get_indexer(y)
+            if (codes < 0).any():
+                unseen = listed(pd.unique(y[codes < 0]))
+                raise InputError(f"The validation rows have classes that y lacks: {unseen}.")
+            y = codes.astype(np.int32)
+        return type(self)(table, y, self.classes)
+
+
+def check_target(y: Any, n_rows: int, task: Task) -> Array:
+    """Return one label or finite number per row."""
+    if y is None:
+        raise InputError("Fitting requires y to be passed, but the target y is None.")
+    y = _one_per_row(y, "y", n_rows)
+    if (is_missing := pd.isna(y)).any():
+        raise InputError(
+            f"The target y is missing (NaN) in {is_missing.sum():,} rows, first in row "
+            f"{is_missing.argmax()}. Drop those rows or fill them in."
+        )
+    if task == "regression":
+        try:
+            return np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
+        except ValueError as error:
+            raise InputError(f"A regression target must be finite numbers: {error}") from None
+    if y.dtype == object and pd.api.types.infer_dtype(y) != "string":
+        y = pd.Series(y).infer_objects().to_numpy()
+        if y.dtype == object:
+            raise InputError("Unknown label type: y mixes kinds of value. Use text or numbers.")
+    if y.dtype.kind == "f" and type_of_target(y, input_name="y") == "continuous":
+        raise InputError("Unknown label type: y is continuous. Use a regressor, or class labels.")
+    return np.asarray(y)
+
+
+def _one_per_row(values: Any, name: str, n_rows: int) -> Array:
+    values = np.asarray(values)
+    if values.ndim != 1:
+        values = column_or_1d(values, warn=True)
+    if len(values) != n_rows:
+        raise InputError(
+            f"X and {name} have inconsistent numbers of samples: {n_rows} and {len(values)}."
+        )
+    return np.asarray(values)
+
+
+def _check_weight(weight: Any, n_rows: int, name: str = "sample_weight") -> Array:
+    weight = np.asarray(weight, np.float64)
+    if weight.ndim > 1:
+        raise InputError(f"{name} must have one number per row, but has shape {weight.shape}.")
+    weight = _one_per_row(weight if weight.ndim else np.full(n_rows, weight), name, n_rows)
+    if (is_bad := ~np.isfinite(weight) | (weight < 0)).any():
+        raise InputError(
+            f"{name} must be finite and not negative, but is {weight[is_bad][0]} at position "
+            f"{is_bad.argmax()}."
+        )
+    if not weight.any():
+        raise InputError(f"{name} is zero everywhere; at least one weight must be positive.")
+    return np.array(weight)

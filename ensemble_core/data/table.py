@@ -1,0 +1,116 @@
+"""The feature table, with each preparation of it made at most once."""
+
+from collections.abc import Callable
+from threading import RLock
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pandas as pd
+
+from ensemble_core.data.schema import Schema, as_two_dimensional
+from ensemble_core.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from ensemble_core.data.binning import Bins
+
+Prepared = TypeVar("Prepared")
+
+
+class Table:
+    """Features that all members of an ensemble share.
+
+    Nothing here looks at the target, so folds may share it too.
+
+    Attributes:
+        schema: The columns.
+        n_rows: The number of rows.
+    """
+
+    def __init__(self, source: Any, schema: Schema, weight: Array | None = None) -> None:
+        self.schema = schema
+        self.n_rows: int = source.shape[0]
+        self._source = source
+        self._weight = weight  # Places the bin edges.
+        self._prepared: dict[Any, Any] = {}
+        self._lock = RLock()
+
+    @staticmethod
+    def conform(X: Any, schema: Schema, owner: str) -> "Table":
+        """Check input at prediction against the columns that `owner` was fitted on."""
+        return Table(schema.align(as_two_dimensional(X), owner), schema)
+
+    @property
+    def source(self) -> Any:
+        """The user's own DataFrame, array or sparse matrix."""
+        return self._source
+
+    @property
+    def matrix(self) -> Array:
+        """Floats (n_rows, n_columns), as `Schema.encode` describes. Do not write to it."""
+        return self.prepared("matrix", self._encode)
+
+    def bins(self, max_bins: int) -> "Bins":
+        """Return the columns cut into at most `max_bins` bins each."""
+        return self.prepared(("bins", max_bins), lambda: self._bin(max_bins))
+
+    def prepared(self, key: Any, prepare: Callable[[], Prepared]) -> Prepared:
+        """Return `prepare()`, computed once for all members and threads that give this key."""
+        with self._lock:
+            if key not in self._prepared:
+                self._prepared[key] = prepare()
+            result: Prepared = self._prepared[key]
+            return result
+
+    def take(self, rows: Array | slice, *, rebin: bool = False) -> "Table":
+        """Return some rows, by position. They keep this table's bin edges unless `rebin`."""
+        return _Subset(self, rows, None, rebin)
+
+    def select(self, columns: Array) -> "Table":
+        """Return some columns, by position."""
+        return _Subset(self, slice(None), columns, rebin=False)
+
+    def _encode(self) -> Array:
+        return self.schema.encode(self.source)
+
+    def _bin(self, max_bins: int) -> "Bins":
+        from ensemble_core.data.binning import bin_table  # Numba is slow to import.
+
+        return bin_table(self.matrix, self.schema.n_levels, self._weight, max_bins)
+
+
+def take_rows(source: Any, rows: Array | slice) -> Any:
+    """Index a DataFrame, array or sparse matrix by row position."""
+    return source.iloc[rows] if isinstance(source, pd.DataFrame) else source[rows]
+
+
+class _Subset(Table):
+    """Rows and columns of another table, copied only in the forms that members ask for."""
+
+    def __init__(
+        self, parent: Table, rows: Array | slice, columns: Array | None, rebin: bool
+    ) -> None:
+        self.schema = parent.schema if columns is None else parent.schema.select(columns)
+        self.n_rows = len(range(parent.n_rows)[rows] if isinstance(rows, slice) else rows)
+        self._weight = None if parent._weight is None else parent._weight[rows]
+        self._prepared, self._lock = {}, RLock()
+        self._parent, self._rows, self._columns, self._rebin = parent, rows, columns, rebin
+
+    @property
+    def source(self) -> Any:
+        return self.prepared("source", lambda: self._cut(self._parent.source))
+
+    def _cut(self, source: Any) -> Any:
+        if self._columns is None:
+            return take_rows(source, self._rows)
+        if isinstance(source, pd.DataFrame):
+            return source.iloc[:, self._columns]
+        return source[:, self._columns]
+
+    def _encode(self) -> Array:
+        matrix = self._parent.matrix
+        return matrix[self._rows] if self._columns is None else matrix.take(self._columns, axis=1)
+
+    def _bin(self, max_bins: int) -> "Bins":
+        if self._rebin:
+            return super()._bin(max_bins)
+        bins = self._parent.bins(max_bins)
+        return bins.take(self._rows) if self._columns is None else bins.select(self._columns)

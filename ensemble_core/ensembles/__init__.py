@@ -1,0 +1,1 @@
+"""The recipes that assemble parts into ensembles."""

@@ -1,0 +1,58 @@
+"""What the recipes share as estimators."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.parts.learner import Learner
+from ensemble_core.parts.part import Seed
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.progress import show_progress
+from ensemble_core.runtime.threads import thread_limit
+
+Jobs = Annotated[int, Field(ge=1)] | Annotated[int, Field(le=-1)] | None
+ClassWeight = dict[Any, float] | Literal["balanced"] | None
+
+
+class Ensemble(Learner):
+    """Base of the recipes. An ensemble is a learner, so recipes nest."""
+
+    n_jobs: Jobs
+    random_state: Seed
+    verbose: int | bool
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to a table X and its target y. Rows that share a group are never split up."""
+        self.check_parameters()
+        return self.fit_prepared(Dataset.check(X, y, self.tasks[0], sample_weight, groups))
+
+    def fit_prepared(self, data: Dataset) -> Self:
+        with self._training(data) as weighted:
+            return super().fit_prepared(weighted)
+
+    @contextmanager
+    def _training(self, data: Dataset) -> Iterator[Dataset]:
+        """Yield the rows to learn from; put the earlier model back if learning fails."""
+        if data.classes is not None and len(data.classes) < 2:
+            raise InputError(f"y has one class, {data.classes[0]}; a classifier needs two or more.")
+        weighted = data.with_class_weight(getattr(self, "class_weight", None))
+        before = dict(vars(self))
+        for name in self.get_state():
+            vars(self).pop(name, None)
+        try:
+            with thread_limit(self.n_jobs), show_progress(bool(self.verbose)):
+                yield weighted.without_empty_rows()
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _root_seed(self) -> int:
+        """Return the seed from which this fit derives all others."""
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31 - 1))
+        return int(np.random.default_rng(self.random_state).integers(2**31 - 1))

@@ -1,0 +1,59 @@
+"""The public names for authors of parts. Built-in parts import nothing else from the core."""
+
+from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.schema import Schema
+from ensemble_core.data.table import Table
+from ensemble_core.parts.hooks import Parts, hookimpl
+from ensemble_core.parts.learner import Classifier, Learner, Regressor
+from ensemble_core.parts.loss import Loss
+from ensemble_core.parts.part import (
+    CombinerSpec,
+    Count,
+    Fraction,
+    LearnerSpec,
+    LossSpec,
+    NonNegative,
+    Part,
+    Positive,
+    Seed,
+)
+from ensemble_core.parts.registry import ByTask
+from ensemble_core.parts.sampler import Sample, Sampler
+from ensemble_core.parts.specs import resolve
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.intrinsics import pointer
+from ensemble_core.runtime.jit import inline, kernel
+from ensemble_core.trees.tree import Tree
+
+__all__ = [
+    "Array",
+    "ByTask",
+    "Classifier",
+    "CombinerSpec",
+    "Count",
+    "Dataset",
+    "Fraction",
+    "InputError",
+    "Learner",
+    "LearnerSpec",
+    "Loss",
+    "LossSpec",
+    "NonNegative",
+    "Part",
+    "Parts",
+    "Positive",
+    "Regressor",
+    "Sample",
+    "Sampler",
+    "Schema",
+    "Seed",
+    "Table",
+    "Task",
+    "Tree",
+    "hookimpl",
+    "inline",
+    "kernel",
+    "pointer",
+    "resolve",
+]

@@ -1,0 +1,1 @@
+"""The five contracts, and the registry that turns specs into parts."""

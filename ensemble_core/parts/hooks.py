@@ -1,0 +1,45 @@
+"""The five hooks. Each returns `{name: class}` and does nothing else."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import pluggy
+
+GROUP = "ensemble_core"  # The entry-point group, and pluggy's project name.
+Kind = Literal["learner", "scheme", "sampler", "loss", "combiner"]
+HOOKS: dict[Kind, str] = {
+    "learner": "ensemble_learners",
+    "scheme": "ensemble_schemes",
+    "sampler": "ensemble_samplers",
+    "loss": "ensemble_losses",
+    "combiner": "ensemble_combiners",
+}
+Parts = Mapping[str, Callable[..., Any]]
+
+hookimpl = pluggy.HookimplMarker(GROUP)
+_hookspec = pluggy.HookspecMarker(GROUP)
+
+
+@_hookspec
+def ensemble_learners() -> Parts | None:
+    """Name learners, which fit one member: estimator classes, `ByTask` pairs or presets."""
+
+
+@_hookspec
+def ensemble_schemes() -> Parts | None:
+    """Name schemes, which say what boosting's next member must learn and what it is worth."""
+
+
+@_hookspec
+def ensemble_samplers() -> Parts | None:
+    """Name samplers, which choose the rows and columns that a member sees."""
+
+
+@_hookspec
+def ensemble_losses() -> Parts | None:
+    """Name losses, for the schemes that descend one."""
+
+
+@_hookspec
+def ensemble_combiners() -> Parts | None:
+    """Name combiners, which turn members' outputs into one prediction."""

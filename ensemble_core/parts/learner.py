@@ -1,0 +1,115 @@
+"""The learner contract. Any scikit-learn estimator is a learner; these bases add speed.
+
+Capabilities, each optional, found by name and open to any class:
+
+- `fit_prepared(data)` and `predict_prepared(table)`: work on the ensemble's own `Dataset` and
+  `Table`, so input is checked, encoded and binned once. `Learner` builds the rest on these two.
+- `as_tree()`: the fitted model as a `Tree` whose leaf values are what `predict_prepared` gives.
+  Such members are scored together in one fused pass.
+- `solver(data, hints)`: a `Solver` that takes boosting's problems directly.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.schema import Schema
+from ensemble_core.data.table import Table
+from ensemble_core.parts.part import Part, check_values
+from ensemble_core.runtime.arrays import Array
+
+
+class Learner(Part):
+    """A scikit-learn estimator made of two methods. Subclass `Classifier` or `Regressor`.
+
+    Attributes:
+        schema_: The columns seen in training.
+    """
+
+    schema_: Schema
+
+    def learn(self, data: Dataset) -> None:
+        """Fit the model. Rows of weight 0 must not affect it."""
+        raise NotImplementedError
+
+    def predict_prepared(self, table: Table) -> Array:
+        """Return class probabilities (n_rows, n_classes), or predictions (n_rows,)."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to a table X (n_rows, n_columns) and its target y (n_rows,)."""
+        self.check_parameters()
+        return self.fit_prepared(Dataset.check(X, y, self.tasks[0], sample_weight))
+
+    def fit_prepared(self, data: Dataset) -> Self:
+        """Fit to data that is already checked."""
+        self.learn(data)
+        return self.mark_fitted(data.table.schema, data.classes)
+
+    def mark_fitted(self, schema: Schema, classes: Array | None) -> Self:
+        """Record the columns and classes. Done last, so that a failed fit leaves no model."""
+        self.schema_ = schema
+        if classes is not None:
+            self.classes_ = classes
+        return self
+
+    def check_parameters(self) -> None:
+        """Refuse parameter values that do not fit the constructor's annotations."""
+        check_values(type(self), self.get_params(deep=False), type(self).__name__)
+
+    def conform(self, X: Any) -> Table:
+        """Check input at prediction against the columns seen in training."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
+        return Table.conform(X, self.schema_, type(self).__name__)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.schema_.n_columns
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if self.schema_.names is None:
+            raise AttributeError("The model was fitted on columns without names.")
+        return np.array(self.schema_.names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "schema_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
+    """A `Learner` of classes.
+
+    Attributes:
+        classes_: The sorted labels.
+    """
+
+    tasks = ("classification",)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the probability of each of `classes_`, shape (n_rows, n_classes)."""
+        return self.predict_prepared(self.conform(X))
+
+    def predict(self, X: Any) -> Array:
+        """Return the likeliest label of each row; a tie goes to the first class."""
+        codes = self.predict_proba(X).argmax(axis=1)
+        labels: Array = self.classes_[codes]
+        return labels
+
+
+class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
+    """A `Learner` of numbers."""
+
+    tasks = ("regression",)
+
+    def predict(self, X: Any) -> Array:
+        """Return the prediction for each row, shape (n_rows,)."""
+        return self.predict_prepared(self.conform(X))

@@ -1,0 +1,167 @@
+"""What all parts share: checked parameters, slots for other parts, and saving."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Self, get_type_hints
+
+import numpy as np
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from sklearn.base import BaseEstimator, clone
+
+from ensemble_core.data.dataset import TASKS, Task
+from ensemble_core.parts.hooks import Kind
+from ensemble_core.runtime.errors import InputError, suggestion
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Marks a parameter that holds a part: a name, a `{"use": name, ...}` table or an instance.
+
+    With `many`, it holds a mapping, a list or a list of pairs of them.
+    """
+
+    kind: Kind
+    many: bool = False
+
+
+LearnerSpec = Annotated[Any, Slot("learner")]
+MembersSpec = Annotated[Any, Slot("learner", many=True)]
+SchemeSpec = Annotated[Any, Slot("scheme")]
+SamplerSpec = Annotated[Any, Slot("sampler")]
+LossSpec = Annotated[Any, Slot("loss")]
+CombinerSpec = Annotated[Any, Slot("combiner")]
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+Seed = Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
+
+
+class Part(BaseEstimator):  # type: ignore[misc]
+    """Base of every kind of part.
+
+    As in scikit-learn, `__init__` only stores its parameters, and what is learned goes into
+    attributes that end in an underscore. The parameters' annotations are checked before training.
+
+    Attributes:
+        tasks: The tasks that the part supports.
+    """
+
+    tasks: tuple[Task, ...] = TASKS
+
+    def get_state(self) -> dict[str, Any]:
+        """Return what was learned, for the model file.
+
+        Values may be numbers, text, arrays, parts, trees, and lists and dicts of those.
+        """
+        return {k: v for k, v in vars(self).items() if k.endswith("_") and not k.startswith("_")}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Restore what `get_state` returned, on a new instance with the same parameters."""
+        vars(self).update(state)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters; with `deep`, also those in tables, as `learner__max_depth`."""
+        parameters: dict[str, Any] = super().get_params(deep)
+        if deep:
+            for name, slot in slots(type(self)).items():
+                spec = parameters[name]
+                parameters |= _flatten(name, named_specs(spec) if slot.many else spec)
+        return parameters
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters. `learner__max_depth` reaches into a name, a table or an instance."""
+        part_slots = slots(type(self))
+        for key in sorted(parameters, key=lambda key: key.count("__")):
+            name, _, rest = key.partition("__")
+            if not (rest and name in part_slots):
+                super().set_params(**{key: parameters[key]})
+                continue
+            spec = getattr(self, name)
+            if spec is None:
+                raise InputError(f"Cannot set {key!r} while {name} is None: name the {name} first.")
+            spec = named_specs(spec) if part_slots[name].many else spec
+            setattr(self, name, _with_parameter(spec, rest, parameters[key]))
+        return self
+
+
+@cache
+def annotations(factory: Callable[..., Any]) -> dict[str, Any]:
+    """Return the annotated parameters of a class or preset."""
+    function = factory.__init__ if inspect.isclass(factory) else factory
+    hints = get_type_hints(function, include_extras=True)
+    return {name: hint for name, hint in hints.items() if name != "return"}
+
+
+@cache
+def slots(factory: Callable[..., Any]) -> dict[str, Slot]:
+    """Return the parameters of a class or preset that hold parts."""
+    return {
+        name: marker
+        for name, hint in annotations(factory).items()
+        for marker in getattr(hint, "__metadata__", ())
+        if isinstance(marker, Slot)
+    }
+
+
+@cache
+def _validator(factory: Callable[..., Any], name: str) -> TypeAdapter[Any]:
+    config = ConfigDict(arbitrary_types_allowed=True)
+    return TypeAdapter(annotations(factory).get(name, Any), config=config)
+
+
+def check_values(factory: Callable[..., Any], parameters: Mapping[str, Any], owner: str) -> None:
+    """Refuse values that do not fit the annotations of a class or preset."""
+    for name, value in parameters.items():
+        try:
+            plain = value.item() if isinstance(value, np.generic) else value
+            _validator(factory, name).validate_python(plain, strict=True)
+        except ValidationError as error:
+            wanted = dict.fromkeys(e["msg"].removeprefix("Input should ") for e in error.errors())
+            raise InputError(
+                f"Parameter {name!r} of {owner} should {' or '.join(wanted)}, not {value!r}."
+            ) from None
+
+
+def named_specs(members: Any) -> dict[str, Any]:
+    """Return members given as a mapping, a list or a list of pairs, by unique name."""
+    if isinstance(members, Mapping):
+        return dict(members)
+    named: dict[str, Any] = {}
+    for member in members if isinstance(members, list | tuple) else ():
+        if isinstance(member, tuple | list) and len(member) == 2:
+            name, member = member
+            if name in named:
+                raise InputError(f"Two members are named {name!r}; rename one.")
+        else:
+            use = member.get("use") if isinstance(member, Mapping) else member
+            name = stem = use if isinstance(use, str) else type(use).__name__.lower()
+            copy = 1
+            while name in named:
+                copy += 1
+                name = f"{stem}_{copy}"
+        named[name] = member
+    return named
+
+
+def _flatten(prefix: str, spec: Any) -> dict[str, Any]:
+    if hasattr(spec, "get_params") and not inspect.isclass(spec):
+        return {f"{prefix}__{key}": value for key, value in spec.get_params().items()}
+    flat = {}
+    for key, value in spec.items() if isinstance(spec, Mapping) else ():
+        flat |= {f"{prefix}__{key}": value, **_flatten(f"{prefix}__{key}", value)}
+    return flat
+
+
+def _with_parameter(spec: Any, key: str, value: Any) -> Any:
+    """Return a copy of a spec with one parameter set; the caller's own is left alone."""
+    if hasattr(spec, "set_params"):
+        return clone(spec).set_params(**{key: value})
+    table = {"use": spec} if isinstance(spec, str) else dict(spec)
+    name, _, rest = key.partition("__")
+    if rest and name not in table:
+        raise InputError(f"Cannot set {key!r}: {name!r} is not given. {suggestion(name, table)}")
+    return table | {name: _with_parameter(table[name], rest, value) if rest else value}

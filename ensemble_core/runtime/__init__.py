@@ -1,0 +1,1 @@
+"""Threads, compilation, progress and errors: what every layer runs on."""

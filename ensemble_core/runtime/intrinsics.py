@@ -1,0 +1,227 @@
+"""The few machine operations that numba lacks, in portable LLVM.
+
+Each is a Python function, which says what it does and runs when the JIT is off, with the
+code to emit for it just above.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.jit import Function
+
+N_LANES = 256  # LLVM cuts a vector of this many bytes into real registers.
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_BYTES = ir.VectorType(_I8, N_LANES)
+_atomic = Lock()
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    """N_LANES bytes that a loop keeps in registers."""
+
+
+_LANES = _LanesType("Lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _BYTES))
+
+
+def _compiled_as(
+    emit: Callable[..., Any], result: Any = types.void
+) -> Callable[[Function], Function]:
+    """Make kernels replace a call of the decorated function by what `emit` builds."""
+
+    def register(function: Function) -> Function:
+        def typer(*arguments: Any) -> Any:
+            return result if isinstance(result, types.Type) else result(*arguments)
+
+        typer.__wrapped__ = function  # type: ignore[attr-defined]
+        type_callable(function)(lambda context: typer)
+
+        @lower_builtin(function, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = emit(builder, *arguments)
+            return context.get_dummy_value() if result is types.void else value
+
+        return function
+
+    return register
+
+
+def _at(builder: Any, base: Any, index: Any, element: Any) -> Any:
+    return builder.bitcast(builder.gep(base, [index]), element.as_pointer())
+
+
+def _spread(builder: Any, scalar: Any, width: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, _I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, width)(None))
+
+
+def _emit_pointer(builder: Any, array: Any, offset: Any) -> Any:
+    data_field = 4  # Of numba's array struct.
+    is_array = not isinstance(array.type, ir.PointerType)
+    return builder.gep(builder.extract_value(array, data_field) if is_array else array, [offset])
+
+
+@_compiled_as(_emit_pointer, lambda array, offset: types.CPointer(array.dtype))
+def pointer(array: Array, offset: int) -> Array:
+    """Return a flat view of a contiguous array, or of another pointer, from `offset` on.
+
+    Compiled, it has no length and no negative indices, whose check keeps loops scalar.
+    """
+    return array.reshape(-1)[offset:]
+
+
+def _emit_add_pair(builder: Any, cells: Any, index: Any, first: Any, second: Any) -> None:
+    pair_type = ir.VectorType(_I64, 2)
+    pair = builder.insert_element(pair_type(None), first, _I32(0))
+    pair = builder.insert_element(pair, second, _I32(1))
+    address = _at(builder, cells, index, pair_type)
+    builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
+
+
+@_compiled_as(_emit_add_pair)
+def add_pair(cells: Array, index: int, first: int, second: int) -> None:
+    """Add to two neighbouring int64 with one load, one add and one store."""
+    cells[index] += first
+    cells[index + 1] += second
+
+
+def _emit_prefetch(builder: Any, base: Any, index: Any) -> None:
+    address = _at(builder, base, index, _I8)
+    prototype = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+    hint = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+    builder.call(hint, [address, _I32(0), _I32(3), _I32(1)])  # Read, keep, data cache.
+
+
+@_compiled_as(_emit_prefetch)
+def prefetch(base: Array, index: int) -> None:
+    """Hint that `base[index]` will be read soon. Never faults."""
+
+
+def _emit_take_flags(builder: Any, flags: Any, start: Any) -> Any:
+    vector_type = ir.VectorType(_I8, 64)
+    address = _at(builder, flags, start, vector_type)
+    is_set = builder.icmp_unsigned("!=", builder.load(address, align=1), vector_type(None))
+    builder.store(vector_type(None), address, align=1)
+    return builder.bitcast(is_set, _I64)
+
+
+@_compiled_as(_emit_take_flags, types.int64)
+def take_flags(flags: Array, start: int) -> int:
+    """Zero 64 bytes, and return a mask whose bit i says whether byte i was set."""
+    mask = sum(1 << int(bit) for bit in np.flatnonzero(flags[start : start + 64]))
+    flags[start : start + 64] = 0
+    return mask
+
+
+@_compiled_as(lambda builder, mask: builder.cttz(mask, cgutils.true_bit), types.int64)
+def lowest_bit(mask: int) -> int:
+    """Return the position of the lowest set bit of a non-zero mask."""
+    return (mask & -mask).bit_length() - 1
+
+
+def _emit_count_below(builder: Any, edges: Any, start: Any, value: Any) -> Any:
+    sixteen = builder.load(_at(builder, edges, start, ir.VectorType(value.type, 16)), align=4)
+    is_below = builder.fcmp_ordered("<", sixteen, _spread(builder, value, 16))
+    return builder.ctpop(builder.zext(builder.bitcast(is_below, ir.IntType(16)), _I64))
+
+
+@_compiled_as(_emit_count_below, types.int64)
+def count_below(edges: Array, start: int, value: float) -> int:
+    """Count how many of 16 edges are below a value of their own type."""
+    return int((edges[start : start + 16] < value).sum())
+
+
+@_compiled_as(lambda builder: _BYTES(None), _LANES)
+def zero_lanes() -> Array:
+    """Return N_LANES zero bytes."""
+    return np.zeros(N_LANES, np.uint8)
+
+
+def _emit_take_split(builder: Any, leaves: Any, column: Any, *split: Any) -> Any:
+    codes = builder.load(_at(builder, column, _I64(0), _BYTES), align=1)
+    mask, threshold, first, right = (
+        _spread(builder, builder.trunc(byte, _I8), N_LANES) for byte in split
+    )
+    is_here = builder.icmp_unsigned("==", leaves, first)
+    goes_right = builder.icmp_signed(">", builder.and_(codes, mask), threshold)
+    # Two selects are faster than one select on `is_here & goes_right`.
+    return builder.select(is_here, builder.select(goes_right, right, first), leaves)
+
+
+@_compiled_as(_emit_take_split, _LANES)
+def take_split(
+    leaves: Array, column: Array, mask: int, threshold: int, first: int, right: int
+) -> Array:
+    """Move the lanes at leaf `first` to leaf `right` where `column & mask > threshold`.
+
+    All arguments are bytes, and the comparison takes them as signed.
+    """
+    signed_mask, signed_threshold = np.array([mask, threshold]).astype(np.int8)
+    goes_right = column[:N_LANES].view(np.int8) & signed_mask > signed_threshold
+    return np.where((leaves == first) & goes_right, np.uint8(right), leaves)
+
+
+def _emit_store_lanes(builder: Any, target: Any, start: Any, lanes: Any) -> None:
+    builder.store(lanes, _at(builder, target, start, _BYTES), align=1)
+
+
+@_compiled_as(_emit_store_lanes)
+def store_lanes(target: Array, start: int, lanes: Array) -> None:
+    """Write lanes to memory."""
+    target[start : start + N_LANES] = lanes
+
+
+def _emit_atomic(operation: str) -> Callable[..., Any]:
+    return lambda builder, cells, index, value: builder.atomic_rmw(
+        operation, builder.gep(cells, [index]), value, "seq_cst"
+    )
+
+
+@_compiled_as(_emit_atomic("max"), types.int64)
+def atomic_max(cells: Array, index: int, value: int) -> int:
+    """Raise an int64 that threads share to at least `value`; return what it was."""
+    with _atomic:
+        before = int(cells[index])
+        cells[index] = max(before, value)
+    return before
+
+
+@_compiled_as(_emit_atomic("add"), types.int64)
+def atomic_add(cells: Array, index: int, value: int) -> int:
+    """Add to an int64 that threads share; return what it was."""
+    with _atomic:
+        before = int(cells[index])
+        cells[index] = before + value
+    return before
+
+
+def _emit_atomic_load(builder: Any, cells: Any, index: Any) -> Any:
+    return builder.load_atomic(builder.gep(cells, [index]), "seq_cst", 8)
+
+
+@_compiled_as(_emit_atomic_load, types.int64)
+def atomic_load(cells: Array, index: int) -> int:
+    """Read an int64 that threads share, and see all that its writer wrote before it."""
+    return int(cells[index])
+
+
+def _emit_yield(builder: Any) -> None:
+    name = "SwitchToThread" if os.name == "nt" else "sched_yield"
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, ir.FunctionType(_I32, []), name), []
+    )
+
+
+@_compiled_as(_emit_yield)
+def yield_core() -> None:
+    """Let another thread have this core, if one is waiting."""
+    time.sleep(0)

@@ -1,0 +1,90 @@
+"""One thread pool for the process, and a budget that nested ensembles share."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_THREADS = 256
+_budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="ensemble")
+
+
+if hasattr(os, "register_at_fork"):  # A forked child inherits the pool but not its threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@cache
+def _usable_cores() -> int:
+    # joblib tells its workers their share of the cores through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(cpu_count())
+    return min(cores, int(share)) if share.isdigit() and int(share) else cores
+
+
+def n_threads() -> int:
+    """Return how many threads the running code may keep busy."""
+    return _budget.get() or _usable_cores()
+
+
+@contextmanager
+def thread_limit(n_jobs: int | None) -> Iterator[None]:
+    """Apply an `n_jobs` parameter. It can lower an enclosing limit, but never raise it."""
+    wanted = n_threads()
+    if n_jobs:
+        asked = n_jobs if n_jobs > 0 else max(1, _usable_cores() + 1 + n_jobs)
+        wanted = min(asked, _budget.get() or MAX_THREADS)
+    token = _budget.set(wanted)
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+def start(function: Callable[..., Result], *args: Any) -> Future[Result]:
+    """Run a function on another thread, in the caller's context."""
+    return _pool().submit(copy_context().run, function, *args)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Return `[function(item) for item in items]`, sharing out the thread budget."""
+    n_workers = min(n_threads(), len(items))
+    if n_workers <= 1:
+        return [function(item) for item in items]
+    share = n_threads() // n_workers
+    results: list[Any] = [None] * len(items)
+    pending = iter(range(len(items)))  # next() on a range iterator is atomic.
+
+    def work() -> None:
+        token = _budget.set(share)
+        try:
+            for index in pending:
+                results[index] = function(items[index])
+        finally:
+            _budget.reset(token)
+            for _ in pending:  # After an error or Ctrl-C, leave the others nothing to start.
+                pass
+
+    helpers = [start(work) for _ in range(n_workers - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return results
+
+
+def even_slices(length: int, n_slices: int) -> list[slice]:
+    """Cut `range(length)` into consecutive slices of nearly equal size."""
+    return [slice(i * length // n_slices, (i + 1) * length // n_slices) for i in range(n_slices)]

@@ -1,0 +1,1 @@
+"""Fused prediction: many trees summed in one pass."""

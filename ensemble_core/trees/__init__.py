@@ -1,0 +1,1 @@
+"""Histogram tree growing, and the fitted tree as plain arrays."""

@@ -1,0 +1,1 @@
+"""The built-in learners, schemes, samplers, losses and presets: ordinary plugins."""

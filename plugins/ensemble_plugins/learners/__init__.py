@@ -1,0 +1,8 @@
+"""The built-in learners."""
+
+from ensemble_core.kit import Parts, hookimpl
+
+
+@hookimpl
+def ensemble_learners() -> Parts:
+    return {}
