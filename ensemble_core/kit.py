@@ -3,6 +3,14 @@
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
+from ensemble_core.parts.combiner import (
+    Combiner,
+    MemberWeights,
+    OutputKind,
+    Outputs,
+    Roster,
+    WeightedSum,
+)
 from ensemble_core.parts.hooks import Parts, hookimpl
 from ensemble_core.parts.learner import Classifier, Learner, Regressor
 from ensemble_core.parts.loss import Loss
@@ -24,12 +32,15 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, kernel
+from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
+from ensemble_core.runtime.rows import shares
 from ensemble_core.trees.tree import Tree
 
 __all__ = [
     "Array",
     "ByTask",
     "Classifier",
+    "Combiner",
     "CombinerSpec",
     "Count",
     "Dataset",
@@ -39,11 +50,17 @@ __all__ = [
     "LearnerSpec",
     "Loss",
     "LossSpec",
+    "MemberWeights",
+    "Metric",
+    "MetricSpec",
     "NonNegative",
+    "OutputKind",
+    "Outputs",
     "Part",
     "Parts",
     "Positive",
     "Regressor",
+    "Roster",
     "Sample",
     "Sampler",
     "Schema",
@@ -51,9 +68,12 @@ __all__ = [
     "Table",
     "Task",
     "Tree",
+    "WeightedSum",
     "hookimpl",
     "inline",
     "kernel",
     "pointer",
     "resolve",
+    "resolve_metric",
+    "shares",
 ]

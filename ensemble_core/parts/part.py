@@ -52,6 +52,12 @@ class Part(BaseEstimator):  # type: ignore[misc]
 
     tasks: tuple[Task, ...] = TASKS
 
+    def check_parts(self, task: Task) -> None:
+        """Resolve the parts that this one holds, and refuse an impossible assembly.
+
+        `resolve` calls this, so a fault at any depth is found before any training.
+        """
+
     def get_state(self) -> dict[str, Any]:
         """Return what was learned, for the model file.
 

@@ -40,6 +40,8 @@ def resolve(kind: Kind, spec: Any, task: Task) -> Any:
         is_suitable = not (is_regressor if task == "classification" else is_classifier)(part)
     if not is_suitable:
         raise InputError(f"The {kind} {name_of(part)} cannot do {task}, which is needed here.")
+    if isinstance(part, Part):
+        part.check_parts(task)
     return part
 
 

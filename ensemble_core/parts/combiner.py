@@ -1,0 +1,209 @@
+"""The combiner contract.
+
+An ensemble calls `start`, then `learn` if the combiner learns, and then `combine` on blocks of
+rows. It also calls `start` on a copy before any training, so that is the place to refuse.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from ensemble_core.data.dataset import Task
+from ensemble_core.data.table import Table
+from ensemble_core.parts.part import Part
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, listed, suggestion
+from ensemble_core.runtime.rows import add_votes, shares
+
+OutputKind = Literal["label", "proba", "score", "value"]
+MemberWeights = list[float] | tuple[float, ...] | dict[str, float] | np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """What is known of the members without running them.
+
+    Attributes:
+        names: One for each member.
+        gives: The richest kind of output that each has.
+        classes: The sorted labels, or None in regression.
+        weights: What the recipe holds each to be worth: boosting's coefficients, else 1.
+        seed: For a combiner that draws at random.
+    """
+
+    names: list[str]
+    gives: list[OutputKind]
+    classes: Array | None
+    weights: Array
+    seed: int = 0
+
+    @property
+    def task(self) -> Task:
+        return "regression" if self.classes is None else "classification"
+
+    def check_weights(self, given: Any, *, per_class: bool = False) -> Array:
+        """Return a user's weights, given in the members' order or by name, as an array."""
+        members = f"The members are {listed(self.names)}."
+        if isinstance(given, Mapping):
+            for name in given.keys() - set(self.names):
+                hint = suggestion(name, self.names)
+                raise InputError(f"weights names {name!r}, which is no member. {hint}")
+            given = [given[name] for name in self.names if name in given]
+        shapes: list[tuple[int, ...]] = [(len(self.names),)]
+        if per_class and self.classes is not None:
+            shapes.append((len(self.names), len(self.classes)))
+        if (shape := np.array(given, dtype=object).shape) not in shapes:
+            wanted = " or ".join(map(str, shapes))
+            raise InputError(f"weights must have shape {wanted}, not {shape}. {members}")
+        weights = np.array(given, np.float64)
+        is_bad = ~(np.isfinite(weights) & (weights >= 0)).reshape(len(weights), -1).all(axis=1)
+        if is_bad.any():
+            culprits = listed(np.array(self.names)[is_bad])
+            raise InputError(f"Weights must be finite and not negative; see those of {culprits}.")
+        if not weights.any():
+            raise InputError(f"Every weight is zero; at least one must be positive. {members}")
+        return weights
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """The members' outputs on some rows. Do not write to the arrays.
+
+    Attributes:
+        values: (n_members, n_rows) for "value", and for "label" as positions of classes;
+            (n_members, n_rows, n_classes) for "proba" and "score".
+        n_classes: 0 in regression.
+        table: The rows' features, if the combiner `needs_features`.
+        present: (n_members, n_rows), False where a member was trained on the row, and its
+            output is blanked to 0 (a label to -1). None unless the combiner `takes_mask`.
+        y: Targets, or positions of classes. This and the rest have rows in `learn` only.
+        weight: The rows' weights, with mean 1.
+        groups: An integer per row, or None. No split may cut through a group.
+        folds: The fold in which each row was held out, or None.
+    """
+
+    values: Array
+    n_classes: int
+    table: Table | None = None
+    present: Array | None = None
+    y: Array = None  # type: ignore[assignment]
+    weight: Array = None  # type: ignore[assignment]
+    groups: Array | None = None
+    folds: Array | None = None
+
+    @property
+    def n_members(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.values.shape[1])
+
+    def of_members(self, members: Any) -> Self:
+        """Return the outputs of some members, by position."""
+        present = None if self.present is None else self.present[members]
+        return replace(self, values=self.values[members], present=present)
+
+    def member_means(self, per_row: Array) -> Array:
+        """Average (n_members, n_rows) over each member's held-out rows, by their weights."""
+        if self.present is None:
+            return np.asarray(per_row @ self.weight / self.weight.sum())
+        totals = np.maximum(self.present @ self.weight, np.finfo(float).tiny)
+        return np.asarray((per_row * self.present) @ self.weight / totals)
+
+    def total(self, weights: Array) -> Array:
+        """Return the weighted sum over members, in which a label counts as a one-hot row."""
+        total = np.zeros((self.n_rows, self.n_classes) if self.n_classes else self.n_rows)
+        for values, weight in zip(self.values, weights, strict=True):
+            add_output(total, values, weight)
+        if self.present is not None:
+            total = make_up_for_absent(total, self.present.T @ weights, weights.sum(axis=0))
+        return total
+
+
+def add_output(total: Array, values: Array, weight: Any) -> None:
+    """Add one member's weighted outputs, of any kind, to a running total."""
+    if values.ndim < total.ndim:
+        add_votes(total, values, weight)
+    else:
+        total += weight * values
+
+
+def make_up_for_absent(total: Array, weight_present: Array, weight_of_all: Any) -> Array:
+    """Scale a sum over the members present on each row as if all had been."""
+    factor = np.zeros_like(weight_present)
+    np.divide(weight_of_all, weight_present, factor, where=weight_present != 0)
+    return np.asarray(total * (factor[:, None] if factor.ndim < total.ndim else factor))
+
+
+class Combiner(Part):
+    """Turns members' outputs into one prediction.
+
+    The traits below may be class attributes or properties.
+
+    Attributes:
+        needs: What it wants from classifiers: "label", "proba", or "score", which is the
+            richest output that each member has. Regressors always give "value".
+        needs_features: Whether it reads `Outputs.table`.
+        takes_mask: Whether `learn` and `combine` heed `Outputs.present`. Bagging then lets it
+            learn from out-of-bag outputs, and need not hold rows back.
+        is_sum: See `WeightedSum`.
+        may_reject: Whether `rejects` can refuse a row.
+        reject_label: What to predict for such a row; None for a spare label.
+        weights_: What each member counts for, (n_members,) or (n_members, n_classes).
+        kept_: Set this in `start` or `learn` to the sorted positions of the members to keep.
+            The rest are discarded; `weights_` and `combine` then concern these alone.
+    """
+
+    needs: OutputKind = "proba"
+    needs_features = False
+    takes_mask = False
+    is_sum = False
+    may_reject = False
+    reject_label: Any = None
+
+    weights_: Array
+    kept_: Array | None = None
+
+    @property
+    def learns(self) -> bool:
+        """Whether `learn` must be called. By default, whether the class has one of its own."""
+        return type(self).learn is not Combiner.learn
+
+    def start(self, roster: Roster) -> None:
+        """Check the parameters against the members, and set what needs no data."""
+        self.weights_ = roster.weights
+
+    def learn(self, outputs: Outputs) -> None:
+        """Learn from outputs on rows that the members were not trained on."""
+
+    def update(self, outputs: Outputs) -> None:
+        """Go on learning from newly labelled rows, if the combiner learns online."""
+        raise InputError(f"{type(self).__name__} does not learn online; refit it instead.")
+
+    def combine(self, outputs: Outputs) -> Array:
+        """Return probabilities (n_rows, n_classes), or predictions (n_rows,)."""
+        raise NotImplementedError
+
+    def rejects(self, proba: Array) -> Array:
+        """Return the mask of rows that get no answer, given what `combine` returned."""
+        return np.zeros(len(proba), bool)
+
+
+class WeightedSum(Combiner):
+    """A combiner that is `finish(sum of weights_ * outputs)`, and need only set `weights_`.
+
+    Ensembles then keep one running total, skip members of weight 0, and score all trees in one
+    fused pass. They do not call `combine` unless `is_sum` is False.
+    """
+
+    is_sum = True
+
+    def finish(self, total: Array) -> Array:
+        """Turn the sum into the result. Class totals are divided by their row's sum."""
+        return shares(total) if total.ndim == 2 else total
+
+    def combine(self, outputs: Outputs) -> Array:
+        return self.finish(outputs.total(self.weights_))

@@ -1,0 +1,154 @@
+"""From a `metric=` parameter to a function of targets and outputs."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, suggestion
+
+MetricSpec = str | Callable[..., Any] | None
+Measure = Callable[[Array, Array, Array | None], float]
+
+SMALLEST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Call it with `(y, outputs, weight)` for a loss: lower is always better.
+
+    `y` holds targets or positions of classes; `outputs` holds predictions (n_rows,) or
+    probabilities (n_rows, n_classes).
+
+    Attributes:
+        name: What to call it in a table; a scorer's name loses its "neg_".
+        measure: The same function with the sign that people expect under that name.
+        greater_is_better: Whether that holds for `measure`.
+    """
+
+    name: str
+    measure: Measure
+    greater_is_better: bool = False
+
+    def __call__(self, y: Array, outputs: Array, weight: Array | None = None) -> float:
+        value = self.measure(y, outputs, weight)
+        return -value if self.greater_is_better else value
+
+
+def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
+    """Return the metric for these classes (None in regression), or refuse it.
+
+    `spec` is None for log loss or squared error, the name of a scikit-learn scorer, a scorer,
+    or a function `(y_true, y_pred)`. A function gets probabilities if it can use them (of the
+    second class if there are two) and labels otherwise; its direction is found by trying it.
+    """
+    if spec is None:
+        spec = "neg_mean_squared_error" if classes is None else "neg_log_loss"
+    if isinstance(spec, str):
+        if spec not in (names := get_scorer_names()):
+            raise InputError(f"There is no metric named {spec!r}. {suggestion(spec, names)}")
+        name = spec.removeprefix("neg_")
+        direct = _DIRECT_REGRESSION if classes is None else _DIRECT_CLASSIFICATION
+        if name in direct:
+            return Metric(name, direct[name], greater_is_better=name == spec)
+        codes = None if classes is None else np.arange(len(classes))
+        candidates = [partial(_by_scorer, get_scorer(spec), codes, 1 if name == spec else -1)]
+    else:
+        name = getattr(spec, "__name__", "score")
+        if next(iter(inspect.signature(spec).parameters), None) == "estimator":
+            candidates = [partial(_by_scorer, spec, classes, 1)]
+        else:
+            candidates = [partial(_by_function, spec, classes, hard) for hard in (False, True)]
+    return _first_that_works(name, candidates, classes)
+
+
+def _log_loss(y: Array, proba: Array, weight: Array | None) -> float:
+    likelihood = np.maximum(proba[np.arange(len(y)), y], SMALLEST_PROBABILITY)
+    return -float(np.average(np.log(likelihood), weights=weight))
+
+
+def _accuracy(y: Array, proba: Array, weight: Array | None) -> float:
+    return float(np.average(proba.argmax(axis=1) == y, weights=weight))
+
+
+def _squared_error(y: Array, predicted: Array, weight: Array | None) -> float:
+    return float(np.average((predicted - y) ** 2, weights=weight))
+
+
+# These are called every round, and scikit-learn's input checks cost more than the sums.
+_DIRECT_CLASSIFICATION = {"log_loss": _log_loss, "accuracy": _accuracy}
+_DIRECT_REGRESSION = {"mean_squared_error": _squared_error}
+
+
+class _EchoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Lets a scorer, which wants an estimator and X, score outputs that exist already."""
+
+    def predict(self, outputs: Array) -> Array:
+        return outputs
+
+
+class _EchoClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    def __init__(self, classes: Array) -> None:
+        self.classes = self.classes_ = classes
+
+    def predict(self, proba: Array) -> Array:
+        return np.asarray(self.classes_[proba.argmax(axis=1)])
+
+    def predict_proba(self, proba: Array) -> Array:
+        return proba
+
+
+def _by_scorer(
+    scorer: Any, classes: Array | None, sign: int, y: Array, outputs: Array, weight: Array | None
+) -> float:
+    echo = _EchoRegressor() if classes is None else _EchoClassifier(classes)
+    truth = y if classes is None else classes[y]
+    return sign * float(scorer(echo, outputs, truth, **_weight_option(weight)))
+
+
+def _by_function(
+    function: Any, classes: Array | None, hard: bool, y: Array, outputs: Array, weight: Array | None
+) -> float:
+    if classes is not None:
+        y = classes[y]
+        if hard:
+            outputs = classes[outputs.argmax(axis=1)]
+        elif len(classes) == 2:
+            outputs = outputs[:, 1]
+    if weight is not None and "sample_weight" not in inspect.signature(function).parameters:
+        raise InputError("The rows have weights, so the metric needs a sample_weight parameter.")
+    return float(function(y, outputs, **_weight_option(weight)))
+
+
+def _weight_option(weight: Array | None) -> dict[str, Array]:
+    return {} if weight is None or np.ptp(weight) == 0 else {"sample_weight": weight}
+
+
+def _first_that_works(name: str, candidates: list[Any], classes: Array | None) -> Metric:
+    """Try each measure on good and on bad outputs, which also shows its direction."""
+    y: Array
+    if classes is None:
+        y = np.arange(1.0, 7.0)
+        good, bad = y + np.resize([0.1, -0.1], 6), y[::-1] * 3
+    else:
+        n_classes = len(classes)
+        y = np.arange(2 * n_classes + 1) % n_classes
+        good = 0.8 * np.eye(n_classes)[y] + 0.2 / n_classes
+        bad = np.roll(good, 1, axis=1)
+    reason = "it scores right and wrong predictions alike"
+    for measure in candidates:
+        try:
+            gain = measure(y, good, None) - measure(y, bad, None)
+        except (ValueError, TypeError, AttributeError) as error:
+            reason = str(error)
+            continue
+        if abs(gain) > 0:
+            return Metric(name, measure, greater_is_better=gain > 0)
+    task = "regression" if classes is None else f"{len(classes)} classes"
+    raise InputError(f"The metric {name!r} cannot score {task}: {reason}")
