@@ -2,6 +2,7 @@
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.schema import Schema
+from ensemble_core.data.splits import hold_back
 from ensemble_core.data.table import Table
 from ensemble_core.parts.combiner import (
     Combiner,
@@ -34,6 +35,7 @@ from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import shares
+from ensemble_core.runtime.storable import storable
 from ensemble_core.trees.tree import Tree
 
 __all__ = [
@@ -69,6 +71,7 @@ __all__ = [
     "Task",
     "Tree",
     "WeightedSum",
+    "hold_back",
     "hookimpl",
     "inline",
     "kernel",
@@ -76,4 +79,5 @@ __all__ = [
     "resolve",
     "resolve_metric",
     "shares",
+    "storable",
 ]

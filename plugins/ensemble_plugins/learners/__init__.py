@@ -1,8 +1,19 @@
 """The built-in learners."""
 
-from ensemble_core.kit import Parts, hookimpl
+from ensemble_core.kit import ByTask, Parts, hookimpl
+from ensemble_plugins.learners.knn import NeighboursClassifier, NeighboursRegressor
+from ensemble_plugins.learners.linear import LinearClassifier, LinearRegressor
+from ensemble_plugins.learners.mlp import PerceptronClassifier, PerceptronRegressor
+from ensemble_plugins.learners.naive_bayes import NaiveBayes
+from ensemble_plugins.learners.svm import SupportVectorClassifier, SupportVectorRegressor
 
 
 @hookimpl
 def ensemble_learners() -> Parts:
-    return {}
+    return {
+        "linear": ByTask(LinearClassifier, LinearRegressor),
+        "naive_bayes": NaiveBayes,
+        "knn": ByTask(NeighboursClassifier, NeighboursRegressor),
+        "svm": ByTask(SupportVectorClassifier, SupportVectorRegressor),
+        "mlp": ByTask(PerceptronClassifier, PerceptronRegressor),
+    }

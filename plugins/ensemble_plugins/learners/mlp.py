@@ -1,0 +1,186 @@
+"""Multi-layer perceptrons, trained in float32 by minibatch Adam."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from ensemble_core.kit import (
+    Array,
+    Classifier,
+    Count,
+    Dataset,
+    Fraction,
+    NonNegative,
+    Positive,
+    Regressor,
+    Seed,
+    hold_back,
+)
+from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
+from ensemble_plugins.learners.encoding import Encoder
+from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Adam, Network
+from ensemble_plugins.learners.space import MAX_ONE_HOT, Space, level_code, merge_repeats
+
+MIN_LEVEL_ROWS = 5  # Rarer levels share an embedding: their own would only memorise.
+MIN_BATCHES, MAX_BATCHES = 8, 256  # Per epoch.
+MIN_VALIDATION_ROWS, MAX_VALIDATION_ROWS = 10, 10_000
+
+
+class _Perceptron(MatrixLearner):
+    """A ReLU network. What is kept is a running average of the parameters, at its best epoch.
+
+    Args:
+        hidden_layer_sizes: The width of each hidden layer.
+        alpha: Decoupled weight decay.
+        batch_size: Rows per step; "auto" grows with the table, from 32 to 256.
+        learning_rate_init: Adam's step size, which is halved when progress stalls.
+        max_iter: The most epochs. An epoch is one pass, but between 8 and 256 batches.
+        early_stopping: Whether progress is measured on held-back rows or on the training rows.
+        validation_fraction: The share of rows held back, up to 10,000 rows.
+        n_iter_no_change: Stop after this many epochs without progress.
+        tol: The relative fall of the loss that counts as progress.
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Count | tuple[Count, ...] | list[Count] = (128, 128),
+        alpha: NonNegative = 0.05,
+        batch_size: Count | Literal["auto"] = "auto",
+        learning_rate_init: Positive = 0.004,
+        max_iter: Count = 100,
+        early_stopping: bool = True,
+        validation_fraction: Fraction = 0.1,
+        n_iter_no_change: Count = 8,
+        tol: NonNegative = 1e-3,
+        random_state: Seed = None,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.alpha = alpha
+        self.batch_size = batch_size
+        self.learning_rate_init = learning_rate_init
+        self.max_iter = max_iter
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.random_state = random_state
+
+    def _link(self, scores: Array) -> Array:
+        raise NotImplementedError
+
+    def _losses(self, scores: Array, targets: Array) -> Array:
+        raise NotImplementedError
+
+    def cells_per_row(self) -> int:
+        return sum(len(weight) for weight in self.network_.weights)
+
+    def predict_matrix(self, matrix: Array) -> Array:
+        numbers, levels = self._inputs(matrix)
+        # In float32 a row's answer would depend visibly on the rows beside it.
+        return self._link(self.network_.forward(numbers.astype(np.float64), levels)[-1])
+
+    def learn_matrix(self, data: Dataset) -> None:
+        seed = self.random_state
+        is_legacy = isinstance(seed, np.random.RandomState)
+        rng = np.random.default_rng(seed.randint(2**31 - 1) if is_legacy else seed)  # type: ignore[union-attr]
+        encoder, data = Encoder.of(data.table), merge_repeats(data)
+        self.space_ = Space.of(encoder, data.table.matrix)
+        n_levels = self._assign_embeddings(data.table.matrix)
+        numbers, levels = self._inputs(data.table.matrix)
+        is_regression = data.classes is None
+        targets = data.y[:, None] if is_regression else data.y[:, None] == range(data.y.max() + 1)
+        targets, weight = targets.astype(np.float32), weights_of(data)
+        train, held = self._split(data, rng)
+
+        n_inputs = numbers.shape[1] + EMBEDDING_WIDTH * levels.shape[1]
+        widths = [n_inputs, *np.ravel(self.hidden_layer_sizes).tolist(), targets.shape[1]]
+        parameters, network = Network.zeros(n_levels, widths)
+        slopes, gradient = Network.zeros(n_levels, widths)
+        average, self.network_ = Network.zeros(n_levels, widths)
+        for layer in network.weights:
+            layer[:] = rng.uniform(-1, 1, layer.shape) / np.sqrt(max(len(layer), 1))
+        size = np.clip(len(train) // 32, 32, 256) if self.batch_size == "auto" else self.batch_size
+        n_batches = int(np.clip(len(train) // size, MIN_BATCHES, MAX_BATCHES))
+        adam = Adam(parameters, average, self.alpha, memory=n_batches)
+
+        rate, best, least_loss, n_stalled = self.learning_rate_init, average.copy(), np.inf, 0
+        for self.n_iter_ in range(1, self.max_iter + 1):  # noqa: B020
+            for rows in _batches(train, weight[train], n_batches, int(size), rng):
+                *inputs, scores = network.forward(numbers[rows], levels[rows])
+                error = (self._link(scores) - targets[rows]) / len(rows)
+                network.backward(inputs, levels[rows], error, gradient)
+                adam.step(slopes, rate)
+            scores = self.network_.forward(numbers[held], levels[held])[-1]
+            loss = np.average(self._losses(scores, targets[held]), weights=weight[held])
+            n_stalled = 0 if loss < least_loss * (1 - self.tol) - 1e-5 else n_stalled + 1
+            if loss < least_loss:
+                best, least_loss = average.copy(), loss
+            if n_stalled >= self.n_iter_no_change:
+                break
+            if n_stalled % 3 == 2:
+                rate /= 2
+        average[:] = best
+
+    def _split(self, data: Dataset, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the rows to train on, and those that measure progress."""
+        share = min(self.validation_fraction, MAX_VALIDATION_ROWS / data.n_rows)
+        train, held = hold_back(data, share, rng)
+        if self.early_stopping and len(held) >= MIN_VALIDATION_ROWS:
+            return train, held
+        return np.arange(data.n_rows), rng.permutation(data.n_rows)[:MAX_VALIDATION_ROWS]
+
+    def _assign_embeddings(self, matrix: Array) -> int:
+        """Number the levels of the columns that are too many to one-hot; return how many."""
+        self.embedding_of_slot_: dict[int, Array] = {}
+        n_levels = 0
+        for column, slots in enumerate(self.space_.encoder.slots(matrix)):
+            if slots.max() > MAX_ONE_HOT:
+                is_common = np.bincount(slots) >= MIN_LEVEL_ROWS
+                self.embedding_of_slot_[column] = n_levels + is_common.cumsum() * is_common
+                n_levels += 1 + int(is_common.sum())
+        return n_levels
+
+    def _inputs(self, matrix: Array) -> tuple[Array, Array]:
+        """Return the network's float32 inputs, and the numbers of the embeddings to append."""
+        encoder = self.space_.encoder
+        blocks, levels = [self.space_.numbers(matrix)], []
+        for column, slots in enumerate(encoder.slots(matrix)):
+            if column in self.embedding_of_slot_:
+                levels.append(self.embedding_of_slot_[column][slots])
+            else:
+                blocks.append(level_code(slots, encoder.n_slots[column]))
+        embedded = np.array(levels, np.intp).reshape(len(levels), len(matrix)).T
+        return np.hstack(blocks, dtype=np.float32), np.ascontiguousarray(embedded)
+
+
+class PerceptronClassifier(Classifier, _Perceptron):
+    """A neural network that minimises log loss."""
+
+    def _link(self, scores: Array) -> Array:
+        # Probabilities far below this would be subnormal in float32, and slow.
+        return softmax(np.maximum(scores, scores.max(axis=1, keepdims=True) - 30))
+
+    def _losses(self, scores: Array, targets: Array) -> Array:
+        return np.asarray(-np.log((self._link(scores) * targets).sum(axis=1)))
+
+
+class PerceptronRegressor(Regressor, _Perceptron):
+    """A neural network that minimises squared error."""
+
+    def _link(self, scores: Array) -> Array:
+        return scores
+
+    def _losses(self, scores: Array, targets: Array) -> Array:
+        return np.asarray((scores - targets)[:, 0] ** 2)
+
+
+def _batches(
+    rows: Array, weight: Array, n_batches: int, size: int, rng: np.random.Generator
+) -> Iterator[Array]:
+    """Draw rows by weight, as evenly as can be: uneven weights within a batch would be noise."""
+    order = rng.permutation(len(rows))
+    ends, n_draws = np.cumsum(weight[order]), n_batches * size
+    marks = (np.arange(n_draws) + rng.random()) * (ends[-1] / n_draws)
+    drawn = rows[order[np.searchsorted(ends[:-1], marks)]]
+    return iter(rng.permutation(drawn).reshape(n_batches, size))

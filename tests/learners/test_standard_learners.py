@@ -1,0 +1,149 @@
+"""What `linear`, `naive_bayes`, `knn`, `svm` and `mlp` all promise."""
+
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+from ensemble_core import build
+from ensemble_core.kit import Dataset
+from ensemble_plugins.learners.space import merge_repeats
+
+CASES = [
+    (name, task)
+    for name in ("linear", "naive_bayes", "knn", "svm", "mlp")
+    for task in ("classification", "regression")
+    if (name, task) != ("naive_bayes", "regression")
+]
+every_learner = pytest.mark.parametrize(("name", "task"), CASES)
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def make(name, task):
+    options = {"random_state": 0, "max_iter": 15, "hidden_layer_sizes": 32} if name == "mlp" else {}
+    return build({"use": name, **options}, task)
+
+
+def messy(task, n_rows=400, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "signal": rng.normal(size=n_rows),
+            "heavy": rng.standard_cauchy(n_rows),
+            "gaps": np.where(rng.random(n_rows) < 0.2, np.nan, rng.normal(size=n_rows)),
+            "colour": rng.choice(["red", "green", "blue", None], n_rows),
+            "town": rng.integers(50, size=n_rows).astype(str),
+            "constant": 7.0,
+            "empty": np.nan,
+        }
+    )
+    X.loc[:2, "heavy"] = [np.inf, -np.inf, 1e200]
+    y = (2 * X["signal"] + 2 * (X["colour"] == "red")).to_numpy()
+    return X, y if task == "regression" else np.array(["a", "b", "c"])[np.digitize(y, [-1, 1.5])]
+
+
+def output(model, X):
+    return model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
+
+
+@every_learner
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+def test_passes_the_estimator_checks(name, task):
+    check_estimator(make(name, task), on_skip=None)
+
+
+@every_learner
+def test_learns_from_a_messy_table(name, task):
+    X_new, y_new = messy(task, seed=1)
+    X_new.loc[5, ["colour", "gaps", "empty"]] = "unseen", np.inf, 3.0
+    assert make(name, task).fit(*messy(task)).score(X_new, y_new) > 0.7
+
+
+@every_learner
+def test_units_do_not_matter(name, task):
+    X, y = messy(task)
+    other = X.assign(signal=X["signal"] * 1e9 + 3e9, gaps=X["gaps"] * 1e-12)
+    factor = 1e-15 if task == "regression" else 1
+    expected = output(make(name, task).fit(X, y), X)
+    model = make(name, task).fit(other, y * factor if task == "regression" else y)
+    np.testing.assert_allclose(output(model, other) / factor, expected, atol=1e-5)
+
+
+@every_learner
+def test_integer_weights_equal_repeated_rows(name, task):
+    X, y = messy(task)
+    counts = np.random.default_rng(0).integers(4, size=len(y))
+    rows = np.repeat(np.arange(len(y)), counts)
+    repeated = make(name, task).fit(X.iloc[rows], y[rows])
+    weighted = make(name, task).fit_prepared(Dataset.check(X, y, task).scaled(counts))
+    np.testing.assert_allclose(output(weighted, X), output(repeated, X), atol=1e-7)
+
+
+@every_learner
+@pytest.mark.parametrize("spread", [5, 100])
+def test_follows_weights_of_many_magnitudes(name, task, spread):
+    X, y = messy(task)
+    weight = np.exp(spread * np.random.default_rng(0).normal(size=len(y)))
+    assert np.isfinite(output(make(name, task).fit(X, y, weight / weight.mean()), X)).all()
+    # Each row comes twice, and the copy with the right target has nearly all the weight.
+    both = np.concatenate([y, np.roll(y, 1)])
+    weight = np.repeat([2, 10.0**-spread], len(y))
+    assert make(name, task).fit(pd.concat([X, X]), both, weight).score(X, y) > 0.7
+
+
+@pytest.mark.parametrize("name", ["linear", "naive_bayes", "knn", "svm", "mlp"])
+@pytest.mark.parametrize("present", [[0, 2], [1]])
+def test_absent_classes_get_probability_zero(name, present):
+    data = Dataset.check(*messy("classification"), "classification")
+    model = make(name, "classification").fit_prepared(data.scaled(np.isin(data.y, present)))
+    proba = model.predict_prepared(data.table)
+    assert np.flatnonzero(proba.any(axis=0)).tolist() == present
+    np.testing.assert_allclose(proba.sum(axis=1), 1)
+
+
+@every_learner
+def test_constant_columns_give_the_prior(name, task):
+    X, y = np.ones((60, 2)), np.repeat([0, 1], [15, 45])
+    answer = output(make(name, task).fit(X, y), X[:1]).ravel()[-1]
+    assert 0.6 < answer <= 1
+
+
+@every_learner
+def test_many_levels_and_rows_take_little_memory(name, task):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": np.arange(3000).astype(str), "x": rng.normal(size=3000)})
+    y, many = (X["x"] > 0).astype(int), X.sample(12_000, replace=True, random_state=0)
+    make(name, task).fit(X[:99], y[:99]).predict(X[:9])  # Imports and compiles.
+    tracemalloc.start()
+    make(name, task).fit(X, y).predict(many)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6  # A dense one-hot matrix would take 72 MB to fit, and 288 MB to predict.
+
+
+@pytest.mark.parametrize("name", ["svm", "mlp"])
+def test_inner_validation_keeps_groups_whole(name, monkeypatch):
+    from ensemble_core.kit import hold_back
+
+    sides = []
+
+    def spy(data, *arguments):
+        split = hold_back(data, *arguments)
+        sides.extend(set(data.groups[rows]) for rows in split)
+        return split
+
+    monkeypatch.setattr(f"ensemble_plugins.learners.{name}.hold_back", spy)
+    data = Dataset.check(*messy("classification"), "classification", groups=np.arange(400) // 10)
+    make(name, "classification").fit_prepared(data)
+    assert sides[1] and not sides[0] & sides[1]
+
+
+def test_merging_repeats_keeps_other_targets_and_groups_apart():
+    X = np.array([[1, np.nan]] * 4 + [[0, 5]])
+    data = Dataset.check(X, [0, 0, 1, 0, 0], "classification", [1, 2, 4, 8, 16])
+    assert sorted(merge_repeats(data).weight) == [4, 11, 16]
+    grouped = replace(data, groups=np.array([0, 0, 0, 1, 1]))
+    assert sorted(merge_repeats(grouped).weight) == [3, 4, 8, 16]
