@@ -19,7 +19,8 @@ CASES = [
     if (name, task) != ("naive_bayes", "regression")
 ]
 every_learner = pytest.mark.parametrize(("name", "task"), CASES)
-pytestmark = pytest.mark.filterwarnings("error")
+# Scikit-learn warns of the cast when its own check passes an infinite label.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:invalid value encountered in cast")
 
 
 def make(name, task):
@@ -50,7 +51,6 @@ def output(model, X):
 
 
 @every_learner
-@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 def test_passes_the_estimator_checks(name, task):
     check_estimator(make(name, task), on_skip=None)
 
