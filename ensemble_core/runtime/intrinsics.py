@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -18,6 +18,8 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.jit import Function
+
+Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
 N_LANES = 256  # LLVM cuts a vector of this many bytes into real registers.
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -77,6 +79,33 @@ def pointer(array: Array, offset: int) -> Array:
     Compiled, it has no length and no negative indices, whose check keeps loops scalar.
     """
     return array.reshape(-1)[offset:]
+
+
+def _emit_pointers(builder: Any, arrays: Any) -> Any:
+    fields = cgutils.unpack_tuple(builder, arrays)
+    return cgutils.pack_struct(builder, [_emit_pointer(builder, a, _I64(0)) for a in fields])
+
+
+def _pointers_type(arrays: Any) -> Any:
+    return types.NamedTuple([types.CPointer(a.dtype) for a in arrays], arrays.instance_class)
+
+
+@_compiled_as(_emit_pointers, _pointers_type)
+def pointers(arrays: Arrays) -> Arrays:
+    """Turn a named tuple of arrays, not all of one type, into one of pointers."""
+    return type(arrays)(*(pointer(array, 0) for array in arrays))
+
+
+@_compiled_as(lambda builder, value: builder.bitcast(value, _I64), types.int64)
+def bits_of(value: float) -> int:
+    """Return a float64's bits. Non-negative ones sort alike, and an integer maximum vectorises."""
+    return int(np.float64(value).view(np.int64))
+
+
+@_compiled_as(lambda builder, bits: builder.bitcast(bits, ir.DoubleType()), types.float64)
+def float_of(bits: int) -> float:
+    """Undo `bits_of`."""
+    return float(np.int64(bits).view(np.float64))
 
 
 def _emit_add_pair(builder: Any, cells: Any, index: Any, first: Any, second: Any) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 
+MAX_FEATURES = 2**28
 LEAF, MISSING_LEFT, CATEGORY = 1, 2, 4  # The bits of `Tree.flags`.
 
 
@@ -45,6 +46,10 @@ class Tree:
             return self
         return replace(self, feature=columns[self.feature].astype(np.int32))
 
+    def left_levels(self, number: int) -> Array:
+        """Return one set of levels that go left."""
+        return self.set_levels[self.set_starts[number] : self.set_starts[number + 1]]
+
     def check(self) -> None:
         """Refuse arrays that would send a kernel out of bounds or round in circles.
 
@@ -69,6 +74,7 @@ class Tree:
         left = self.child[~is_leaf]
         return bool(
             self.feature.min() >= 0
+            and self.feature.max() < MAX_FEATURES
             and (left > np.flatnonzero(~is_leaf)).all()
             and np.array_equal(np.sort(left), np.arange(1, len(is_leaf), 2))
             and len(is_leaf) == 2 * len(left) + 1

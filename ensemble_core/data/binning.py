@@ -1,0 +1,145 @@
+"""Cutting columns into bins by weighted quantiles. `ruler` says how bins are numbered."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ensemble_core.data.ruler import TILE_ROWS, Ruler
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.intrinsics import pointer
+from ensemble_core.runtime.jit import kernel
+from ensemble_core.runtime.threads import even_slices, parallel_map
+
+SAMPLE_ROWS = 50_000  # Enough to place each of 255 edges within a few percent of a bin.
+COLUMNS_PER_TASK = 8
+CELLS_PER_TASK = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """A binned table.
+
+    Attributes:
+        by_row: Bins (n_rows, n_columns), for filling histograms; uint8, or uint16 if a column
+            has more than 256 bins.
+        by_column: The same, transposed, for dividing rows.
+        marks: For each column, its ascending edges, or its number of categories.
+    """
+
+    by_row: Array
+    by_column: Array
+    marks: tuple[Array | int, ...]
+
+    @cached_property
+    def is_category(self) -> Array:
+        return np.array([isinstance(marks, int) for marks in self.marks])
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where each column's bins begin in a histogram of all columns, and where they end."""
+        return np.cumsum([0, *map(count_bins, self.marks)])
+
+    @cached_property
+    def upper_edges(self) -> Array:
+        """The greatest value of every bin, laid out as `starts` says."""
+        upper = np.full(self.starts[-1], np.inf)
+        for start, marks in zip(self.starts, self.marks, strict=False):
+            if not isinstance(marks, int):
+                upper[start + 1 : start + 1 + len(marks)] = marks
+        return upper
+
+    def take(self, rows: Array | slice) -> Self:
+        by_row = np.ascontiguousarray(self.by_row[rows])
+        by_column = np.empty(by_row.shape[::-1], by_row.dtype)
+        _transpose(by_row, by_column, 0, by_row.shape[1])
+        return replace(self, by_row=by_row, by_column=by_column)
+
+    def select(self, columns: Array) -> Self:
+        marks = tuple(self.marks[column] for column in columns)
+        return type(self)(self.by_row.take(columns, axis=1), self.by_column[columns], marks)
+
+
+def count_bins(marks: Array | int) -> int:
+    """Return a column's number of bins, the one for missing values included."""
+    return 1 + (marks if isinstance(marks, int) else len(marks) + 1)
+
+
+def bin_table(matrix: Array, n_levels: Array, weight: Array | None, max_bins: int) -> Bins:
+    """Bin `Table.matrix`. Every category has a bin of its own, whatever `max_bins` is."""
+    n_rows, n_columns = matrix.shape
+    marks = _find_marks(matrix, n_levels, weight, max_bins)
+    dtype = np.uint8 if max(map(count_bins, marks)) <= 256 else np.uint16
+    by_row, by_column = np.empty(matrix.shape, dtype), np.empty((n_columns, n_rows), dtype)
+    ruler = Ruler(range(n_columns), marks, matrix.dtype.type)
+
+    def bin_rows(rows: slice) -> None:
+        ruler.measure(matrix[rows], by_column, rows.start)
+        _transpose(by_column, by_row, rows.start, rows.stop)
+
+    parallel_map(bin_rows, even_slices(n_rows, min(n_rows, -(-matrix.size // CELLS_PER_TASK))))
+    return Bins(by_row, by_column, marks)
+
+
+def _find_marks(
+    matrix: Array, n_levels: Array, weight: Array | None, max_bins: int
+) -> tuple[Array | int, ...]:
+    rows: Array | slice = slice(None)
+    if len(matrix) > (size := SAMPLE_ROWS * max(1, max_bins // 255)):
+        rows = np.sort(np.random.default_rng(0).choice(len(matrix), size, replace=False))
+    weight = None if weight is None else weight[rows]
+
+    def mark_columns(columns: slice) -> list[Array | int]:
+        sample = matrix[rows, columns].T
+        return [
+            int(levels) or find_edges(values, weight, max_bins)
+            for values, levels in zip(sample, n_levels[columns], strict=True)
+        ]
+
+    groups = even_slices(len(n_levels), -(-len(n_levels) // COLUMNS_PER_TASK))
+    return tuple(marks for group in parallel_map(mark_columns, groups) for marks in group)
+
+
+def find_edges(values: Array, weight: Array | None, max_bins: int) -> Array:
+    """Return ascending edges, each halfway between two neighbouring values."""
+    order = None if weight is None else np.argsort(values)
+    values = np.sort(values) if order is None else values[order]
+    values = values[: np.searchsorted(values, values.dtype.type(np.nan))]
+    cuts = np.flatnonzero(values[1:] != values[:-1]) + 1  # The first row of each new value.
+    if len(cuts) >= max_bins:
+        bounds = np.concatenate(([0], cuts, [len(values)]))
+        running = bounds if weight is None else np.append(0, np.cumsum(weight[order]))[bounds]
+        cuts = bounds[_even_cuts(running, max_bins)]
+    below, above = values[cuts - 1].astype(np.float64), values[cuts].astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        middle = below / 2 + above / 2
+    return np.where(middle < above, middle, below)
+
+
+def _even_cuts(running: Array, max_bins: int) -> Array:
+    """Choose where to cut the running weight of the distinct values, which starts at 0."""
+    weights = np.diff(running)
+    # A very common value, such as 0, would use up the bins that the others need.
+    for _ in range(20):
+        cap = 2 * running[-1] / max_bins
+        if weights.max() <= 1.25 * cap:
+            break
+        weights = np.minimum(weights, cap)
+        running = np.append(0, np.cumsum(weights))
+    # Slightly off the exact quantiles, so that rounding in the weights cannot move a cut.
+    targets = (np.arange(1, max_bins) - 1e-6) * (running[-1] / max_bins)
+    cuts = np.unique(np.searchsorted(running, targets))
+    inner: Array = cuts[cuts < len(weights)]
+    return inner
+
+
+@kernel
+def _transpose(source: Array, target: Array, start: int, stop: int) -> None:
+    """Copy `source[:, start:stop].T` to `target[start:stop]`."""
+    height, width = source.shape
+    for tile in range(start, stop, TILE_ROWS):
+        for line in range(height):
+            origin, place = pointer(source, line * width), pointer(target, line)
+            for index in range(tile, min(tile + TILE_ROWS, stop)):
+                place[index * height] = origin[index]

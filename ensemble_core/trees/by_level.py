@@ -1,0 +1,217 @@
+"""Growing a tree of limited size on several threads, a batch of nodes at a time.
+
+Every node keeps a histogram of all features. Only the lighter child's is filled; the heavier
+child's is what is then left of its parent's. A tree is a series of steps, each cut into one
+task per shard. The first thread plans the steps, and all threads claim the tasks. A thread
+that is late or absent costs only time, because the others take its tasks.
+"""
+
+import numpy as np
+
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.intrinsics import (
+    atomic_add,
+    atomic_load,
+    atomic_max,
+    pointer,
+    pointers,
+    yield_core,
+)
+from ensemble_core.runtime.jit import inline, kernel, subroutine
+from ensemble_core.trees.histograms import fill_all, list_filled
+from ensemble_core.trees.merits import NO_MERIT
+from ensemble_core.trees.nodes import has_room, may_split, number_leaves, offer, plant, split
+from ensemble_core.trees.rows import assign_leaves, divide, span_of, start_rows
+from ensemble_core.trees.splits import beats, order_of, record, scan
+from ensemble_core.trees.workspace import N_BATCH, N_FREE, N_OPEN, Rules, Work, draw
+
+START, FILL, SEARCH, ASSIGN, END = range(5)  # Steps.
+N_STEPS = 8
+TURN, N_DONE, CLAIMS = 0, 8, 16  # Positions on the board, each on a cache line of its own.
+DISMISSED = (1 << 60) + END  # A turn that sends every thread home.
+ROOT = -1  # Stands in the batch for the root's parent.
+PATIENCE = 2_000  # Spins before a waiting thread starts to offer its core to others.
+
+
+@kernel
+def grow_by_level(arrays: Work, rules: Rules, board: Array, seat: int) -> None:
+    """Work on one tree until it is finished. Seat 0 leads; `board` starts as zeros."""
+    work, posts = pointers(arrays), pointer(board, 0)
+    turn, step = 0, END
+    while True:
+        if seat == 0:
+            _wait(posts, N_DONE, turn * rules.n_shards)
+            turn, step = turn + 1, _plan(work, rules, step)
+            atomic_max(posts, TURN, turn * N_STEPS + step)
+        else:
+            turn, step = divmod(_wait(posts, TURN, (turn + 1) * N_STEPS), N_STEPS)
+        if step == END:
+            return
+        for offset in range(rules.n_shards):  # Its own shard first: that is in its cache.
+            shard = (seat + offset) % rules.n_shards
+            if atomic_max(posts, CLAIMS + shard, turn) < turn:
+                if step == SEARCH:
+                    _search(work, rules, shard)
+                elif step == ASSIGN:
+                    assign_leaves(work, rules, shard)
+                else:
+                    _fill(work, rules, shard)
+                atomic_add(posts, N_DONE, 1)
+
+
+@inline
+def _wait(posts: Array, position: int, least: int) -> int:
+    spins = 0
+    while atomic_load(posts, position) < least:
+        spins += 1
+        if spins > PATIENCE:
+            yield_core()
+    return atomic_load(posts, position)
+
+
+@inline
+def _histogram(work: Work, rules: Rules, store: Array, index: int) -> Array:
+    return pointer(store, index * work.bin_starts[rules.n_features] * (rules.width + 1))
+
+
+@inline
+def _lighter_child(work: Work, rules: Rules, parent: int) -> int:
+    if parent == ROOT:
+        return 0
+    left, n_lanes = np.int64(work.child[parent]), rules.width + 1
+    return int(
+        left + (work.totals[(left + 2) * n_lanes - 1] < work.totals[(left + 1) * n_lanes - 1])
+    )
+
+
+@inline
+def _sibling(node: int) -> int:
+    return ((node - 1) ^ 1) + 1
+
+
+@inline
+def _release(work: Work, node: int) -> None:
+    work.free_slots[work.counts[N_FREE]] = work.slot[node]
+    work.counts[N_FREE] += 1
+
+
+@inline
+def _plan(work: Work, rules: Rules, finished: int) -> int:
+    """Do the serial work that follows a step, and return the next step."""
+    if finished == END:
+        plant(work)
+        work.slot[0], work.batch[0], work.counts[N_BATCH] = 0, ROOT, 1
+        return START
+    if finished == START:
+        n_lanes = rules.width + 1
+        for lane in range(n_lanes, rules.n_shards * n_lanes):
+            work.totals[lane % n_lanes] += work.totals[lane]
+    if finished in (START, FILL):
+        return SEARCH
+    if finished == ASSIGN:
+        return END
+    _choose_splits(work, rules)
+    _take_batch(work, rules)
+    if work.counts[N_BATCH]:
+        return FILL
+    number_leaves(work)
+    return ASSIGN if rules.wants_leaves else END
+
+
+@inline
+def _take_batch(work: Work, rules: Rules) -> None:
+    """Split open nodes, and put in the batch those whose children must be searched."""
+    counts = work.counts
+    counts[N_BATCH] = 0
+    while not counts[N_BATCH] and counts[N_OPEN] and has_room(work, rules):
+        stop = counts[N_OPEN]
+        counts[N_OPEN] = max(0, stop - rules.max_batch)
+        for place in range(counts[N_OPEN], stop):
+            node = work.open_nodes[place]
+            if not split(work, rules, node):
+                _release(work, node)
+                continue
+            light = _lighter_child(work, rules, node)
+            counts[N_FREE] -= 1
+            work.slot[light] = work.free_slots[counts[N_FREE]]
+            work.slot[_sibling(light)] = work.slot[node]
+            work.batch[counts[N_BATCH]] = node
+            counts[N_BATCH] += 1
+
+
+@inline
+def _fill(work: Work, rules: Rules, shard: int) -> None:
+    """Divide the shard's rows of each node in the batch, and sum the lighter child's."""
+    for index in range(work.counts[N_BATCH]):
+        parent = work.batch[index]
+        if parent == ROOT:  # Until the first split, the nodes after the root lend their totals.
+            start_rows(work, rules, shard, pointer(work.totals, shard * (rules.width + 1)))
+        else:
+            divide(work, rules, parent, 2 * shard, -1)
+        light = _lighter_child(work, rules, parent)
+        cells = _histogram(work, rules, work.histograms, np.int64(work.slot[light]))
+        if shard:
+            cells = _histogram(work, rules, work.partials, (shard - 1) * rules.max_batch + index)
+        fill_all(work, rules, span_of(work, rules, light, 2 * shard), cells)
+
+
+@inline
+def _search(work: Work, rules: Rules, shard: int) -> None:
+    """Complete the batch's histograms and scan them, for this task's share of the features."""
+    n_features, n_lanes = rules.n_features, rules.width + 1
+    n_pairs = work.counts[N_BATCH] * n_features
+    for pair in range(shard * n_pairs // rules.n_shards, (shard + 1) * n_pairs // rules.n_shards):
+        index, feature = divmod(pair, n_features)
+        light = _lighter_child(work, rules, work.batch[index])
+        start, stop = work.bin_starts[feature] * n_lanes, work.bin_starts[feature + 1] * n_lanes
+        cells = _histogram(work, rules, work.histograms, np.int64(work.slot[light]))
+        for other in range(rules.n_shards - 1):
+            partial = _histogram(work, rules, work.partials, other * rules.max_batch + index)
+            for cell in range(start, stop):
+                cells[cell] += partial[cell]
+        if light:
+            rest = _histogram(work, rules, work.histograms, np.int64(work.slot[_sibling(light)]))
+            for cell in range(start, stop):
+                rest[cell] -= cells[cell]
+        for side in range(2 if light else 1):
+            node = _sibling(light) if side else light
+            merit = _scan_feature(work, rules, shard, node, feature, False)
+            work.feature_merits[(2 * index + side) * n_features + feature] = merit
+
+
+@subroutine
+def _scan_feature(
+    work: Work, rules: Rules, shard: int, node: int, feature: int, is_chosen: bool
+) -> float:
+    if not may_split(work, rules, node):
+        return NO_MERIT
+    start, stop = work.bin_starts[feature], work.bin_starts[feature + 1]
+    histogram = _histogram(work, rules, work.histograms, np.int64(work.slot[node]))
+    cells = pointer(histogram, start * (rules.width + 1))
+    n_listed = list_filled(cells, stop - start, rules.width, order_of(work, rules, shard))
+    merit = scan(work, rules, shard, node, feature, cells, n_listed, False)
+    if is_chosen:
+        record(work, rules, shard, node, feature, n_listed, merit)
+    return merit
+
+
+@inline
+def _choose_splits(work: Work, rules: Rules) -> None:
+    """Open each node just searched with its best feature, which is scanned again to record it."""
+    n_features, features = rules.n_features, work.features
+    for entry in range(2 * work.counts[N_BATCH] - (work.batch[0] == ROOT)):
+        light = _lighter_child(work, rules, work.batch[entry // 2])
+        node = _sibling(light) if entry % 2 else light
+        merits, best, chosen = pointer(work.feature_merits, entry * n_features), NO_MERIT, 0
+        for place in range(n_features):
+            if rules.n_tried < n_features:
+                if place % rules.n_tried == 0 and best != NO_MERIT:
+                    break
+                pick = place + draw(rules, node, place, n_features - place)
+                features[pick], features[place] = features[place], features[pick]
+            if beats(merits[features[place]], best):
+                best, chosen = merits[features[place]], features[place]
+        if best != NO_MERIT:
+            _scan_feature(work, rules, 0, node, chosen, True)
+        if not offer(work, rules, node, best):
+            _release(work, node)

@@ -1,0 +1,68 @@
+"""Growing on one thread, node by node: for deep trees, and when few features are tried."""
+
+import numpy as np
+
+from ensemble_core.runtime.intrinsics import pointer, pointers
+from ensemble_core.runtime.jit import inline, kernel
+from ensemble_core.trees.histograms import fill_tried, list_flagged
+from ensemble_core.trees.merits import NO_MERIT
+from ensemble_core.trees.nodes import has_room, may_split, number_leaves, offer, plant, split
+from ensemble_core.trees.rows import (
+    assign_leaves,
+    divide_by_row,
+    has_one_target,
+    span_of,
+    start_rows,
+)
+from ensemble_core.trees.splits import beats, order_of, record, scan
+from ensemble_core.trees.workspace import N_NODES, N_OPEN, Rules, Work, draw
+
+
+@kernel
+def grow_by_node(arrays: Work, rules: Rules) -> None:
+    """Grow one tree from the loaded rows, which are a single shard."""
+    work, shard = pointers(arrays), 0
+    plant(work)
+    start_rows(work, rules, shard, work.totals)
+    n_searched = shard
+    while True:
+        for node in range(n_searched, work.counts[N_NODES]):
+            if may_split(work, rules, node):
+                offer(work, rules, node, _search(work, rules, node))
+        if not (work.counts[N_OPEN] and has_room(work, rules)):
+            break
+        n_searched = work.counts[N_NODES]
+        work.counts[N_OPEN] -= 1
+        node = work.open_nodes[work.counts[N_OPEN]]
+        if split(work, rules, node):
+            divide_by_row(work, rules, node)
+    number_leaves(work)
+    if rules.wants_leaves:
+        assign_leaves(work, rules, shard)
+
+
+@inline
+def _search(work: Work, rules: Rules, node: int) -> float:
+    """Record the node's best split among the features drawn, and return its merit."""
+    shard, best = 0, NO_MERIT
+    span, features = span_of(work, rules, node, shard), work.features
+    if not rules.has_labels and has_one_target(work, span[0], span[1], rules.count_bits):
+        return best
+    first = 0
+    while best == NO_MERIT and first < rules.n_features:  # Draw more only if none can split.
+        n_tried = min(rules.n_tried, rules.n_features - first)
+        for place in range(first, first + n_tried if rules.n_tried < rules.n_features else 0):
+            pick = place + draw(rules, node, place, rules.n_features - place)
+            features[pick], features[place] = features[place], features[pick]
+        fill_tried(work, rules, span, pointer(features, first), n_tried)
+        for place in range(n_tried):
+            start, feature = work.tried_starts[place], features[first + place]
+            n_bins, order = work.tried_starts[place + 1] - start, order_of(work, rules, shard)
+            n_listed = list_flagged(pointer(work.occupied, start), n_bins, order)
+            cells = pointer(work.histograms, start * (rules.width + 1))
+            merit = scan(work, rules, shard, node, feature, cells, n_listed, True)
+            if beats(merit, best):
+                best = merit
+                record(work, rules, shard, node, feature, n_listed, merit)
+        first += n_tried
+    return best

@@ -1,0 +1,205 @@
+"""The histogram tree grower: what its settings mean, and how a tree is set going."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ensemble_core.data.binning import Bins
+from ensemble_core.runtime import threads
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.trees import workspace
+from ensemble_core.trees.allocation import Plan, allocate
+from ensemble_core.trees.by_level import CLAIMS, DISMISSED, TURN, grow_by_level
+from ensemble_core.trees.by_node import grow_by_node
+from ensemble_core.trees.export import export
+from ensemble_core.trees.rows import load_rows
+from ensemble_core.trees.tree import Tree
+from ensemble_core.trees.workspace import N_FREE, SUM_BITS, Rules
+
+Criterion = Literal["squared", "error", "entropy", "exponential"]
+MAX_ROWS = 2**31 - 64
+MAX_COUNTED_ROWS = 2**26  # Beyond this, counting rows in H would leave the weights too coarse.
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How to grow a tree. The `tree` learner documents each setting."""
+
+    max_depth: int | None = None
+    max_leaf_nodes: int | None = None
+    min_samples_leaf: int = 1
+    min_child_weight: float = 0.0
+    n_tried: int | None = None
+    random_cuts: bool = False
+    criterion: Criterion = "squared"
+    l1_regularization: float = 0.0
+    l2_regularization: float = 0.0
+    min_gain: float = 0.0
+    category_penalty: float = 1.0
+    category_smoothing: float = 0.0
+    monotonic: tuple[int, ...] = ()
+
+
+class Load(NamedTuple):
+    """What `Grower.load` saw of some rows. The sums are taken only if there are categories."""
+
+    top_g: float
+    top_h: float
+    squares: float = 0.0
+    total_h: float = 0.0
+    size: float = 0.0
+
+
+class Grown(NamedTuple):
+    """A new tree, the gain of its splits by feature and, if asked for, each row's leaf."""
+
+    tree: Tree
+    gains: Array
+    leaves: Array
+
+
+class Grower:
+    """Grows one tree after another on the same bins: `load` every row, then `grow`.
+
+    Args:
+        bins: The binned table.
+        growth: The settings.
+        kind: What the rows hold: class positions, numeric targets, or gradients.
+        n_classes: For labels, how many classes there are.
+    """
+
+    def __init__(
+        self,
+        bins: Bins,
+        growth: Growth,
+        kind: Literal["labels", "targets", "gradients"],
+        n_classes: int = 0,
+    ) -> None:
+        n_rows, n_features = bins.by_row.shape
+        counts_rows = growth.min_samples_leaf > 1
+        if n_rows > (limit := MAX_COUNTED_ROWS if counts_rows else MAX_ROWS):
+            advice = " with min_samples_leaf above 1; use min_child_weight" if counts_rows else ""
+            raise InputError(f"A tree takes at most {limit:,} rows{advice}.")
+        self._bins, self._growth, self._kind = bins, growth, kind
+        self._count_bits = n_rows.bit_length() if counts_rows else 0
+        self._has_categories = bool(bins.is_category.any())
+        self._plan = Plan.make(
+            bins,
+            width=n_classes if n_classes > 2 else 1,
+            max_depth=growth.max_depth,
+            max_leaves=growth.max_leaf_nodes,
+            n_tried=min(growth.n_tried or n_features, n_features),
+        )
+        self._work = allocate(bins, self._plan, growth.monotonic)
+        self._ones = np.ones(0)
+
+    def load(self, rows: slice, first: Array, second: Array | float, weight: Array | None) -> Load:
+        """Take some rows' labels or targets and their weights, or gradients and Hessians.
+
+        `weight` multiplies them. Threads may load different rows at once.
+        """
+        pairs, ones = self._work.pairs[rows], self._ones
+        if len(ones) < len(pairs):
+            ones = self._ones = np.ones(len(pairs) + 1)
+        ones = ones[: len(pairs)]
+        first = np.ascontiguousarray(first, np.float64)
+        if not isinstance(second, np.ndarray):
+            second = ones if second == 1 else ones * second
+        second = np.ascontiguousarray(second, np.float64)
+        if first.shape != ones.shape or second.shape != ones.shape:
+            raise InputError(f"A problem needs one value per row, but has shape {first.shape}.")
+        if self._kind == "gradients":
+            sign, weight = -1.0, ones if weight is None else weight
+        else:  # The problem's weights are all that H holds.
+            sign = float(self._kind == "targets")
+            second, weight = ones, second if weight is None else second * weight
+        tops = load_rows(first, second, weight, sign, pairs)
+        return Load(*tops, *(self._spread(first, second, weight) if self._has_categories else ()))
+
+    def _spread(self, first: Array, second: Array, weight: Array) -> tuple[float, float, float]:
+        """Sum what sets the gain that noise alone gives a category level."""
+        total_h = float((second * weight).sum())
+        if self._kind == "gradients":
+            return float((first * first * weight).sum()), total_h, float(weight.sum())
+        if self._kind == "labels":
+            by_class = np.bincount(first.astype(np.intp), weight)
+            impurity = total_h - float(by_class @ by_class) / (total_h or 1)
+            squares = impurity * (2 if self._plan.width == 1 else 1)
+        else:
+            squares = float(((first - (first * weight).sum() / (total_h or 1)) ** 2 * weight).sum())
+        # Rows of unequal weight are noisier than as many equal ones.
+        effective_rows = total_h**2 / (float((weight * weight).sum()) or 1)
+        return squares, total_h, effective_rows
+
+    def grow(self, loads: list[Load], seed: int, *, wants_leaves: bool = False) -> Grown:
+        """Grow a tree on the loaded rows."""
+        plan, work = self._plan, self._work
+        rules = self._rules(loads, seed, wants_leaves)
+        if wants_leaves:
+            work = work._replace(leaves=np.empty(rules.n_rows, np.int32))
+        if plan.by_level:
+            work.free_slots[:] = np.arange(plan.n_slots)[::-1]
+            work.counts[N_FREE] = plan.n_slots - 1  # The root has slot 0.
+            board = np.zeros(CLAIMS + plan.n_shards, np.int64)
+            for seat in range(1, min(plan.n_shards, threads.n_threads())):
+                threads.start(grow_by_level, work, rules, board, seat)
+            try:
+                grow_by_level(work, rules, board, 0)
+            except BaseException:  # Ctrl-C before the leader began would leave the rest waiting.
+                board[TURN] = DISMISSED
+                raise
+        else:
+            grow_by_node(work, rules)
+        return Grown(*export(work, rules, self._bins.upper_edges), work.leaves)
+
+    def _rules(self, loads: list[Load], seed: int, wants_leaves: bool) -> Rules:
+        growth, plan, has_labels = self._growth, self._plan, self._kind == "labels"
+        n_rows, n_features = self._bins.by_row.shape
+        top_g, top_h, squares, total_h, size = zip(*loads, strict=True)
+        if not (math.isfinite(sum(top_g) + sum(top_h)) and max(top_h) > 0):
+            raise InputError(f"A tree needs finite {self._kind}, and a row of positive weight.")
+        room = n_rows.bit_length()
+        h_scale = _scale(max(top_h), min(SUM_BITS, 62 - self._count_bits) - room)
+        g_scale = 1.0 if has_labels else _scale(max(top_g), SUM_BITS - room)
+        merit_scale = h_scale if has_labels else g_scale / h_scale * g_scale
+        row_h = sum(total_h) / (sum(size) or 1)
+        chance = sum(squares) / (sum(total_h if self._kind == "gradients" else size) or 1)
+        return Rules(
+            n_rows=n_rows,
+            n_features=n_features,
+            n_shards=plan.n_shards,
+            width=plan.width,
+            most_bins=plan.most_bins,
+            max_nodes=plan.max_nodes,
+            max_levels=plan.max_levels,
+            max_batch=plan.max_batch,
+            max_depth=int(growth.max_depth or n_rows),
+            best_first=growth.max_leaf_nodes is not None,
+            n_tried=plan.n_tried,
+            random_cuts=growth.random_cuts,
+            monotonic=any(growth.monotonic),
+            criterion=getattr(workspace, growth.criterion.upper()),
+            has_labels=has_labels,
+            needs_gain=self._kind == "gradients"
+            or growth.min_gain + growth.l1_regularization + growth.l2_regularization > 0,
+            wants_leaves=wants_leaves,
+            count_bits=self._count_bits,
+            min_rows=int(growth.min_samples_leaf) if self._count_bits else 0,
+            seed=seed,
+            g_scale=g_scale,
+            h_scale=h_scale,
+            min_weight=max(1, math.ceil(min(growth.min_child_weight * h_scale, 2.0**60))),
+            l1=growth.l1_regularization * (h_scale if has_labels else g_scale),
+            l2=min(growth.l2_regularization * h_scale, 1e100),
+            min_gain=2 * growth.min_gain * merit_scale,
+            level_cost=growth.category_penalty * chance * merit_scale,
+            level_smoothing=growth.category_smoothing * row_h * h_scale,
+        )
+
+
+def _scale(top: float, bits: int) -> float:
+    """Return the power of two that brings `top` just below `2**bits`."""
+    return math.ldexp(1.0, min(bits - math.frexp(top)[1], 500))

@@ -1,0 +1,83 @@
+"""Summing rows' lanes by bin, and listing the bins that hold anything."""
+
+import numpy as np
+
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.intrinsics import add_pair, lowest_bit, pointer, prefetch, take_flags
+from ensemble_core.runtime.jit import inline, subroutine
+from ensemble_core.trees.workspace import LOOKAHEAD, Rules, Work
+
+
+@inline
+def _add_rows(
+    work: Work, rules: Rules, span: Array, cells: Array, tried: Array, n_tried: int, width: int
+) -> None:
+    """Add rows to the cells of all features if `n_tried` is 0, else to those of the tried."""
+    rows, pairs, n_features = work.rows, work.pairs, rules.n_features
+    starts = work.tried_starts if n_tried else work.bin_starts
+    for position in range(span[0], span[1]):
+        upcoming = np.int64(rows[position + LOOKAHEAD])
+        prefetch(work.by_row, upcoming * n_features)
+        prefetch(work.by_row, (upcoming + 1) * n_features - 1)
+        prefetch(pairs, 2 * upcoming)
+        row = np.int64(rows[position])
+        bins, g, h = pointer(work.by_row, row * n_features), pairs[2 * row], pairs[2 * row + 1]
+        for place in range(n_tried if n_tried else n_features):
+            cell = starts[place] + bins[tried[place] if n_tried else place]
+            if width == 1:
+                add_pair(cells, 2 * cell, g, h)
+            else:
+                cells[cell * (width + 1) + g] += h >> rules.count_bits
+                cells[cell * (width + 1) + width] += h
+            if n_tried:
+                work.occupied[cell] = 1
+
+
+@subroutine
+def fill_all(work: Work, rules: Rules, span: Array, cells: Array) -> None:
+    """Make `cells` the histogram of some rows over all features."""
+    for cell in range(work.bin_starts[rules.n_features] * (rules.width + 1)):
+        cells[cell] = 0
+    # A literal width, here and below, gives the commonest case a loop of its own.
+    if rules.width == 1:
+        _add_rows(work, rules, span, cells, work.features, 0, 1)
+    else:
+        _add_rows(work, rules, span, cells, work.features, 0, rules.width)
+
+
+@inline
+def fill_tried(work: Work, rules: Rules, span: Array, tried: Array, n_tried: int) -> None:
+    """Add some rows to the zeroed cells of a few features, and flag the bins touched.
+
+    Most nodes of a deep tree are tiny, so they must never sweep or clear all bins.
+    """
+    start = 0
+    for place in range(n_tried):
+        work.tried_starts[place] = start
+        start += (work.bin_starts[tried[place] + 1] - work.bin_starts[tried[place]] + 63) & -64
+    work.tried_starts[n_tried] = start
+    if n_tried > 0:
+        _add_rows(work, rules, span, work.histograms, tried, n_tried, rules.width)
+
+
+@inline
+def list_flagged(occupied: Array, n_bins: int, order: Array) -> int:
+    """List the flagged bins, the missing values' aside, and clear the flags; return how many."""
+    n_listed = 0
+    for first in range(0, n_bins, 64):
+        mask = take_flags(occupied, first) & (-1 if first else -2)
+        while mask:
+            order[n_listed] = first + lowest_bit(mask)
+            mask &= mask - 1
+            n_listed += 1
+    return n_listed
+
+
+@inline
+def list_filled(cells: Array, n_bins: int, width: int, order: Array) -> int:
+    """List the bins that hold rows, the missing values' aside; return how many."""
+    n_listed = 0
+    for bin_ in range(1, n_bins):
+        order[n_listed] = bin_
+        n_listed += int(cells[bin_ * (width + 1) + width] != 0)
+    return n_listed

@@ -1,0 +1,105 @@
+"""The growing tree: which nodes may split, which split next, and their children.
+
+A node is flagged LEAF until its split is made.
+"""
+
+import math
+
+import numpy as np
+
+from ensemble_core.runtime.intrinsics import pointer
+from ensemble_core.runtime.jit import inline, subroutine
+from ensemble_core.trees.merits import NO_MERIT, score_of, value_of
+from ensemble_core.trees.splits import is_enough
+from ensemble_core.trees.tree import CATEGORY, LEAF
+from ensemble_core.trees.workspace import N_LEVELS, N_NODES, N_OPEN, TIE, UNDIVIDED, Rules, Work
+
+
+@inline
+def plant(work: Work) -> None:
+    """Start a tree that is only its root."""
+    work.counts[N_NODES], work.counts[N_OPEN], work.counts[N_LEVELS] = 1, 0, 0
+    work.flags[0], work.depth[0] = LEAF, 0
+    work.bounds[0], work.bounds[1] = -math.inf, math.inf
+
+
+@inline
+def has_room(work: Work, rules: Rules) -> bool:
+    return bool(work.counts[N_NODES] + 2 <= rules.max_nodes)
+
+
+@inline
+def may_split(work: Work, rules: Rules, node: int) -> bool:
+    """Say whether a node is worth searching, judging by its totals alone."""
+    totals = pointer(work.totals, node * (rules.width + 1))
+    h, is_pure = totals[rules.width], False
+    for lane in range(rules.width if rules.has_labels else 0):
+        is_pure |= abs(totals[lane]) == h >> rules.count_bits
+    is_shallow = work.depth[node] < rules.max_depth
+    return bool(is_shallow & is_enough(rules, h, 2) & has_room(work, rules) & (not is_pure))
+
+
+@inline
+def offer(work: Work, rules: Rules, node: int, merit: float) -> bool:
+    """Open a node whose recorded split has this merit, if that gains enough."""
+    totals, bounds = pointer(work.totals, node * (rules.width + 1)), pointer(work.bounds, 2 * node)
+    if merit == NO_MERIT:
+        return False
+    gain = merit - score_of(rules, totals, bounds)
+    if rules.needs_gain and gain <= rules.min_gain + TIE * abs(merit):
+        return False
+    work.gain[node] = gain
+    if work.flags[node] & CATEGORY:
+        work.counts[N_LEVELS] += work.set_size[node]
+    # The open nodes are a stack, kept sorted by gain when the best must go first.
+    place = work.counts[N_OPEN]
+    while rules.best_first and place and work.gain[work.open_nodes[place - 1]] >= gain:
+        work.open_nodes[place] = work.open_nodes[place - 1]
+        place -= 1
+    work.open_nodes[place] = node
+    work.counts[N_OPEN] += 1
+    return True
+
+
+@inline
+def split(work: Work, rules: Rules, node: int) -> bool:
+    """Give an open node its children. Return whether either of them may split in turn."""
+    n_lanes, left = rules.width + 1, work.counts[N_NODES]
+    work.counts[N_NODES] += 2
+    work.child[node] = left
+    work.flags[node] ^= LEAF
+    for lane in range(n_lanes):
+        share = work.left_totals[node * n_lanes + lane]
+        work.totals[left * n_lanes + lane] = share
+        work.totals[(left + 1) * n_lanes + lane] = work.totals[node * n_lanes + lane] - share
+    work.depth[left] = work.depth[left + 1] = work.depth[node] + 1
+    if rules.monotonic:
+        _bound_children(work, rules, node, left)
+    goes_on = may_split(work, rules, left) | may_split(work, rules, left + 1)
+    mark = 0 if goes_on else UNDIVIDED
+    work.flags[node] |= mark
+    work.flags[left] = work.flags[left + 1] = LEAF | mark
+    return goes_on
+
+
+@subroutine
+def _bound_children(work: Work, rules: Rules, node: int, left: int) -> None:
+    """Keep all values under the two children on their own side of the children's mean."""
+    own, theirs = pointer(work.bounds, 2 * node), pointer(work.bounds, 2 * left)
+    theirs[0], theirs[1], theirs[2], theirs[3] = own[0], own[1], own[0], own[1]
+    direction, totals = work.direction[work.feature[node]], pointer(work.totals, 2 * left)
+    middle = (value_of(rules, totals, own) + value_of(rules, pointer(totals, 2), own)) / 2
+    if direction > 0:
+        theirs[1] = theirs[2] = middle
+    elif direction < 0:
+        theirs[0] = theirs[3] = middle
+
+
+@inline
+def number_leaves(work: Work) -> None:
+    """Number the leaves in the order of the nodes, so that siblings are neighbours."""
+    n_leaves = 0
+    for node in range(work.counts[N_NODES]):
+        is_leaf = work.flags[node] & LEAF
+        work.child[node] = n_leaves if is_leaf else work.child[node]
+        n_leaves += is_leaf

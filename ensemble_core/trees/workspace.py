@@ -1,0 +1,122 @@
+"""What the growing kernels read and write.
+
+Each row adds to a few int64 *lanes* of a histogram cell: `width` lanes G, then one lane H.
+
+| problem      | width     | G                      | H              |
+|--------------|-----------|------------------------|----------------|
+| gradients    | 1         | minus the gradient     | the Hessian    |
+| targets      | 1         | weight times target    | the weight     |
+| two classes  | 1         | weight times -1 or +1  | the weight     |
+| more classes | n_classes | the weight, by class   | the weight     |
+
+Lanes are fixed-point, so sums are exact and no thread count or row order changes a tree.
+When leaves need a minimum number of rows, the low bits of H count the rows.
+"""
+
+from typing import NamedTuple
+
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.intrinsics import float_of
+from ensemble_core.runtime.jit import inline
+
+SUM_BITS = 51  # Sums below 2**51 are exact as floats, and `as_float` can convert them.
+TIE = 1e-12  # Merits closer than this, relatively, are equal: rounding must not decide.
+LOOKAHEAD = 16  # Rows between a prefetch and its use.
+SQUARED, ERROR, ENTROPY, EXPONENTIAL = range(4)  # Split criteria.
+N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_COUNTS = range(6)  # Positions in `Work.counts`.
+UNDIVIDED = 8  # In `Work.flags`: both children are leaves, so the rows were not moved.
+
+
+class Rules(NamedTuple):
+    """The constants of one tree. Penalties are in fixed-point units."""
+
+    n_rows: int
+    n_features: int
+    n_shards: int
+    width: int
+    most_bins: int  # Of any one feature.
+    max_nodes: int
+    max_levels: int  # Room in `Work.set_levels`.
+    max_batch: int
+    max_depth: int
+    best_first: bool
+    n_tried: int  # Features drawn at each node.
+    random_cuts: bool
+    monotonic: bool
+    criterion: int
+    has_labels: bool
+    needs_gain: bool  # If not, an impure node is split even for no gain, as XOR requires.
+    wants_leaves: bool
+    count_bits: int
+    min_rows: int
+    seed: int
+    g_scale: float
+    h_scale: float
+    min_weight: int
+    l1: float
+    l2: float
+    min_gain: float
+    level_cost: float  # The gain that one more category level yields by chance.
+    level_smoothing: float
+
+
+class Work(NamedTuple):
+    """The arrays of one grower. Kernels see them all as flat pointers."""
+
+    # The data.
+    by_row: Array
+    by_column: Array
+    bin_starts: Array
+    is_category: Array
+    direction: Array  # (n_features,) of monotonic constraints: -1, 0 or +1.
+    # Per row.
+    pairs: Array  # (n_rows, 2): G, or the class if there are more than two; H.
+    rows: Array  # Row numbers, grouped by shard and then by node.
+    spare_rows: Array
+    leaves: Array
+    # Per node. The first three are as in `Tree`.
+    feature: Array
+    child: Array
+    flags: Array
+    cut: Array  # The last bin that goes left; for categories, the start in `set_levels`.
+    set_size: Array
+    depth: Array
+    gain: Array
+    totals: Array  # (max_nodes, width + 1)
+    left_totals: Array  # The same for the left child, from choosing the split until making it.
+    bounds: Array  # (max_nodes, 2) on the value, from monotonic constraints.
+    spans: Array  # (max_nodes, 2 * n_shards, 2) in `rows`: those that count, those of weight 0.
+    slot: Array  # Which histogram is the node's.
+    # Per tree.
+    counts: Array
+    open_nodes: Array  # Those with a split that is yet to be made.
+    batch: Array  # The nodes being split in this step.
+    set_levels: Array
+    histograms: Array
+    partials: Array  # (n_shards - 1, max_batch) histograms; shard 0 fills the real one.
+    free_slots: Array
+    feature_merits: Array  # (2 * max_batch, n_features)
+    features: Array  # A permutation, whose head is the features being tried.
+    tried_starts: Array
+    occupied: Array
+    # Scratch per shard, in multiples of `most_bins`.
+    order: Array
+    running: Array
+    merits: Array
+    sort_space: Array
+    is_left: Array
+
+
+@inline
+def as_float(lane: int) -> float:
+    """Convert a sum exactly. Unlike float(), it vectorises on every processor."""
+    return float_of(lane + 0x4338000000000000) - 1.5 * 2.0**52
+
+
+@inline
+def draw(rules: Rules, node: int, index: int, n_choices: int) -> int:
+    """Return a random integer below `n_choices` that depends only on the seed and its place."""
+    state = rules.seed
+    for word in (node, index, node):
+        state = ((state ^ (state >> 15) ^ word) * 0x2C1B3C6D + 0x297A2D39) & 0xFFFFFFFF
+    return ((state ^ (state >> 13)) * 0x45D9F3B & 0xFFFFFFFF) * n_choices >> 32
