@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ensemble_core.parts.hooks import hookimpl as hookimpl
     from ensemble_core.parts.specs import build as build
+    from ensemble_core.storage.model_file import load as load
+    from ensemble_core.storage.model_file import save as save
 
 # Imported on first use, so that `ensemble --help` need not wait for scikit-learn and numba.
 _HOMES = {
     "build": "parts.specs",
     "hookimpl": "parts.hooks",
+    "load": "storage.model_file",
+    "save": "storage.model_file",
 }
 __all__ = list(_HOMES)
 

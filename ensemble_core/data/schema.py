@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.storable import storable
 
 MAX_LEVELS = 65_535  # A level's bin must fit 16 bits. Rarer levels count as missing.
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -29,6 +30,7 @@ def as_two_dimensional(X: Any) -> Any:
     return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Schema:
     """The columns that a model was fitted on.

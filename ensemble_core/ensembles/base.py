@@ -13,6 +13,7 @@ from ensemble_core.parts.part import Seed
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import show_progress
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.storage import model_file
 
 Jobs = Annotated[int, Field(ge=1)] | Annotated[int, Field(le=-1)] | None
 ClassWeight = dict[Any, float] | Literal["balanced"] | None
@@ -33,6 +34,10 @@ class Ensemble(Learner):
     def fit_prepared(self, data: Dataset) -> Self:
         with self._training(data) as weighted:
             return super().fit_prepared(weighted)
+
+    def save(self, path: model_file.FilePath) -> None:
+        """Write the fitted model to one file, for `ensemble_core.load`."""
+        model_file.save(self, path)
 
     @contextmanager
     def _training(self, data: Dataset) -> Iterator[Dataset]:

@@ -61,12 +61,16 @@ class Part(BaseEstimator):  # type: ignore[misc]
     def get_state(self) -> dict[str, Any]:
         """Return what was learned, for the model file.
 
-        Values may be numbers, text, arrays, parts, trees, and lists and dicts of those.
+        Values may be numbers, text, arrays, parts, trees, scikit-learn estimators, instances of
+        `storable` classes, and lists, tuples and dicts of those.
         """
         return {k: v for k, v in vars(self).items() if k.endswith("_") and not k.startswith("_")}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Restore what `get_state` returned, on a new instance with the same parameters."""
+        """Restore what `get_state` returned, on a new instance with the same parameters.
+
+        The state comes from a file. If a kernel will index with it, check it here or there.
+        """
         vars(self).update(state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Growing on one thread, node by node: for deep trees, and when few features are tried."""
 
-import numpy as np
 
 from ensemble_core.runtime.intrinsics import pointer, pointers
 from ensemble_core.runtime.jit import inline, kernel

@@ -5,8 +5,6 @@ A node is flagged LEAF until its split is made.
 
 import math
 
-import numpy as np
-
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, subroutine
 from ensemble_core.trees.merits import NO_MERIT, score_of, value_of

@@ -7,11 +7,13 @@ import numpy as np
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.storable import storable
 
 MAX_FEATURES = 2**28
 LEAF, MISSING_LEFT, CATEGORY = 1, 2, 4  # The bits of `Tree.flags`.
 
 
+@storable
 @dataclass(eq=False, slots=True)
 class Tree:
     """A binary tree over the columns of `Table.matrix`. Node 0 is the root.

@@ -1,0 +1,107 @@
+"""Saving and loading."""
+
+import sys
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from sklearn.utils.validation import check_is_fitted
+
+from ensemble_core.parts.learner import Learner
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.storage.archive import FORMAT, checksum, read_archive, write_archive
+from ensemble_core.storage.foreign import LIBRARIES
+from ensemble_core.storage.probes import Probe
+from ensemble_core.storage.reader import Reader
+from ensemble_core.storage.writer import Writer
+
+FilePath = str | PathLike[str]
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Anything that predicts."""
+
+    def predict(self, X: Any) -> Any: ...
+
+
+def save(model: Any, path: FilePath) -> None:
+    """Write a fitted model, or any storable object, after checking that it would load."""
+    if isinstance(model, Learner):
+        check_is_fitted(model)
+    try:
+        entries = Writer().entries(model)
+        _, probes = Reader(entries).build()
+        if fault := _first_fault(probes):
+            raise InputError(
+                f"Once restored, {fault}. All that prediction needs must be in get_state(), by "
+                "default in attributes that end in an underscore, and must not be a function."
+            )
+    except Exception as error:
+        reason = error if isinstance(error, InputError) else f"It would not load: {error!r}."
+        raise InputError(f"Cannot save to {path}. {reason}") from error
+    write_archive(Path(path), {"libraries": _versions()}, entries)
+
+
+def load(path: FilePath, *, allow_foreign: bool = True) -> Any:
+    """Return the fitted model that `save` wrote to a file.
+
+    Args:
+        path: The model file.
+        allow_foreign: Whether to accept members from scikit-learn, XGBoost, LightGBM and
+            CatBoost. Their native code does not check its arrays, so pass False for a file
+            from someone whom you do not trust.
+
+    Raises:
+        InputError: If the file is damaged, needs something that is not installed, or no
+            longer gives the answers that it gave when it was saved.
+    """
+    return load_as(Model, path, allow_foreign=allow_foreign)
+
+
+def load_as(expected: type, path: FilePath, *, allow_foreign: bool = True) -> Any:
+    """Like `load`, for a file that holds an instance of `expected`."""
+    with open(path, "rb") as file:
+        try:
+            header, entries = read_archive(file)
+            reader = Reader(entries)
+            if checksum(entries) != header["sha256"]:
+                raise ValueError("its contents do not match their checksum")
+            if reader.has_foreign and not allow_foreign:
+                raise InputError("It holds objects of other libraries, and allow_foreign is off.")
+            model, probes = reader.build()
+            if not isinstance(model, expected):
+                raise InputError(f"It holds a {type(model).__name__}, not a {expected.__name__}.")
+            if fault := _first_fault(probes):
+                raise InputError(f"On test rows, {fault}. {_version_advice(header['libraries'])}")
+        except InputError as error:
+            raise InputError(f"Cannot load {path}. {error}") from None
+        except Exception as error:  # Zip, JSON, NumPy and each library have errors of their own.
+            raise InputError(
+                f"Cannot load {path}. It is damaged, or not a model file "
+                f"({type(error).__name__}: {error!s:.200}). Copy or save it again."
+            ) from error
+    return model
+
+
+def _first_fault(probes: list[Probe]) -> str | None:
+    return next((f"{probe.name} {fault}" for probe in probes if (fault := probe.fault())), None)
+
+
+def _versions() -> dict[str, str]:
+    modules = {"numpy": "numpy", "pandas": "pandas", **LIBRARIES}
+    imported = {name: sys.modules.get(module) for module, name in modules.items()}
+    versions = {name: module.__version__ for name, module in imported.items() if module}
+    return {FORMAT: version(FORMAT), **versions}
+
+
+def _version_advice(saved: dict[str, str]) -> str:
+    changes = [
+        f"{name} {saved[name]} (now {now})"
+        for name, now in _versions().items()
+        if saved.get(name, now) != now
+    ]
+    if changes:
+        return f"It was saved with {', '.join(changes)}. Install that, or fit the model again."
+    return "Install the versions of the plugins that it was saved with, or fit the model again."
