@@ -7,6 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ensemble_core.ensembles.bagging import BaggingClassifier as BaggingClassifier
+    from ensemble_core.ensembles.bagging import BaggingRegressor as BaggingRegressor
+    from ensemble_core.ensembles.committee import CommitteeClassifier as CommitteeClassifier
+    from ensemble_core.ensembles.committee import CommitteeRegressor as CommitteeRegressor
+    from ensemble_core.ensembles.predictions import Predictions as Predictions
     from ensemble_core.parts.hooks import hookimpl as hookimpl
     from ensemble_core.parts.specs import build as build
     from ensemble_core.storage.model_file import load as load
@@ -14,6 +19,11 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `ensemble --help` need not wait for scikit-learn and numba.
 _HOMES = {
+    "BaggingClassifier": "ensembles.bagging",
+    "BaggingRegressor": "ensembles.bagging",
+    "CommitteeClassifier": "ensembles.committee",
+    "CommitteeRegressor": "ensembles.committee",
+    "Predictions": "ensembles.predictions",
     "build": "parts.specs",
     "hookimpl": "parts.hooks",
     "load": "storage.model_file",

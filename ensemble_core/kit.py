@@ -4,6 +4,8 @@ from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.splits import hold_back
 from ensemble_core.data.table import Table
+from ensemble_core.ensembles.calibration import calibrated, fit_curves
+from ensemble_core.ensembles.members import fit_member, member_output
 from ensemble_core.parts.combiner import (
     Combiner,
     MemberWeights,
@@ -29,6 +31,7 @@ from ensemble_core.parts.part import (
 from ensemble_core.parts.registry import ByTask
 from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.parts.specs import resolve
+from ensemble_core.runtime.agreement import cohen_kappa
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.intrinsics import pointer
@@ -36,6 +39,7 @@ from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import shares
 from ensemble_core.runtime.storable import storable
+from ensemble_core.runtime.threads import n_threads, parallel_map
 from ensemble_core.trees.tree import Tree
 
 __all__ = [
@@ -71,10 +75,17 @@ __all__ = [
     "Task",
     "Tree",
     "WeightedSum",
+    "calibrated",
+    "cohen_kappa",
+    "fit_curves",
+    "fit_member",
     "hold_back",
     "hookimpl",
     "inline",
     "kernel",
+    "member_output",
+    "n_threads",
+    "parallel_map",
     "pointer",
     "resolve",
     "resolve_metric",

@@ -1,39 +1,84 @@
 """Fitting and querying one member, whether it takes prepared data or is any estimator."""
 
 import copy
-from typing import Any, Literal
+import inspect
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import Table
+from ensemble_core.parts.combiner import OutputKind
+from ensemble_core.parts.learner import Classifier
+from ensemble_core.parts.part import LearnerSpec
+from ensemble_core.parts.sampler import Sample
+from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.threads import n_threads
 
-OutputKind = Literal["label", "proba", "value"]
 
-
-def fit_member(learner: Any, data: Dataset, rng: np.random.Generator) -> Any:
+def fit_member(
+    learner: Any, data: Dataset, rng: np.random.Generator, *, keep_seed: bool = False
+) -> Any:
     """Return a fitted copy of a learner, seeded from `rng`.
 
-    Weights are never dropped: a learner that takes none gets rows drawn by weight.
+    Weights are never dropped: a learner that takes none gets rows drawn by weight. With
+    `keep_seed`, a seed that the user set stays. A frozen learner is returned as it is.
     """
-    if hasattr(learner, "fit_prepared"):
-        return _seeded(copy.copy(learner), rng).fit_prepared(data)
-    member, data = _seeded(clone(learner), rng), data.without_empty_rows()
-    options = {}
-    if data.weight is not None and np.ptp(data.weight) > 0:
-        if keyword := weight_keyword(member):
-            options[keyword] = data.weight / data.weight.mean()
+    if is_frozen(learner):
+        return learner
+    if is_prepared(learner):
+        member = _seeded(copy.copy(learner), rng, keep_seed).fit_prepared(data)
+        if hasattr(member, "forget_rows"):
+            member.forget_rows()
+        return member
+    learner, data = _seeded(clone(learner), rng, keep_seed), data.without_empty_rows()
+    if _has_weights(data) and not weight_keyword(learner):
+        assert data.weight is not None
+        rows = rng.choice(data.n_rows, data.n_rows, p=data.weight / data.weight.sum())
+        data = replace(data.take(rows), weight=None)
+    if data.classes is not None and np.ptp(data.y) == 0:  # Many estimators refuse one class.
+        return DummyClassifier().fit(np.zeros((1, 1)), data.labels[:1])
+    try:
+        return _fit_estimator(learner, data, data.labels)
+    except ValueError as error:
+        if data.classes is None or "class" not in str(error):
+            raise
+        try:
+            return Renumbered(learner).fit_prepared(data)
+        except ValueError:
+            raise error from None
+
+
+def fit_on_sample(learner: Any, data: Dataset, sample: Sample, rng: np.random.Generator) -> Any:
+    """Like `fit_member`, on the rows and columns that a sampler drew."""
+    if sample.spends_weight:
+        data = replace(data, weight=None)
+    if sample.counts is not None:
+        if is_prepared(learner) or weight_keyword(learner):
+            data = data.scaled(sample.counts)
         else:
-            data = data.take(
-                rng.choice(data.n_rows, data.n_rows, p=data.weight / data.weight.sum())
-            )
-    member.fit(data.table.source, data.labels, **options)
-    return member
+            data = data.take(np.repeat(np.arange(data.n_rows), sample.counts))
+    return fit_member(learner, data.select(sample.columns), rng)
+
+
+def is_frozen(member: Any) -> bool:
+    """Return whether a member is to be used as already fitted."""
+    return isinstance(member, FrozenEstimator)
+
+
+def is_prepared(member: Any) -> bool:
+    """Return whether a member works on the ensemble's own `Dataset` and `Table`."""
+    # A frozen model answers for the one inside it, whose columns and classes are its own.
+    return hasattr(member, "fit_prepared") and not is_frozen(member)
 
 
 def weight_keyword(estimator: Any) -> str | None:
@@ -50,30 +95,116 @@ def seed_parameters(learner: Any) -> list[str]:
     return [name for name in learner.get_params() if name.split("__")[-1] == "random_state"]
 
 
-def _seeded(member: Any, rng: np.random.Generator) -> Any:
-    return member.set_params(
-        **{name: int(rng.integers(2**31 - 1)) for name in seed_parameters(member)}
-    )
+def _seeded(member: Any, rng: np.random.Generator, keep_seed: bool) -> Any:
+    names = seed_parameters(member)
+    if keep_seed:
+        given = member.get_params()
+        names = [name for name in names if given[name] is None]
+    return member.set_params(**{name: int(rng.integers(2**31 - 1)) for name in names})
+
+
+def _has_weights(data: Dataset) -> bool:
+    return data.weight is not None and bool(np.ptp(data.weight) > 0)
+
+
+def _fit_estimator(estimator: Any, data: Dataset, y: Array) -> Any:
+    options = {}
+    if _has_weights(data):
+        assert data.weight is not None
+        options[weight_keyword(estimator) or "sample_weight"] = data.weight / data.weight.mean()
+    if greedy := _greedy_thread_parameters(estimator):
+        estimator.set_params(**dict.fromkeys(greedy, n_threads()))
+    estimator.fit(data.table.source, y, **options)
+    return estimator
+
+
+def _greedy_thread_parameters(estimator: Any) -> list[str]:
+    """Return the parameters that, as they stand, would take every core."""
+    given = estimator.get_params()
+    names = [name for name in given if name.split("__")[-1] == "n_jobs" and given[name] == -1]
+    if not type(estimator).__module__.startswith("sklearn."):  # Elsewhere None means all.
+        accepted = given.keys() | inspect.signature(type(estimator)).parameters.keys()
+        names += [n for n in accepted & {"n_jobs", "thread_count"} if given.get(n) in (None, -1)]
+    return names
+
+
+class Renumbered(Classifier):
+    """Wraps a classifier that takes only the labels 0, 1, 2... with none left out.
+
+    Ensembles apply it by themselves to a member that refuses the user's labels.
+    """
+
+    def __init__(self, learner: LearnerSpec) -> None:
+        self.learner = learner
+
+    def learn(self, data: Dataset) -> None:
+        data = data.without_empty_rows()
+        self.seen_, codes = np.unique(data.y, return_inverse=True)
+        self.estimator_ = _fit_estimator(resolve("learner", self.learner, data.task), data, codes)
+
+    def predict_prepared(self, table: Table) -> Array:
+        proba = np.zeros((table.n_rows, len(self.classes_)))
+        codes = np.arange(len(self.seen_))
+        proba[:, self.seen_] = member_output(self.estimator_, table, "proba", codes)
+        return proba
+
+    @property
+    def feature_importances_(self) -> Array:
+        return np.asarray(self.estimator_.feature_importances_)
+
+
+def richest_output(member: Any, task: Task) -> OutputKind:
+    """Return the most that a member, fitted or not, can tell."""
+    if task == "regression":
+        return "value"
+    if is_prepared(member) or hasattr(member, "predict_proba"):
+        return "proba"
+    return "score" if hasattr(member, "decision_function") else "label"
 
 
 def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | None) -> Array:
     """Return a fitted member's outputs, lined up with `classes` by label.
 
     That is positions in `classes` (n_rows,) for "label", (n_rows, n_classes) for "proba" and
-    (n_rows,) for "value".
+    "score", and (n_rows,) for "value". A member with nothing better gives one-hot rows.
     """
-    if hasattr(member, "predict_prepared"):
+    if is_prepared(member):
         return from_prepared(member.predict_prepared(table), kind)
+    X = table.source
+    if table.schema.names and isinstance(X, np.ndarray):
+        X = pd.DataFrame(X, columns=table.schema.names)
     if classes is None:
-        return np.asarray(member.predict(table.source), np.float64).reshape(table.n_rows)
-    positions = pd.Index(classes)
-    if kind == "label":
-        return np.asarray(positions.get_indexer(np.ravel(member.predict(table.source))))
-    proba = np.zeros((table.n_rows, len(classes)))
-    proba[:, positions.get_indexer(member.classes_)] = member.predict_proba(table.source)
-    return proba
+        return np.asarray(member.predict(X), np.float64).reshape(table.n_rows)
+    if kind != "label" and hasattr(member, "predict_proba"):
+        return _spread(member.predict_proba(X), member.classes_, classes, 0.0)
+    if kind == "score" and hasattr(member, "decision_function"):
+        scores = np.asarray(member.decision_function(X))
+        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        return _spread(scores, member.classes_, classes, scores.min(axis=1, keepdims=True) - 1)
+    votes = _positions(np.ravel(member.predict(X)), classes)
+    return votes if kind == "label" else one_hot(votes, len(classes))
 
 
 def from_prepared(values: Array, kind: OutputKind) -> Array:
     """Turn what `predict_prepared` gives, for rows or for leaves, into a kind of output."""
-    return values.argmax(axis=1) if kind == "label" else values
+    return winners(values) if kind == "label" else values
+
+
+def one_hot(votes: Array, n_classes: int) -> Array:
+    """Return a row of probabilities for each vote; a vote of -1 gives zeros."""
+    return np.asarray(votes[:, None] == np.arange(n_classes), np.float64)
+
+
+def _positions(labels: Any, classes: Array) -> Array:
+    labels = np.asarray(labels)
+    if labels.dtype.kind == "i" and np.array_equal(classes, np.arange(len(classes))):
+        return labels
+    return np.asarray(pd.Index(classes).get_indexer(labels))
+
+
+def _spread(values: Array, own_classes: Any, classes: Array, unseen: Any) -> Array:
+    if np.array_equal(own_classes, classes):
+        return np.asarray(values, np.float64)
+    aligned = np.full((len(values), len(classes)), unseen, np.float64)
+    aligned[:, _positions(own_classes, classes)] = values
+    return aligned

@@ -1,8 +1,14 @@
 """Registers the recipes as learners, so that ensembles nest."""
 
+from ensemble_core.ensembles.bagging import BaggingClassifier, BaggingRegressor
+from ensemble_core.ensembles.committee import CommitteeClassifier, CommitteeRegressor
 from ensemble_core.parts.hooks import Parts, hookimpl
+from ensemble_core.parts.registry import ByTask
 
 
 @hookimpl
 def ensemble_learners() -> Parts:
-    return {}
+    return {
+        "bagging": ByTask(BaggingClassifier, BaggingRegressor),
+        "committee": ByTask(CommitteeClassifier, CommitteeRegressor),
+    }

@@ -15,10 +15,13 @@ from ensemble_core.data.table import Table
 from ensemble_core.parts.part import Part
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
+from ensemble_core.runtime.metrics import MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import add_votes, shares
 
 OutputKind = Literal["label", "proba", "score", "value"]
 MemberWeights = list[float] | tuple[float, ...] | dict[str, float] | np.ndarray
+
+STAND_IN_CLASSES = np.array(["(first class)", "(second class)"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +31,11 @@ class Roster:
     Attributes:
         names: One for each member.
         gives: The richest kind of output that each has.
-        classes: The sorted labels, or None in regression.
+        classes: The sorted labels, or None in regression. In the check that comes before any
+            data is seen, they are `STAND_IN_CLASSES`.
         weights: What the recipe holds each to be worth: boosting's coefficients, else 1.
         seed: For a combiner that draws at random.
+        by_votes: Whether the recipe, left to itself, counts labels where it has probabilities.
     """
 
     names: list[str]
@@ -38,10 +43,16 @@ class Roster:
     classes: Array | None
     weights: Array
     seed: int = 0
+    by_votes: bool = False
 
     @property
     def task(self) -> Task:
         return "regression" if self.classes is None else "classification"
+
+    def check_metric(self, metric: MetricSpec) -> None:
+        """Refuse a `metric` parameter that cannot score these classes."""
+        if self.classes is not STAND_IN_CLASSES or isinstance(metric, str):
+            resolve_metric(metric, self.classes)
 
     def check_weights(self, given: Any, *, per_class: bool = False) -> Array:
         """Return a user's weights, given in the members' order or by name, as an array."""
@@ -51,10 +62,12 @@ class Roster:
                 hint = suggestion(name, self.names)
                 raise InputError(f"weights names {name!r}, which is no member. {hint}")
             given = [given[name] for name in self.names if name in given]
+        shape = np.array(given, dtype=object).shape
         shapes: list[tuple[int, ...]] = [(len(self.names),)]
         if per_class and self.classes is not None:
-            shapes.append((len(self.names), len(self.classes)))
-        if (shape := np.array(given, dtype=object).shape) not in shapes:
+            is_known = self.classes is not STAND_IN_CLASSES
+            shapes.append((len(self.names), len(self.classes) if is_known else shape[-1]))
+        if shape not in shapes:
             wanted = " or ".join(map(str, shapes))
             raise InputError(f"weights must have shape {wanted}, not {shape}. {members}")
         weights = np.array(given, np.float64)
@@ -101,26 +114,26 @@ class Outputs:
     def n_rows(self) -> int:
         return int(self.values.shape[1])
 
+    @property
+    def mask(self) -> Array:
+        """`present`, all True if that is None."""
+        return np.ones(self.values.shape[:2], bool) if self.present is None else self.present
+
     def of_members(self, members: Any) -> Self:
         """Return the outputs of some members, by position."""
         present = None if self.present is None else self.present[members]
         return replace(self, values=self.values[members], present=present)
-
-    def member_means(self, per_row: Array) -> Array:
-        """Average (n_members, n_rows) over each member's held-out rows, by their weights."""
-        if self.present is None:
-            return np.asarray(per_row @ self.weight / self.weight.sum())
-        totals = np.maximum(self.present @ self.weight, np.finfo(float).tiny)
-        return np.asarray((per_row * self.present) @ self.weight / totals)
 
     def total(self, weights: Array) -> Array:
         """Return the weighted sum over members, in which a label counts as a one-hot row."""
         total = np.zeros((self.n_rows, self.n_classes) if self.n_classes else self.n_rows)
         for values, weight in zip(self.values, weights, strict=True):
             add_output(total, values, weight)
-        if self.present is not None:
-            total = make_up_for_absent(total, self.present.T @ weights, weights.sum(axis=0))
-        return total
+        if self.present is None:
+            return total
+        there = self.present.T @ weights  # Scale each row as if every member had been there.
+        factor = np.divide(weights.sum(axis=0), there, np.zeros(there.shape), where=there != 0)
+        return np.asarray(total * (factor[:, None] if factor.ndim < total.ndim else factor))
 
 
 def add_output(total: Array, values: Array, weight: Any) -> None:
@@ -131,17 +144,10 @@ def add_output(total: Array, values: Array, weight: Any) -> None:
         total += weight * values
 
 
-def make_up_for_absent(total: Array, weight_present: Array, weight_of_all: Any) -> Array:
-    """Scale a sum over the members present on each row as if all had been."""
-    factor = np.zeros_like(weight_present)
-    np.divide(weight_of_all, weight_present, factor, where=weight_present != 0)
-    return np.asarray(total * (factor[:, None] if factor.ndim < total.ndim else factor))
-
-
 class Combiner(Part):
     """Turns members' outputs into one prediction.
 
-    The traits below may be class attributes or properties.
+    The traits below may be class attributes or properties. They are read after `start`.
 
     Attributes:
         needs: What it wants from classifiers: "label", "proba", or "score", which is the
@@ -152,7 +158,9 @@ class Combiner(Part):
         is_sum: See `WeightedSum`.
         may_reject: Whether `rejects` can refuse a row.
         reject_label: What to predict for such a row; None for a spare label.
+        variants: Tables of parameters that `compare_combiners` tries besides the defaults.
         weights_: What each member counts for, (n_members,) or (n_members, n_classes).
+            It starts as `Roster.weights`.
         kept_: Set this in `start` or `learn` to the sorted positions of the members to keep.
             The rest are discarded; `weights_` and `combine` then concern these alone.
     """
@@ -163,6 +171,7 @@ class Combiner(Part):
     is_sum = False
     may_reject = False
     reject_label: Any = None
+    variants: tuple[dict[str, Any], ...] = ()
 
     weights_: Array
     kept_: Array | None = None
@@ -174,7 +183,6 @@ class Combiner(Part):
 
     def start(self, roster: Roster) -> None:
         """Check the parameters against the members, and set what needs no data."""
-        self.weights_ = roster.weights
 
     def learn(self, outputs: Outputs) -> None:
         """Learn from outputs on rows that the members were not trained on."""

@@ -1,0 +1,139 @@
+"""Ways to choose members for `prune`. Each returns positions; ties go to the first member."""
+
+import numpy as np
+
+from ensemble_core.kit import Array, Metric, Outputs, cohen_kappa, shares
+
+_TIE = 1e-12
+
+
+def votes_of(outputs: Outputs) -> Array:
+    """Return the members' labels, (n_members, n_rows); -1 where one has none."""
+    if outputs.values.ndim == 2:
+        return outputs.values
+    votes = outputs.values.argmax(axis=2)
+    return votes if outputs.present is None else np.where(outputs.present, votes, -1)
+
+
+def kappas(outputs: Outputs) -> Array:
+    """Return the agreement of each pair; a pair with no rows in common counts as the same."""
+    return np.nan_to_num(cohen_kappa(votes_of(outputs), outputs.n_classes, outputs.weight), nan=1)
+
+
+def by_kappa(kappa: Array, weights: Array, size: int) -> list[int]:
+    """Take pairs in order of rising agreement (Margineantu & Dietterich, 1997)."""
+    pairs, kept = np.column_stack(np.triu_indices(len(weights), 1)), {}
+    for pair in pairs[np.argsort(kappa[*pairs.T].round(12), kind="stable")].tolist():
+        kept |= dict.fromkeys(sorted(pair, key=lambda member: -weights[member]))
+        if len(kept) >= size:
+            break
+    return list(kept)[:size] or [0]
+
+
+def by_error(outputs: Outputs, weights: Array, size: int, metric: Metric | None) -> list[int]:
+    """Add the member that gives the least error (Margineantu & Dietterich, 1997)."""
+    if metric is None and not outputs.n_classes:
+        return by_squared_error(outputs, weights, size)
+    kept: list[int] = []
+    votes = votes_of(outputs) if metric is None else None
+    while len(kept) < size:
+        if votes is not None:
+            losses = _errors_with_each(outputs, votes, weights, kept)
+        else:
+            assert metric is not None
+            losses = _losses_with_each(outputs, weights, kept, metric)
+        kept.append(_least(losses, kept))
+    return kept
+
+
+def _errors_with_each(outputs: Outputs, votes: Array, weights: Array, kept: list[int]) -> Array:
+    totals = Outputs(votes[kept], outputs.n_classes).total(weights[kept])
+    rows, leader, lead = np.arange(outputs.n_rows), totals.argmax(axis=1), totals.max(axis=1)
+    errors = np.empty(len(votes))
+    for member, own in enumerate(votes):
+        gap = totals[rows, own] + weights[member] - lead
+        overtakes = (own >= 0) & ((gap > _TIE) | ((gap >= -_TIE) & (own < leader)))
+        errors[member] = (np.where(overtakes, own, leader) != outputs.y) @ outputs.weight
+    return errors
+
+
+def _losses_with_each(outputs: Outputs, weights: Array, kept: list[int], metric: Metric) -> Array:
+    present = outputs.mask
+    bare = Outputs(outputs.values, outputs.n_classes)
+    total, there = bare.of_members(kept).total(weights[kept]), weights[kept] @ present[kept]
+    losses = np.full(outputs.n_members, np.inf)
+    for member in np.flatnonzero(weights):
+        joint = total + bare.of_members([member]).total(weights[[member]])
+        divisor = there + weights[member] * present[member]
+        if (rows := divisor > 0).any():
+            mean = shares(joint[rows]) if outputs.n_classes else joint[rows] / divisor[rows]
+            losses[member] = metric(outputs.y[rows], mean, outputs.weight[rows])
+    return losses
+
+
+def by_margin(outputs: Outputs, weights: Array, size: int) -> list[int]:
+    """Drop the member without which the mean normalised margin is highest."""
+    votes, rows = votes_of(outputs), np.arange(outputs.n_rows)
+    is_right, weight = votes == outputs.y, outputs.weight / outputs.weight.sum()
+    totals = Outputs(votes, outputs.n_classes).total(weights)
+    cast, kept = weights @ (votes >= 0), list(range(outputs.n_members))
+    while len(kept) > size:
+        rivals = totals.copy()
+        rivals[rows, outputs.y] = -np.inf
+        rival = rivals.argmax(axis=1)
+        lead = totals[rows, outputs.y] - rivals[rows, rival]
+        # Without one vote for the strongest rival, the next one may take its place.
+        slack = rivals[rows, rival] - np.partition(rivals, -2, axis=1)[:, -2]
+        own, alpha = votes[kept], weights[kept, None]
+        margins = lead - alpha * is_right[kept] + np.minimum(alpha, slack) * (own == rival)
+        margins /= np.maximum(cast - alpha * (own >= 0), _TIE)
+        dropped = kept.pop(_least(-margins @ weight, []))
+        totals -= Outputs(votes[[dropped]], outputs.n_classes).total(weights[[dropped]])
+        cast -= weights[dropped] * (votes[dropped] >= 0)
+    return kept
+
+
+def by_squared_error(outputs: Outputs, weights: Array, size: int) -> list[int]:
+    """Add the member that gives the weighted mean the least squared error."""
+    drift, spread = _error_terms(outputs, weights)
+    kept: list[int] = []
+    overlap = np.zeros(len(weights))  # spread @ (the kept members' weights)
+    while len(kept) < size:
+        total = np.maximum(weights[kept].sum() + weights, _TIE)
+        linear = weights[kept] @ drift[kept] + weights * drift
+        square = weights[kept] @ overlap[kept] + weights * (
+            2 * overlap + weights * spread.diagonal()
+        )
+        kept.append(_least(2 * linear / total + square / total**2, kept))
+        overlap += weights[kept[-1]] * spread[kept[-1]]
+    return kept
+
+
+def _error_terms(outputs: Outputs, weights: Array) -> tuple[Array, Array]:
+    """Return b and D: weights w that sum to 1 lose 2 w.b + w.D.w more than the whole ensemble.
+
+    Measuring from the whole ensemble takes out what is merely hard about a row. Without that,
+    members that are out of bag on different rows could not be compared.
+    """
+    whole = outputs.total(weights / weights.sum()).reshape(outputs.n_rows, -1)
+    present = outputs.mask
+    drift, spread = np.zeros(len(weights)), np.zeros((len(weights), len(weights)))
+    root = np.sqrt(outputs.weight)
+    for k, mean in enumerate(whole.T):
+        if outputs.values.ndim == 3:
+            own, target = outputs.values[..., k], outputs.y == k
+        elif outputs.n_classes:
+            own, target = outputs.values == k, outputs.y == k
+        else:
+            own, target = outputs.values, outputs.y
+        deviation = (own - mean) * present * root
+        drift += deviation @ ((mean - target) * root)
+        spread += deviation @ deviation.T
+    shared = np.maximum((present * outputs.weight) @ present.T, _TIE)
+    return drift / shared.diagonal(), spread / shared
+
+
+def _least(losses: Array, excluded: list[int]) -> int:
+    open_ = np.delete(np.arange(len(losses)), excluded)
+    losses = np.nan_to_num(losses[open_], nan=np.inf)
+    return int(open_[(losses - losses.min() <= _TIE * abs(losses.min())).argmax()])

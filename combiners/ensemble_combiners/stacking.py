@@ -1,0 +1,125 @@
+"""A learner over the members' outputs (Wolpert, 1992; Breiman, 1996)."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+from ensemble_combiners._squares import nonnegative_fit
+from ensemble_core.kit import (
+    Array,
+    Dataset,
+    LearnerSpec,
+    Outputs,
+    Roster,
+    Schema,
+    Table,
+    Task,
+    WeightedSum,
+    fit_member,
+    member_output,
+    resolve,
+)
+
+
+class Stacking(WeightedSum):
+    """Fits a meta-learner to the members' held-out outputs.
+
+    Args:
+        meta: Any learner. By default logistic regression, or non-negative least squares.
+        levels: Further layers between the members and `meta`, each given like a committee's
+            `members`. All layers use the same folds.
+        passthrough: Give every layer the features too.
+    """
+
+    needs = "score"
+
+    def __init__(
+        self, meta: LearnerSpec = None, levels: list[Any] | None = None, passthrough: bool = False
+    ) -> None:
+        self.meta = meta
+        self.levels = levels
+        self.passthrough = passthrough
+
+    @property
+    def needs_features(self) -> bool:  # type: ignore[override]
+        return self.passthrough
+
+    @property
+    def is_sum(self) -> bool:  # type: ignore[override]
+        return self.labels_ is None and self._meta_spec() is None
+
+    def check_parts(self, task: Task) -> None:
+        if (spec := self._meta_spec()) is not None:
+            resolve("learner", spec, task)
+
+    def _meta_spec(self, n_folds: int = 5) -> Any:
+        """Return the learner over the outputs, or None for the default one."""
+        if not self.levels:
+            return "linear" if self.meta is None and self.passthrough else self.meta
+        rest = Stacking(self.meta, self.levels[1:], self.passthrough)
+        return {"use": "committee", "members": self.levels[0], "combiner": rest, "cv": n_folds}
+
+    def start(self, roster: Roster) -> None:
+        self.labels_, self.seed_ = roster.classes, roster.seed
+        self.weights_ = np.ones(len(roster.names))
+
+    def learn(self, outputs: Outputs) -> None:
+        if self.is_sum:
+            self.weights_ = nonnegative_fit(outputs.values, outputs.y, outputs.weight)
+        elif self._meta_spec() is None:
+            self._learn_logistic(outputs)
+        else:
+            self._learn_meta(outputs)
+
+    def combine(self, outputs: Outputs) -> Array:
+        if self.is_sum:
+            return super().combine(outputs)
+        X = self._features(outputs)
+        if self._meta_spec() is None:
+            return np.asarray(softmax(X @ self.coef_.T + self.intercept_, axis=1))
+        table = Table.conform(X, self.columns_, "the meta-learner")
+        return member_output(self.meta_, table, "proba", self.labels_)
+
+    def _learn_logistic(self, outputs: Outputs) -> None:
+        """Keep coefficients alone, with a row for every class: one row is then quick to score."""
+        X, seen = self._features(outputs), np.unique(outputs.y)
+        self.coef_ = np.zeros((outputs.n_classes, X.shape[1]))
+        self.intercept_ = np.full(outputs.n_classes, -1e3)
+        self.intercept_[seen] = 0
+        if len(seen) > 1:
+            model = LogisticRegression(max_iter=1000).fit(X, outputs.y, outputs.weight)
+            rows = seen[-len(model.coef_) :]
+            self.coef_[rows], self.intercept_[rows] = model.coef_, model.intercept_
+            self.weights_ = np.abs(model.coef_).T.reshape(outputs.n_members, -1).mean(axis=1)
+
+    def _learn_meta(self, outputs: Outputs) -> None:
+        X, groups, n_folds = self._features(outputs), outputs.groups, 5
+        if self.levels and outputs.folds is not None and np.ptp(outputs.folds):
+            # As groups, the folds come out of the next layer's splitter just as they went in.
+            groups, n_folds = outputs.folds, len(np.unique(outputs.folds))
+        self.columns_ = Schema.infer(X)
+        data = Dataset(Table(X, self.columns_), outputs.y, self.labels_, outputs.weight, groups)
+        learner = resolve("learner", self._meta_spec(n_folds), data.task)
+        self.meta_ = fit_member(learner, data, np.random.default_rng(self.seed_), keep_seed=True)
+
+    def _features(self, outputs: Outputs) -> Any:
+        values = outputs.values[..., 1:] if outputs.n_classes == 2 else outputs.values
+        columns = values.swapaxes(0, 1).reshape(outputs.n_rows, -1)
+        if not self.passthrough:
+            return columns
+        assert outputs.table is not None
+        source, names = outputs.table.source, outputs.table.schema.names
+        if sparse.issparse(source):
+            return sparse.hstack([columns, source], format="csr")
+        if names is None:
+            is_numeric = not outputs.table.schema.n_levels.any()
+            return np.hstack([columns, outputs.table.matrix if is_numeric else source])
+        prefix = "output_"
+        while any(name.startswith(prefix) for name in names):
+            prefix = "_" + prefix
+        features = pd.DataFrame(source, columns=list(names)).reset_index(drop=True)
+        return pd.concat([pd.DataFrame(columns).add_prefix(prefix), features], axis=1)

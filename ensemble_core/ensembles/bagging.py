@@ -1,0 +1,243 @@
+"""Bagging: one learner, fitted many times on samples of the rows and columns."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+from sklearn.metrics import r2_score
+
+from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.remembered import Remembered
+from ensemble_core.data.splits import hold_back
+from ensemble_core.ensembles.bags import Bags
+from ensemble_core.ensembles.base import ClassWeight, Jobs
+from ensemble_core.ensembles.blend import (
+    Blend,
+    can_mask,
+    choose_combiner,
+    kind_needed,
+    must_learn,
+)
+from ensemble_core.ensembles.combining import Combining, CombiningClassifier, Members, ask_all
+from ensemble_core.ensembles.comparison import Verdicts, cross_fit
+from ensemble_core.ensembles.members import fit_on_sample, is_frozen, richest_output
+from ensemble_core.ensembles.predictions import Predictions
+from ensemble_core.ensembles.workers import map_members
+from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner, Roster
+from ensemble_core.parts.learner import Regressor
+from ensemble_core.parts.part import CombinerSpec, Count, LearnerSpec, SamplerSpec, Seed
+from ensemble_core.parts.sampler import Sampler
+from ensemble_core.parts.specs import name_of, resolve
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.progress import steps
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Bagging(Combining):
+    """Fits one learner to many samples, and joins the members by a combiner.
+
+    Args:
+        learner: Any learner, an ensemble too.
+        sampler: Draws each member's rows and columns.
+        combiner: By default `average`, `soft`, or `plurality` if the learner has no
+            probabilities. One that learns gets out-of-bag outputs if it can use them.
+        n_estimators: The number of members.
+        oob_score: Compute `oob_score_`: accuracy or R² of out-of-bag predictions.
+        validation_fraction: The share of rows held back for a combiner that learns and cannot
+            use out-of-bag outputs.
+        n_jobs: The threads that members share; by default, every usable core.
+        random_state: Seeds the samples and the members.
+        verbose: Show progress.
+    """
+
+    _remembered: Remembered | None = None
+    _oob: Array | None = None
+
+    def __init__(
+        self,
+        learner: LearnerSpec = "tree",
+        sampler: SamplerSpec = "bootstrap",
+        combiner: CombinerSpec = None,
+        n_estimators: Count = 100,
+        *,
+        oob_score: bool = False,
+        validation_fraction: Share = 0.2,
+        n_jobs: Jobs = None,
+        random_state: Seed = None,
+        verbose: int | bool = False,
+    ) -> None:
+        self.learner = learner
+        self.sampler = sampler
+        self.combiner = combiner
+        self.n_estimators = n_estimators
+        self.oob_score = oob_score
+        self.validation_fraction = validation_fraction
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def check_parts(self, task: Task) -> None:
+        self._parts(task, None if task == "regression" else STAND_IN_CLASSES)
+
+    def _parts(self, task: Task, classes: Array | None) -> tuple[Any, Sampler, Combiner, Roster]:
+        learner = resolve("learner", self.learner, task)
+        if is_frozen(learner):
+            raise InputError("Bagging fits its learner again and again, so it cannot be frozen.")
+        sampler = resolve("sampler", self.sampler or "bootstrap", task)
+        names = [str(number) for number in range(self.n_estimators)]
+        gives = [richest_output(learner, task)] * len(names)
+        roster = Roster(names, gives, classes, np.ones(len(names)))
+        combiner = choose_combiner(self.combiner, roster)
+        if self.oob_score and not (can_mask(combiner) or combiner.learns):
+            raise InputError(
+                f"The combiner {name_of(combiner)} needs every member's output on every row, so "
+                "it has no out-of-bag score. Set oob_score=False."
+            )
+        return learner, sampler, combiner, roster
+
+    def learn(self, data: Dataset) -> None:
+        learner, sampler, combiner, roster = self._parts(data.task, data.classes)
+        bags = Bags(sampler, data, self._root_seed())
+        roster = replace(roster, seed=bags.seed)
+        learns, held_back = must_learn(combiner, roster), None
+        if learns or self.oob_score:
+            misses_rows = any(bags.missed(number).any() for number in range(self.n_estimators))
+            if learns and not (misses_rows and can_mask(combiner)):
+                bags, held_back = self._hold_back(bags)
+            elif not misses_rows:
+                raise InputError(
+                    f"The sampler {name_of(sampler)} leaves no row out, so there is no "
+                    "out-of-bag score. Draw fewer rows, or set oob_score=False."
+                )
+        members = _fit_members(learner, bags, roster.names)
+        labels_only = kind_needed(combiner, data.classes) == "label"
+        self.forget_rows()
+        held_out: Predictions | None
+        if held_back is not None:
+            held_out = self._held_out = ask_all(members, held_back)
+        else:
+            self._remembered, self._drawn_by = Remembered(data), (sampler, bags.seed)
+            held_out = bags.outputs(members, labels_only) if learns else None
+        self._seat(members, Blend.fit(combiner, roster, held_out), data.table.schema)
+        if self.oob_score:
+            blocks = [held_out] if held_out else bags.blocks(members, labels_only)
+            self._score_out_of_bag(blocks, data)
+
+    def with_combiner(
+        self,
+        combiner: CombinerSpec,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        joined = super().with_combiner(combiner, X, y, sample_weight, groups)
+        joined._oob = None  # These belong to the old combiner.
+        vars(joined).pop("oob_score_", None)
+        return joined
+
+    def forget_rows(self) -> None:
+        self._held_out = self._remembered = self._oob = None
+
+    def _hold_back(self, bags: Bags) -> tuple[Bags, Dataset]:
+        rng = np.random.default_rng(bags.seed)
+        train, held = hold_back(bags.data, self.validation_fraction, rng)
+        if not len(held):
+            raise InputError("The combiner needs held-back rows, and 1 sample or group is too few.")
+        return replace(bags, data=bags.data.take(train)), bags.data.take(held)
+
+    def _kept_outputs(self, labels_only: bool) -> Predictions | None:
+        if self._remembered is None:
+            return super()._kept_outputs(labels_only)
+        sampler, seed = self._drawn_by
+        bags = Bags(sampler, self._remembered.recall(), seed)
+        outputs = bags.outputs(self._members(), labels_only)
+        return outputs if outputs.present().any() else None
+
+    def _score_out_of_bag(self, blocks: Iterable[Predictions], data: Dataset) -> None:
+        """Set `oob_score_`. A combiner that learns is scored on rows that it did not learn from."""
+        parts = [(*cross_fit(block, self.combiner_), block.rows, block.targets) for block in blocks]
+        *verdicts, rows, y = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        combined, rejected, answered = Verdicts(*verdicts)
+        if not answered.all():
+            warnings.warn(
+                f"{(~answered).sum():,} rows were in every sample, and are left out of "
+                "oob_score_. More members would cover them.",
+                stacklevel=2,
+            )
+        n_given = data.n_rows if data.kept is None else data.kept.max() + 1
+        weight = np.ones(n_given)
+        if data.weight is not None:
+            weight[slice(None) if data.kept is None else data.kept] = data.weight
+        self._oob = np.full((n_given, *combined.shape[1:]), np.nan)
+        self._oob[rows[answered]] = combined[answered]
+        y, combined, weight = y[answered], combined[answered], weight[rows[answered]]
+        if data.classes is None:
+            self.oob_score_ = float(r2_score(y, combined, sample_weight=weight))
+        else:
+            is_right = (combined.argmax(axis=1) == y) & ~rejected[answered]
+            self.oob_score_ = float(np.average(is_right, weights=weight))
+
+    @property
+    def oob_prediction_(self) -> Array:
+        """Each training row's out-of-bag prediction or probabilities; NaN if it has none."""
+        if self._oob is None:
+            raise AttributeError("oob_prediction_ exists after a fit with oob_score=True.")
+        return self._oob
+
+
+def _fit_members(learner: Any, bags: Bags, names: list[str]) -> Members:
+    def fit(number: int) -> tuple[Any, Array | None]:
+        sample, rng = bags.draw(number)
+        member = fit_on_sample(learner, bags.data, sample, rng)
+        advance()
+        return member, sample.columns
+
+    with steps("Fitting members", len(names)) as advance:
+        return dict(zip(names, map_members(fit, range(len(names))), strict=True))
+
+
+class BaggingClassifier(CombiningClassifier, Bagging):
+    __doc__ = f"""{Bagging.__doc__}    class_weight: A weight for each label, or "balanced".
+    """
+
+    def __init__(
+        self,
+        learner: LearnerSpec = "tree",
+        sampler: SamplerSpec = "bootstrap",
+        combiner: CombinerSpec = None,
+        n_estimators: Count = 100,
+        *,
+        oob_score: bool = False,
+        validation_fraction: Share = 0.2,
+        class_weight: ClassWeight = None,
+        n_jobs: Jobs = None,
+        random_state: Seed = None,
+        verbose: int | bool = False,
+    ) -> None:
+        super().__init__(
+            learner,
+            sampler,
+            combiner,
+            n_estimators,
+            oob_score=oob_score,
+            validation_fraction=validation_fraction,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.class_weight = class_weight
+
+    @property
+    def oob_decision_function_(self) -> Array:
+        """`oob_prediction_`, under scikit-learn's name."""
+        return self.oob_prediction_
+
+
+class BaggingRegressor(Regressor, Bagging):
+    __doc__ = Bagging.__doc__

@@ -1,0 +1,175 @@
+"""A fitted combiner, with all that lies between members' outputs and a prediction."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from ensemble_core.ensembles.calibration import Curves, fit_curves
+from ensemble_core.parts.combiner import Combiner, OutputKind, Outputs, Roster
+from ensemble_core.parts.specs import name_of, resolve
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.rows import winners
+
+if TYPE_CHECKING:
+    from ensemble_core.ensembles.predictions import Predictions
+
+
+def choose_combiner(spec: Any, roster: Roster) -> Combiner:
+    """Start a combiner, None for the natural one, or refuse it if it cannot join these."""
+    if spec is None:
+        has_proba = set(roster.gives) == {"proba"}
+        spec = "average" if roster.classes is None else "soft" if has_proba else "plurality"
+    combiner = _started(resolve("combiner", spec, roster.task), roster)
+    _spare_label(combiner.reject_label, roster.classes)
+    if kind_needed(combiner, roster.classes) == "proba" and (mute := _giving("label", roster)):
+        raise InputError(
+            f"The combiner {name_of(combiner)} needs probabilities or scores, but "
+            f"{listed(mute, 5)} can give only labels. Use a hard vote such as 'plurality', or "
+            "'soft' with crisp=True."
+        )
+    return combiner
+
+
+def kind_needed(combiner: Combiner, classes: Array | None) -> OutputKind:
+    """Return the kind of output that a combiner is given."""
+    return "value" if classes is None else combiner.needs
+
+
+def must_learn(combiner: Combiner, roster: Roster) -> bool:
+    """Return whether joining these members takes held-out outputs."""
+    return combiner.learns or bool(_uncalibrated(combiner, roster))
+
+
+def can_mask(combiner: Combiner) -> bool:
+    """Return whether a combiner can work on out-of-bag outputs."""
+    return combiner.takes_mask or (combiner.is_sum and not combiner.learns)
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """A fitted combiner. Its methods take `Predictions` of the same members on other rows.
+
+    Attributes:
+        combiner: The part.
+        names: The members that it keeps.
+        classes: The sorted labels, or None in regression.
+        calibrators: Curves for the members that have scores where probabilities are needed.
+    """
+
+    combiner: Combiner
+    names: list[str]
+    classes: Array | None
+    calibrators: dict[str, Curves] = field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, combiner: Combiner, roster: Roster, held_out: "Predictions | None") -> Self:
+        """Fit a copy of a combiner. `held_out` is read only if it `must_learn`."""
+        combiner, calibrators = _started(combiner, roster), {}
+        if must_learn(combiner, roster):
+            assert held_out is not None
+            held_out.check_usable(combiner)
+            for name in _uncalibrated(combiner, roster):
+                own = held_out.seen_by(name)
+                calibrators[name] = fit_curves(own[name], own.targets, own.weight)
+            if combiner.learns:
+                kind = kind_needed(combiner, roster.classes)
+                combiner.learn(
+                    held_out.outputs(kind, calibrators, features=combiner.needs_features)
+                )
+        names = roster.names
+        if combiner.kept_ is not None:
+            names = [names[member] for member in combiner.kept_]
+            if len(combiner.weights_) != len(names):
+                combiner.weights_ = combiner.weights_[combiner.kept_]
+        calibrators = {name: curves for name, curves in calibrators.items() if name in names}
+        return cls(combiner, names, roster.classes, calibrators)
+
+    @cached_property
+    def kind(self) -> OutputKind:
+        """The kind of output that the combiner is given."""
+        return kind_needed(self.combiner, self.classes)
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """What each member counts for."""
+        return dict(zip(self.names, self.combiner.weights_.tolist(), strict=True))
+
+    @cached_property
+    def reject_label(self) -> Any:
+        """What is predicted for a rejected row."""
+        return _spare_label(self.combiner.reject_label, self.classes)
+
+    def outputs(self, predictions: "Predictions", *, blind: bool) -> Outputs:
+        """Return the kept members' outputs as the combiner takes them."""
+        predictions = predictions.select(self.names).with_classes(self.classes)
+        predictions.check_usable(self.combiner)
+        features = self.combiner.needs_features
+        return predictions.outputs(self.kind, self.calibrators, features=features, blind=blind)
+
+    def update(self, predictions: "Predictions") -> Self:
+        """Let an online combiner learn from more rows, in their order."""
+        self.combiner.update(self.outputs(predictions, blind=False))
+        return self
+
+    def combine(self, predictions: "Predictions") -> Array:
+        """Return probabilities (n_rows, n_classes), or predictions (n_rows,)."""
+        return self.combiner.combine(self.outputs(predictions, blind=True))
+
+    predict_proba = combine
+
+    def predict(self, predictions: "Predictions") -> Array:
+        """Return a label or a number for each row."""
+        return self.decide(self.combine(predictions))
+
+    def decide(self, combined: Array) -> Array:
+        """Turn what the combiner returned into labels or numbers."""
+        if self.classes is None:
+            return combined
+        codes = winners(combined)
+        if not self.combiner.may_reject:
+            return self.classes.take(codes)
+        codes[self.combiner.rejects(combined)] = len(self.classes)
+        return self._classes_then_reject_label.take(codes)
+
+    @cached_property
+    def _classes_then_reject_label(self) -> Array:
+        assert self.classes is not None
+        is_alike = isinstance(self.reject_label, str) == (self.classes.dtype.kind in "UO")
+        if is_alike and self.classes.dtype.kind in "biufUO":
+            return np.append(self.classes, self.reject_label)
+        return np.array([*self.classes, self.reject_label], dtype=object)
+
+
+def _started(combiner: Combiner, roster: Roster) -> Combiner:
+    combiner = clone(combiner)
+    combiner.weights_ = roster.weights
+    combiner.start(roster)
+    return combiner
+
+
+def _giving(kind: OutputKind, roster: Roster) -> list[str]:
+    return [name for name, gives in zip(roster.names, roster.gives, strict=True) if gives == kind]
+
+
+def _uncalibrated(combiner: Combiner, roster: Roster) -> list[str]:
+    return _giving("score", roster) if combiner.needs == "proba" else []
+
+
+def _spare_label(chosen: Any, classes: Array | None) -> Any:
+    if classes is None:
+        return None
+    labels = classes.tolist()
+    if chosen is not None:
+        if chosen in labels:
+            raise InputError(f"reject_label={chosen!r} is a class; choose a label that is not.")
+        return chosen
+    if classes.dtype.kind in "biuf":
+        return min(-1, int(labels[0]) - 1)
+    spare = "rejected"
+    while spare in labels:
+        spare += "_"
+    return spare

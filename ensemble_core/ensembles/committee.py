@@ -1,0 +1,270 @@
+"""Committees: different learners on the same rows, joined by a combiner."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.schema import Schema
+from ensemble_core.data.splits import Split, make_splits
+from ensemble_core.ensembles.base import ClassWeight, Jobs
+from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
+from ensemble_core.ensembles.combining import Combining, CombiningClassifier
+from ensemble_core.ensembles.folds import Seat, Trained, join_folds, train_seats
+from ensemble_core.ensembles.members import is_frozen, richest_output
+from ensemble_core.ensembles.predictions import N_FOLDS, Predictions
+from ensemble_core.parts.combiner import STAND_IN_CLASSES, Roster
+from ensemble_core.parts.learner import Regressor
+from ensemble_core.parts.part import CombinerSpec, MembersSpec, Seed, named_specs
+from ensemble_core.parts.specs import resolve
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, listed, suggestion
+
+Columns = dict[str, list[str] | list[int]] | None
+
+
+class Committee(Combining):
+    """Fits each member to the same rows, and a combiner to their out-of-fold outputs.
+
+    Args:
+        members: A `{name: part}` mapping, a list of parts, or a list of pairs. A member in a
+            `FrozenEstimator` is used as it is.
+        combiner: By default `average`, `soft`, or `plurality` if a member has no probabilities.
+        cv: A number of folds, a scikit-learn splitter or a list of splits. By default, five
+            folds if the combiner learns and none otherwise.
+        shuffle: Whether a number of folds deals the rows at random. By default it does unless
+            `cv` is given, which then means what it does in scikit-learn.
+        refit: Fit each member again on all rows. If False, average its fold models instead;
+            a member without probabilities is refitted all the same.
+        columns: For some members' names, the names or positions of the columns that they see.
+        n_jobs: The threads that members and folds share; by default, every usable core.
+        random_state: Seeds the folds, and each member that has no seed of its own.
+        verbose: Show progress.
+    """
+
+    _how_to_get_outputs = (
+        "Fit with cv=5 to keep out-of-fold outputs, or pass rows X and y that no member was "
+        "trained on."
+    )
+
+    def __init__(
+        self,
+        members: MembersSpec,
+        combiner: CombinerSpec = None,
+        cv: Any = None,
+        *,
+        shuffle: bool | None = None,
+        refit: bool = True,
+        columns: Columns = None,
+        n_jobs: Jobs = None,
+        random_state: Seed = None,
+        verbose: int | bool = False,
+    ) -> None:
+        self.members = members
+        self.combiner = combiner
+        self.cv = cv
+        self.shuffle = shuffle
+        self.refit = refit
+        self.columns = columns
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def check_parts(self, task: Task) -> None:
+        classes = None if task == "regression" else STAND_IN_CLASSES
+        choose_combiner(self.combiner, _roster(self._learners(task), classes))
+
+    def _learners(self, task: Task) -> dict[str, Any]:
+        learners = {}
+        for name, spec in named_specs(self.members).items():
+            try:
+                learners[name] = resolve("learner", spec, task)
+            except InputError as error:
+                raise InputError(f"Member {name!r}: {error}") from None
+        if not learners:
+            raise InputError("A committee needs members: a {name: part} mapping or a list.")
+        for name in (self.columns or {}).keys() - learners.keys():
+            raise InputError(f"columns names {name!r}, not a member. {suggestion(name, learners)}")
+        _check_cv(self.cv)
+        return learners
+
+    def learn(self, data: Dataset) -> None:
+        learners, seed = self._learners(data.task), self._root_seed()
+        roster = _roster(learners, data.classes, seed)
+        combiner = choose_combiner(self.combiner, roster)
+        seats = [
+            self._plan(name, learner, data, (seed, position))
+            for position, (name, learner) in enumerate(learners.items())
+        ]
+        splits: Sequence[Split] = ()
+        if self.cv is not None or must_learn(combiner, roster) or not self.refit:
+            shuffle = self.cv is None if self.shuffle is None else self.shuffle
+            cv = N_FOLDS if self.cv is None else self.cv
+            splits = make_splits(cv, data, shuffle, np.random.default_rng(seed))
+        members, trained = self._train(seats, data, splits)
+        pieces = {name: own.answers for name, own in trained.items()}
+        self._held_out = Predictions.out_of_fold(pieces, data, splits) if splits else None
+        self._seat(members, Blend.fit(combiner, roster, self._held_out), data.table.schema)
+
+    def with_member(
+        self, name: str, learner: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
+        """Return a committee with one more member, which alone is trained, on the same rows."""
+        task, held_out = self._roster().task, self._kept_outputs(labels_only=False)
+        if name in self.member_names_:
+            raise InputError(f"There is a member named {name!r} already; choose another name.")
+        data = Dataset.check(self.conform(X).source, y, task, sample_weight, groups)
+        data = data.with_class_weight(getattr(self, "class_weight", None)).without_empty_rows()
+        if held_out is not None:
+            held_out.check_extension(name, data)
+        elif must_learn(self.combiner_, self._roster()) or not self.refit:
+            raise InputError("The folds were not saved with this model; fit it again.")
+        data = self._with_own_columns_and_classes(data)
+        larger = copy.copy(self)
+        specs = named_specs(self.members)
+        larger.members = {kept: specs[kept] for kept in self.member_names_} | {name: learner}
+        larger.columns = {k: v for k, v in (self.columns or {}).items() if k in larger.members}
+        learners = larger._learners(task)
+        roster = _roster(learners, data.classes)
+        combiner = choose_combiner(self.combiner, roster)
+        seat = self._plan(name, learners[name], data, (self._root_seed(), len(specs)))
+        splits = held_out.splits if held_out else ()
+        added, trained = self._train([seat], data, splits)
+        if held_out is not None:
+            answers = join_folds(trained[name].answers, splits, held_out.n_classes)
+            larger._held_out = held_out.with_answers(name, answers)
+        blend = Blend.fit(combiner, roster, larger._held_out)
+        larger._seat({**self._members(), **added}, blend, self.schema_)
+        return larger
+
+    def _with_own_columns_and_classes(self, data: Dataset) -> Dataset:
+        classes = self._panel.blend.classes
+        own = Dataset(self.conform(data.table.source), data.y, classes)
+        y = own.held_out(data.table.source, data.labels, type(self).__name__).y
+        return Dataset(own.table, y, classes, data.weight, data.groups, data.kept)
+
+    def _plan(self, name: str, learner: Any, data: Dataset, seed: tuple[int, int]) -> Seat:
+        wanted = (self.columns or {}).get(name)
+        if is_frozen(learner):
+            wanted = _check_frozen(name, learner, data, wanted)
+        columns = None if wanted is None else _find_columns(name, wanted, data.table.schema)
+        return Seat(name, learner, columns, seed)
+
+    def _train(
+        self, seats: Sequence[Seat], data: Dataset, splits: Sequence[Split]
+    ) -> tuple[dict[str, tuple[Any, Array | None]], dict[str, Trained]]:
+        refitted = {
+            seat.name
+            for seat in seats
+            if self.refit or richest_output(seat.learner, data.task) not in ("proba", "value")
+        }
+        trained, members = train_seats(seats, data, splits, refitted), {}
+        for seat in seats:
+            model = trained[seat.name].whole
+            if model is None:
+                model = self._average(seat, trained[seat.name].by_fold, data.select(seat.columns))
+            members[seat.name] = model, seat.columns
+        return members, trained
+
+    def _average(self, seat: Seat, models: list[Any], data: Dataset) -> "Committee":
+        """Return one member's fold models as a committee of their own."""
+        by_name = {f"fold_{fold}": model for fold, model in enumerate(models)}
+        recipe = CommitteeRegressor if data.classes is None else CommitteeClassifier
+        average = recipe(
+            dict.fromkeys(by_name, named_specs(self.members).get(seat.name, seat.learner))
+        )
+        roster = _roster(by_name, data.classes)
+        blend = Blend.fit(choose_combiner(None, roster), roster, None)
+        average._seat({k: (model, None) for k, model in by_name.items()}, blend, data.table.schema)
+        return average.mark_fitted(data.table.schema, data.classes)
+
+
+class CommitteeClassifier(CombiningClassifier, Committee):
+    __doc__ = f"""{Committee.__doc__}    class_weight: A weight for each label, or "balanced".
+    """
+
+    def __init__(
+        self,
+        members: MembersSpec,
+        combiner: CombinerSpec = None,
+        cv: Any = None,
+        *,
+        shuffle: bool | None = None,
+        refit: bool = True,
+        columns: Columns = None,
+        class_weight: ClassWeight = None,
+        n_jobs: Jobs = None,
+        random_state: Seed = None,
+        verbose: int | bool = False,
+    ) -> None:
+        super().__init__(
+            members,
+            combiner,
+            cv,
+            shuffle=shuffle,
+            refit=refit,
+            columns=columns,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.class_weight = class_weight
+
+
+class CommitteeRegressor(Regressor, Committee):
+    __doc__ = Committee.__doc__
+
+
+def _roster(members: Mapping[str, Any], classes: Array | None, seed: int = 0) -> Roster:
+    task: Task = "regression" if classes is None else "classification"
+    gives = [richest_output(member, task) for member in members.values()]
+    return Roster(list(members), gives, classes, np.ones(len(members)), seed)
+
+
+def _check_cv(cv: Any) -> None:
+    if isinstance(cv, Integral):
+        is_valid = int(cv) >= 2
+    elif isinstance(cv, list | tuple):
+        is_valid = all(isinstance(split, list | tuple) and len(split) == 2 for split in cv)
+    else:
+        is_valid = cv is None or hasattr(cv, "get_n_splits")
+    if not is_valid:
+        raise InputError(
+            "cv must be a number of folds (2 or more), a scikit-learn splitter or a list of "
+            f"(train, test) pairs, not {cv!r}."
+        )
+
+
+def _find_columns(member: str, wanted: Sequence[Any], schema: Schema) -> Array:
+    known: dict[Any, int] = {position: position for position in range(schema.n_columns)}
+    known |= {name: position for position, name in enumerate(schema.names or ())}
+    for column in wanted:
+        if column not in known:
+            hint = suggestion(column, schema.names or range(schema.n_columns))
+            raise InputError(f"Member {member!r} wants the column {column!r}, not in X. {hint}")
+    positions = np.array([known[column] for column in wanted], np.intp)
+    if len(set(positions)) != len(positions) or not len(positions):
+        raise InputError(f"Member {member!r} needs at least one column, and none twice.")
+    return positions
+
+
+def _check_frozen(name: str, member: Any, data: Dataset, wanted: Any) -> Any:
+    """Refuse a fitted member that does not match the data; return the columns that it needs."""
+    if data.classes is not None:
+        if not hasattr(member, "classes_"):
+            raise InputError(f"The frozen member {name!r} is not a fitted classifier.")
+        if unknown := set(np.asarray(member.classes_).tolist()) - set(data.classes.tolist()):
+            raise InputError(
+                f"The frozen member {name!r} has classes that y lacks: {listed(unknown)}. "
+                f"y has {listed(data.classes)}."
+            )
+    schema, own = data.table.schema, tuple(getattr(member, "feature_names_in_", ()))
+    if wanted is None and own and schema.names and own != schema.names:
+        wanted = own
+    n_given = schema.n_columns if wanted is None else len(wanted)
+    if (n_own := getattr(member, "n_features_in_", n_given)) != n_given:
+        raise InputError(f"The frozen member {name!r} has {n_own} columns, but gets {n_given}.")
+    return wanted

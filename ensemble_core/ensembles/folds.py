@@ -1,0 +1,115 @@
+"""Fitting members fold by fold, for their out-of-fold outputs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.splits import Split
+from ensemble_core.ensembles.answers import Answers
+from ensemble_core.ensembles.members import fit_member, is_frozen, one_hot
+from ensemble_core.ensembles.workers import map_members
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.progress import steps
+from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.threads import n_threads
+
+
+class Seat(NamedTuple):
+    """An unfitted member, the positions of its columns (None for all), and its seed."""
+
+    name: str
+    learner: Any
+    columns: Array | None
+    seed: tuple[int, ...]
+
+
+@dataclass
+class Trained:
+    """What became of a seat.
+
+    Attributes:
+        whole: Its model of all rows, if one was asked for.
+        by_fold: Otherwise its model of each fold.
+        answers: Its outputs on each fold's held-out rows.
+    """
+
+    whole: Any = None
+    by_fold: list[Any] = field(default_factory=list)
+    answers: list[Answers] = field(default_factory=list)
+
+
+def train_seats(
+    seats: Sequence[Seat], data: Dataset, splits: Sequence[Split], refitted: Collection[str]
+) -> dict[str, Trained]:
+    """Fit each seat on each split, and the `refitted` ones on all rows, all side by side."""
+
+    @lru_cache(maxsize=n_threads() + 1)  # Members share a fold's rows, bins and encodings.
+    def sides(fold: int) -> tuple[Dataset, Dataset]:
+        return data.take(splits[fold][0]), data.take(splits[fold][1])
+
+    def train(job: tuple[Seat, int]) -> tuple[Any, Answers | None]:
+        seat, fold = job
+        rows = data if fold < 0 else sides(fold)[0]
+        rng = np.random.default_rng([*seat.seed, fold + 1])
+        try:
+            model = fit_member(seat.learner, rows.select(seat.columns), rng, keep_seed=True)
+            answers = None
+            if fold >= 0:
+                table = sides(fold)[1].select(seat.columns).table
+                answers = Answers.ask(model, table, data.classes, labels_only=False)
+        except Exception as error:
+            error.add_note(f"This happened in the member {seat.name!r}.")
+            raise
+        advance()
+        return (None if fold >= 0 and seat.name in refitted else model), answers
+
+    jobs = [(seat, -1) for seat in seats if seat.name in refitted or is_frozen(seat.learner)]
+    jobs += [(seat, fold) for fold in range(len(splits)) for seat in seats]
+    with steps("Fitting members", len(jobs)) as advance:
+        results = map_members(train, jobs)
+    trained = {seat.name: Trained() for seat in seats}
+    for (seat, _), (model, answers) in zip(jobs, results, strict=True):
+        if answers is None:
+            trained[seat.name].whole = model
+        else:
+            trained[seat.name].by_fold.append(model)
+            trained[seat.name].answers.append(answers)
+    return trained
+
+
+def held_rows(splits: Sequence[Split]) -> tuple[Array, Array]:
+    """Return the rows that are ever held out, and the first fold in which each is."""
+    rows, first = np.unique(np.concatenate([test for _, test in splits]), return_index=True)
+    return rows, np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])[first]
+
+
+def join_folds(pieces: Sequence[Answers], splits: Sequence[Split], n_classes: int) -> Answers:
+    """Put one member's answers in the order of `held_rows`, averaging where a row recurs."""
+    # A fold with a single class has a constant model, which need not give what the others give.
+    kinds = {piece.kind for piece in pieces}
+    kind = next(kind for kind in ("value", "label", "score", "proba") if kind in kinds)
+    _, place, counts = np.unique(
+        np.concatenate([test for _, test in splits]), return_inverse=True, return_counts=True
+    )
+
+    def mean(parts: list[Array]) -> Array:
+        values = np.concatenate(parts)
+        total = np.zeros((len(counts), *values.shape[1:]))
+        if len(place) == len(counts):
+            total[place] = values
+            return total
+        np.add.at(total, place, values)
+        return np.asarray((total.T / counts).T)
+
+    def vote() -> Array:
+        return winners(mean([one_hot(p.as_kind("label", n_classes), n_classes) for p in pieces]))
+
+    if kind == "label":
+        return Answers("label", vote())
+    has_own_votes = any(piece.votes is not None for piece in pieces)
+    values = mean([piece.values for piece in pieces])
+    return Answers(kind, values, vote() if has_own_votes else None)  # type: ignore[arg-type]

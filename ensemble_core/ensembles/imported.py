@@ -1,0 +1,111 @@
+"""Reading outputs that were made elsewhere, and lining them up by label."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ensemble_core.data.dataset import Task
+from ensemble_core.ensembles.answers import Answers
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.rows import shares
+
+_ROUNDING = 0.02  # How far a row of probabilities, as printed in a file, may be from 1.
+
+
+def infer_task(outputs: Mapping[str, Any], y: Any) -> Task:
+    """Guess the task: regression if there is nothing but numbers that do not look like classes."""
+    arrays = [np.asarray(values) for values in outputs.values()]
+    truth = [] if y is None else [np.asarray(y)]
+    if any(a.dtype.kind not in "iuf" or (a.ndim == 2 and a.shape[1] > 1) for a in arrays + truth):
+        return "classification"
+    if all((a % 1 == 0).all() for a in arrays + truth):
+        return "classification"
+    is_binary = bool(truth) and len(np.unique(truth[0])) == 2
+    are_chances = all(((a >= 0) & (a <= 1)).all() for a in arrays if (a % 1 != 0).any())
+    return "classification" if is_binary and are_chances else "regression"
+
+
+def labels_in(outputs: Mapping[str, Any]) -> Array:
+    """Return the classes that outputs name, for when there is no target to tell."""
+    named = []
+    for values in outputs.values():
+        if isinstance(values, pd.DataFrame):
+            named += list(values.columns)
+        elif (array := np.asarray(values)).ndim == 2:
+            named += list(range(array.shape[1]))
+        else:
+            named += [0, 1] if _are_fractions(array) else pd.unique(array.ravel()).tolist()
+    try:
+        return np.array(sorted(set(named)))
+    except TypeError:
+        raise InputError("The members name classes in different ways; pass classes=.") from None
+
+
+def read_answers(name: str, given: Any, n_rows: int, classes: Array | None) -> Answers:
+    """Check one member's outputs; see `Predictions` for the forms."""
+    values = np.asarray(given)
+    values = values[:, 0] if values.shape[1:] == (1,) and not _names_classes(given) else values
+    if values.ndim not in (1, 2) or len(values) != n_rows:
+        raise InputError(f"Member {name!r} has shape {values.shape}, but there are {n_rows} rows.")
+    if (is_missing := pd.isna(values).reshape(n_rows, -1).any(axis=1)).any():
+        raise InputError(f"Member {name!r} has a missing value in row {is_missing.argmax()}.")
+    if classes is None:
+        if values.ndim == 2 or values.dtype.kind not in "iuf" or np.isinf(values).any():
+            raise InputError(f"This is regression, but member {name!r} is not one number a row.")
+        return Answers("value", values.astype(np.float64))
+    if values.ndim == 1 and not _are_fractions(values):
+        return Answers("label", _positions(name, values, classes))
+    if values.ndim == 1:
+        if len(classes) != 2 or values.min() < 0 or values.max() > 1:
+            raise InputError(
+                f"This is classification, but member {name!r} holds numbers that are neither "
+                "labels nor probabilities of the second of two classes."
+            )
+        values = np.column_stack([1 - values, values])
+    return Answers("proba", _probabilities(name, given, values, classes))
+
+
+def _names_classes(given: Any) -> bool:
+    return isinstance(given, pd.DataFrame) and given.shape[1] > 1
+
+
+def _are_fractions(values: Array) -> bool:
+    return values.dtype.kind == "f" and bool((values % 1 != 0).any())
+
+
+def _probabilities(name: str, given: Any, values: Array, classes: Array) -> Array:
+    if _names_classes(given):
+        columns = _positions(name, np.asarray(given.columns), classes)
+        if len(set(columns)) < len(columns):
+            raise InputError(f"Member {name!r} has two columns for one class.")
+    elif values.shape[1] == len(classes):
+        columns = np.arange(len(classes))
+    else:
+        raise InputError(
+            f"Member {name!r} has {values.shape[1]} columns for {len(classes)} classes. Give a "
+            "DataFrame whose columns are named after its classes."
+        )
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"The probabilities of member {name!r} are not all numbers.")
+    is_bad = (values < 0).any(axis=1) | (abs(values.sum(axis=1) - 1) > _ROUNDING)
+    if is_bad.any():
+        raise InputError(
+            f"Member {name!r} does not hold probabilities: row {is_bad.argmax()} has a negative "
+            "value or does not sum to 1."
+        )
+    proba = np.zeros((len(values), len(classes)))
+    proba[:, columns] = values
+    return shares(proba)
+
+
+def _positions(name: str, labels: Array, classes: Array) -> Array:
+    positions: Array = pd.Index(classes).get_indexer(labels)
+    if (positions < 0).any():
+        raise InputError(
+            f"Member {name!r} has classes that the others and the target lack: "
+            f"{listed(pd.unique(labels[positions < 0]), 10)}. They have {listed(classes, 10)}."
+        )
+    return positions

@@ -1,0 +1,51 @@
+"""Running members side by side, each within its share of the cores."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from threading import Lock
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from ensemble_core.runtime.threads import n_threads, parallel_map
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_blas_is_limited = Lock()
+
+
+def map_members(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Like `parallel_map`, and holds BLAS and OpenMP to each worker's share of the threads."""
+    blas, openmp = _native_pools(len(sys.modules))
+    share = max(1, n_threads() // max(1, len(items)))
+
+    def limited(item: Item) -> Result:
+        with openmp.limit(limits=share):  # OpenMP keeps a limit for each thread.
+            return function(item)
+
+    with _blas_limit(blas, share):
+        return parallel_map(limited, items)
+
+
+@lru_cache(maxsize=1)
+def _native_pools(n_modules: int) -> tuple[Any, Any]:
+    """Scan the loaded libraries, which is slow, only after something new was imported."""
+    controller = ThreadpoolController()
+    return controller.select(user_api="blas"), controller.select(user_api="openmp")
+
+
+@contextmanager
+def _blas_limit(blas: Any, share: int) -> Iterator[None]:
+    # The limit is the whole process's. Were two callers to set it, the second would take the
+    # first one's limit for the original, and put that back.
+    if not _blas_is_limited.acquire(blocking=False):
+        yield
+        return
+    try:
+        with blas.limit(limits=share):
+            yield
+    finally:
+        _blas_is_limited.release()

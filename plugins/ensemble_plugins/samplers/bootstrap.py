@@ -1,0 +1,24 @@
+"""The bootstrap (Efron, 1979; Breiman, 1996)."""
+
+import numpy as np
+
+from ensemble_core.kit import Dataset, Positive, Sample, Sampler
+from ensemble_plugins.samplers._units import Units
+
+
+class Bootstrap(Sampler):
+    """Draws rows, or whole groups, with replacement and in proportion to their weights.
+
+    Args:
+        fraction: The number of draws, as a share of the rows or groups.
+    """
+
+    def __init__(self, fraction: Positive = 1.0) -> None:
+        self.fraction = fraction
+
+    def draw(self, data: Dataset, rng: np.random.Generator) -> Sample:
+        units = Units.of(data)
+        is_weighted = data.weight is not None and np.ptp(data.weight) > 0
+        chances = units.chances(data.weight) if is_weighted else None
+        counts = units.draw(units.share(self.fraction), True, rng, chances)
+        return Sample(counts, spends_weight=chances is not None or not is_weighted)

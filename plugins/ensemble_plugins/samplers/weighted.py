@@ -1,0 +1,31 @@
+"""Rows drawn by weight: boosting by resampling (Freund & Schapire, 1996)."""
+
+import numpy as np
+
+from ensemble_core.kit import Dataset, InputError, Positive, Sample, Sampler
+from ensemble_plugins.samplers._units import Units
+
+
+class Weighted(Sampler):
+    """Draws in proportion to the weights, so that the member needs none.
+
+    Groups stay whole: one whose rows differ in weight is drawn like any other and keeps them.
+
+    Args:
+        fraction: The number of draws, as a share of the rows or groups.
+        replace: Draw with replacement. Without, heavy rows are favoured but count only once.
+    """
+
+    def __init__(self, fraction: Positive = 1.0, replace: bool = True) -> None:
+        self.fraction = fraction
+        self.replace = replace
+
+    def check_parts(self, task: str) -> None:
+        if not self.replace and self.fraction >= 1:
+            raise InputError("Without replacement, 'weighted' needs a fraction below 1.")
+
+    def draw(self, data: Dataset, rng: np.random.Generator) -> Sample:
+        units = Units.of(data)
+        chances = units.chances(data.weight)
+        counts = units.draw(units.share(self.fraction), self.replace, rng, chances)
+        return Sample(counts, spends_weight=chances is not None)
