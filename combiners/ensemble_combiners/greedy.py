@@ -108,7 +108,7 @@ def _by_log_loss(outputs: Outputs) -> Trial:
             total[:] += likelihood[member]
         counted[:] = counts
         sums = np.concatenate(parallel_map(log_sums, blocks))
-        return np.asarray(np.log(counts.sum() + 1) - sums / outputs.n_rows)
+        return np.asarray(np.log(counts.sum() + 1) - sums / outputs.weight.sum())
 
     return trial
 

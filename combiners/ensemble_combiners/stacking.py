@@ -104,7 +104,7 @@ class Stacking(WeightedSum):
         self.columns_ = Schema.infer(X)
         data = Dataset(Table(X, self.columns_), outputs.y, self.labels_, outputs.weight, groups)
         learner = resolve("learner", self._meta_spec(n_folds), data.task)
-        self.meta_ = fit_member(learner, data, np.random.default_rng(self.seed_), keep_seed=True)
+        self.meta_ = fit_member(learner, data, np.random.default_rng(self.seed_), as_given=True)
 
     def _features(self, outputs: Outputs) -> Any:
         values = outputs.values[..., 1:] if outputs.n_classes == 2 else outputs.values

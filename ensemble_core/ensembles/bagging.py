@@ -100,6 +100,10 @@ class Bagging(Combining):
             )
         return learner, sampler, combiner, roster
 
+    def _typical_members(self) -> Iterable[Any]:
+        fitted = vars(self).get("estimators_")
+        return fitted[:1] if fitted else [resolve("learner", self.learner, self.tasks[0])]
+
     def learn(self, data: Dataset) -> None:
         learner, sampler, combiner, roster = self._parts(data.task, data.classes)
         bags = Bags(sampler, data, self._root_seed())

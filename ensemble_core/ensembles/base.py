@@ -29,6 +29,7 @@ class Ensemble(Learner):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to a table X and its target y. Rows that share a group are never split up."""
         self.check_parameters()
+        self.check_parts(self.tasks[0])
         return self.fit_prepared(Dataset.check(X, y, self.tasks[0], sample_weight, groups))
 
     def fit_prepared(self, data: Dataset) -> Self:

@@ -1,7 +1,8 @@
 """What ensembles that end in a combiner share as estimators."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -136,6 +137,20 @@ class Combining(Ensemble):
     def forget_rows(self) -> None:
         """Let go of `oof_` and of the training table, to free their memory."""
         self._held_out = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        with suppress(InputError):  # Bad parameters are for `fit` to report.
+            for member in self._typical_members():
+                if hasattr(member, "__sklearn_tags__"):
+                    own = member.__sklearn_tags__().input_tags
+                    tags.input_tags.allow_nan &= own.allow_nan
+                    tags.input_tags.sparse &= own.sparse
+        return tags
+
+    def _typical_members(self) -> Iterable[Any]:
+        """Return one member of each sort, fitted or not."""
+        raise NotImplementedError
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)

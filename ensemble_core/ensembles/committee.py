@@ -1,7 +1,7 @@
 """Committees: different learners on the same rows, joined by a combiner."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -90,6 +90,9 @@ class Committee(Combining):
             raise InputError(f"columns names {name!r}, not a member. {suggestion(name, learners)}")
         _check_cv(self.cv)
         return learners
+
+    def _typical_members(self) -> Iterable[Any]:
+        return vars(self).get("estimators_") or self._learners(self.tasks[0]).values()
 
     def learn(self, data: Dataset) -> None:
         learners, seed = self._learners(data.task), self._root_seed()

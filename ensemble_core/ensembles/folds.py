@@ -56,7 +56,7 @@ def train_seats(
         rows = data if fold < 0 else sides(fold)[0]
         rng = np.random.default_rng([*seat.seed, fold + 1])
         try:
-            model = fit_member(seat.learner, rows.select(seat.columns), rng, keep_seed=True)
+            model = fit_member(seat.learner, rows.select(seat.columns), rng, as_given=True)
             answers = None
             if fold >= 0:
                 table = sides(fold)[1].select(seat.columns).table

@@ -26,21 +26,22 @@ from ensemble_core.runtime.threads import n_threads
 
 
 def fit_member(
-    learner: Any, data: Dataset, rng: np.random.Generator, *, keep_seed: bool = False
+    learner: Any, data: Dataset, rng: np.random.Generator, *, as_given: bool = False
 ) -> Any:
     """Return a fitted copy of a learner, seeded from `rng`.
 
     Weights are never dropped: a learner that takes none gets rows drawn by weight. With
-    `keep_seed`, a seed that the user set stays. A frozen learner is returned as it is.
+    `as_given`, the user's own seed stays, and so do weights that are `counts_or_mean_one`.
+    A frozen learner is returned as it is.
     """
     if is_frozen(learner):
         return learner
     if is_prepared(learner):
-        member = _seeded(copy.copy(learner), rng, keep_seed).fit_prepared(data)
+        member = _seeded(copy.copy(learner), rng, as_given).fit_prepared(data)
         if hasattr(member, "forget_rows"):
             member.forget_rows()
         return member
-    learner, data = _seeded(clone(learner), rng, keep_seed), data.without_empty_rows()
+    learner, data = _seeded(clone(learner), rng, as_given), data.without_empty_rows()
     if _has_weights(data) and not weight_keyword(learner):
         assert data.weight is not None
         rows = rng.choice(data.n_rows, data.n_rows, p=data.weight / data.weight.sum())
@@ -48,7 +49,7 @@ def fit_member(
     if data.classes is not None and np.ptp(data.y) == 0:  # Many estimators refuse one class.
         return DummyClassifier().fit(np.zeros((1, 1)), data.labels[:1])
     try:
-        return _fit_estimator(learner, data, data.labels)
+        return _fit_estimator(learner, data, data.labels, as_given)
     except ValueError as error:
         if data.classes is None or "class" not in str(error):
             raise
@@ -95,23 +96,29 @@ def seed_parameters(learner: Any) -> list[str]:
     return [name for name in learner.get_params() if name.split("__")[-1] == "random_state"]
 
 
-def _seeded(member: Any, rng: np.random.Generator, keep_seed: bool) -> Any:
+def _seeded(member: Any, rng: np.random.Generator, as_given: bool) -> Any:
     names = seed_parameters(member)
-    if keep_seed:
+    if as_given:
         given = member.get_params()
         names = [name for name in names if given[name] is None]
     return member.set_params(**{name: int(rng.integers(2**31 - 1)) for name in names})
+
+
+def counts_or_mean_one(weight: Array) -> Array:
+    """Leave whole numbers, which stand for repeated rows, and scale other weights to mean 1."""
+    return weight if np.ptp(weight) > 0 and not (weight % 1).any() else weight / weight.mean()
 
 
 def _has_weights(data: Dataset) -> bool:
     return data.weight is not None and bool(np.ptp(data.weight) > 0)
 
 
-def _fit_estimator(estimator: Any, data: Dataset, y: Array) -> Any:
+def _fit_estimator(estimator: Any, data: Dataset, y: Array, as_given: bool = False) -> Any:
     options = {}
     if _has_weights(data):
         assert data.weight is not None
-        options[weight_keyword(estimator) or "sample_weight"] = data.weight / data.weight.mean()
+        weight = counts_or_mean_one(data.weight) if as_given else data.weight / data.weight.mean()
+        options[weight_keyword(estimator) or "sample_weight"] = weight
     if greedy := _greedy_thread_parameters(estimator):
         estimator.set_params(**dict.fromkeys(greedy, n_threads()))
     estimator.fit(data.table.source, y, **options)

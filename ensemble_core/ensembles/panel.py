@@ -17,6 +17,7 @@ from ensemble_core.ensembles.workers import map_members
 from ensemble_core.parts.combiner import Outputs, WeightedSum, add_output
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.threads import n_threads
+from ensemble_core.scoring.tree_sum import TreeSum
 from ensemble_core.trees.tree import Tree
 
 BLOCK_VALUES = 2**21  # The most members' outputs that are held at once.
@@ -120,10 +121,8 @@ class Panel:
         return trees
 
     @cached_property
-    def _sum_plan(self) -> tuple[Callable[[Array], Array] | None, list[int]]:
+    def _sum_plan(self) -> tuple[TreeSum | None, list[int]]:
         """A scorer of the trees' weighted sum, and the other members that count."""
-        from ensemble_core.scoring.tree_sum import TreeSum
-
         weights = self.blend.combiner.weights_
         counting = [member for member, weight in enumerate(weights) if weight.any()]
         trees, scaled = self._trees(counting), []
@@ -132,15 +131,12 @@ class Panel:
             values = one_hot(tree.values, self._n_classes) if is_label else tree.values
             is_plain = (weights[member] == 1).all()
             scaled.append(tree.with_values(values if is_plain else values * weights[member]))
-        columns = None if self._n_classes else np.zeros(len(scaled), np.intp)
-        scorer = TreeSum(scaled, max(1, self._n_classes), columns) if scaled else None
+        scorer = TreeSum(scaled, max(1, self._n_classes)) if scaled else None
         return scorer, [member for member in counting if member not in trees]
 
     @cached_property
-    def _leaf_plan(self) -> tuple[Callable[[Array], Array] | None, Array, Array, list[int]]:
+    def _leaf_plan(self) -> tuple[TreeSum | None, Array, Array, list[int]]:
         """A scorer that gives each tree's leaf, the leaves' outputs, the trees, and the rest."""
-        from ensemble_core.scoring.tree_sum import TreeSum
-
         trees = self._trees(range(len(self.members)))
         others = [member for member in range(len(self.members)) if member not in trees]
         if not trees:
@@ -149,7 +145,7 @@ class Panel:
         for tree in trees.values():
             numbered.append(tree.with_values(first + np.arange(len(tree.values))))
             first += len(tree.values)
-        scorer = TreeSum(numbered, len(trees), np.arange(len(trees)))
+        scorer = TreeSum(numbered, len(trees), range(len(trees)))
         leaf_outputs = np.concatenate([tree.values for tree in trees.values()])
         return scorer, leaf_outputs, np.array(list(trees)), others
 

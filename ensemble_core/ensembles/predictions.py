@@ -19,6 +19,7 @@ from ensemble_core.ensembles.blend import Blend, can_mask, choose_combiner
 from ensemble_core.ensembles.calibration import Curves, calibrated
 from ensemble_core.ensembles.folds import Seat, held_rows, join_folds, train_seats
 from ensemble_core.ensembles.imported import infer_task, labels_in, read_answers
+from ensemble_core.ensembles.members import counts_or_mean_one
 from ensemble_core.parts.combiner import Combiner, OutputKind, Outputs, Roster
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
@@ -121,7 +122,7 @@ class Predictions:
     def _describe(self, data: Dataset, answers: dict[str, Answers]) -> None:
         self.answers, self.classes, self.codes = answers, data.classes, data.y
         weight = np.ones(data.n_rows) if data.weight is None else data.weight
-        self.weight, self.groups = weight / weight.mean(), data.groups
+        self.weight, self.groups = counts_or_mean_one(weight), data.groups
         self.rows = np.arange(data.n_rows) if data.kept is None else data.kept
         strata = None if data.classes is None else data.y
         self.folds = deal_folds(data.n_rows, N_FOLDS, strata, data.groups, np.random.default_rng(0))
@@ -302,7 +303,7 @@ class Predictions:
         outputs = Outputs(np.array(values), self.n_classes, table, present)
         if blind:
             return outputs
-        weight = self.weight / self.weight.mean()
+        weight = counts_or_mean_one(self.weight)
         return replace(outputs, y=self.targets, weight=weight, groups=self.groups, folds=self.folds)
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -92,7 +92,7 @@ class Outputs:
         present: (n_members, n_rows), False where a member was trained on the row, and its
             output is blanked to 0 (a label to -1). None unless the combiner `takes_mask`.
         y: Targets, or positions of classes. This and the rest have rows in `learn` only.
-        weight: The rows' weights, with mean 1.
+        weight: The rows' weights: counts of repeated rows, or else with mean 1.
         groups: An integer per row, or None. No split may cut through a group.
         folds: The fold in which each row was held out, or None.
     """
