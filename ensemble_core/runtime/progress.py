@@ -36,12 +36,14 @@ def steps(description: str, total: int | None) -> Iterator[Callable[[], None]]:
     if display is None:
         yield lambda: None
         return
-    is_outermost = not display.tasks
+    is_outermost = all(task.finished for task in display.tasks)
     task = display.add_task(description, total=total)
+    is_done = False
     try:
         yield lambda: display.advance(task)
+        is_done = True
     finally:
-        if is_outermost:  # Stays, so that a log or a notebook keeps one finished line.
+        if is_outermost and is_done:  # Stays, so that a log or a notebook keeps a finished line.
             display.update(task, total=1, completed=1)
         else:
             display.remove_task(task)

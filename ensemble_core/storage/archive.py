@@ -33,7 +33,7 @@ def write_archive(path: Path, header: dict[str, Any], entries: Entries) -> None:
     """Write a header and entries, leaving an existing file whole unless all goes well."""
     header = {"format": FORMAT, "version": VERSION, "sha256": checksum(entries), **header}
     entries = {HEADER: json.dumps(header, indent=1).encode(), **entries}
-    with _replacing(path) as file:
+    with replacing(path) as file:
         # Contents that pack so well that loading would refuse them are not packed.
         for method in (ZIP_DEFLATED, ZIP_STORED):
             file.truncate(file.seek(0))
@@ -72,7 +72,8 @@ def _allowance(file: IO[bytes]) -> int:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a new file that takes the place of `path` once the block has succeeded."""
     target = path.resolve()  # A link keeps pointing at the model.
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not an ordinary file; give the model's file a name.")

@@ -1,0 +1,1 @@
+"""What a fitted ensemble can tell about itself."""

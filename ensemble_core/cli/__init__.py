@@ -1,0 +1,40 @@
+"""The `ensemble` command: one module per subcommand.
+
+A subcommand imports scikit-learn, pandas and numba inside its function, so help comes at once.
+"""
+
+import io
+import sys
+import warnings
+
+import typer
+
+from ensemble_core.cli import demo, fit, plugins, predict
+from ensemble_core.cli.console import say
+from ensemble_core.runtime.errors import InputError
+
+app = typer.Typer(
+    help="Boosting, bagging and committees from interchangeable parts.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.command()(fit.fit)
+app.command()(predict.predict)
+app.command()(plugins.plugins)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a subcommand and exit. Bad input gives one message and status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
+        try:
+            app(arguments, prog_name="ensemble")
+        except (InputError, OSError) as error:
+            say(f"Error: {error}")
+            sys.exit(1)

@@ -1,0 +1,91 @@
+"""Building and scoring models, as several subcommands do."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ensemble_core.analysis.scores import constant_outputs, usual_scores
+from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.splits import hold_back
+from ensemble_core.parts.specs import build
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+
+HELD_BACK = 0.2
+BASELINE = "no features"
+
+
+def assemble(spec: Path | str | dict[str, Any], task: Task, seed: int) -> Any:
+    """Return the unfitted model of a config file or name, ready for prepared data."""
+    model = build(spec, task)
+    if not hasattr(model, "fit_prepared"):  # Another library's estimator has no schema or file.
+        model = build({"use": "committee", "members": [model]}, task)
+    if model.get_params(deep=False).get("random_state", 0) is None:
+        model.set_params(random_state=seed)
+    return model
+
+
+def fit_and_score(model: Any, data: Dataset, seed: int) -> tuple[str, Any]:
+    """Fit a model to all rows; return how it was scored on held-out ones, and the scores."""
+    for method in (_out_of_bag, _out_of_fold):
+        if scored := method(model, data):
+            return scored
+    rng = np.random.default_rng(seed)
+    train, held = hold_back(data, HELD_BACK, rng)
+    if not len(held):
+        return "Too few rows to hold any out", pd.DataFrame()
+    held_data = data.take(held)
+    trial = assemble(model, data.task, seed).fit_prepared(data.take(train))
+    scores = score_table(trial, held_data, trial.predict_prepared(held_data.table))
+    return f"Held-out scores, on {len(held):,} rows kept from a trial fit", scores
+
+
+def score_table(model: Any, data: Dataset, outputs: Array) -> Any:
+    """Return the scores of a model's outputs, beside those of the best constant."""
+    rows = {
+        "model": usual_scores(data, outputs, rejections(model, outputs)),
+        BASELINE: usual_scores(data, constant_outputs(data)),
+    }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def may_reject(model: Any) -> bool:
+    """Say whether a model can leave a row unanswered."""
+    return bool(getattr(getattr(model, "combiner_", None), "may_reject", False))
+
+
+def rejections(model: Any, outputs: Array) -> Array | None:
+    """Return the mask of the rows that a model leaves unanswered, if it can."""
+    return model.combiner_.rejects(outputs) if may_reject(model) else None
+
+
+def _out_of_bag(model: Any, data: Dataset) -> tuple[str, Any] | None:
+    if (given := model.get_params(deep=False).get("oob_score")) is None:
+        return None
+    try:
+        outputs = model.set_params(oob_score=True).fit_prepared(data).oob_prediction_
+    except InputError:  # It has no such score. Any other fault will show again in the plain fit.
+        return None
+    finally:
+        model.set_params(oob_score=given)
+    outputs = outputs if data.kept is None else outputs[data.kept]
+    rows = np.flatnonzero(~np.isnan(outputs.reshape(data.n_rows, -1)[:, 0]))
+    scores = score_table(model, data.take(rows), outputs[rows])
+    return f"Held-out scores, on {len(rows):,} rows out of bag", scores
+
+
+def _out_of_fold(model: Any, data: Dataset) -> tuple[str, Any] | None:
+    model.fit_prepared(data)
+    if "cv" not in model.get_params(deep=False) or not hasattr(model, "oof_"):
+        return None
+    scores = model.held_out_scores("neg_root_mean_squared_error" if data.classes is None else None)
+    return f"Held-out scores, on {len(model.oof_):,} rows out of fold", tidy(scores)
+
+
+def tidy(scores: Any) -> Any:
+    """Shorten a table from `compare_combiners` or `held_out_scores` for printing."""
+    if "coverage" in scores and (scores["coverage"] == 1).all():
+        scores = scores.drop(columns="coverage")
+    return scores.rename(columns={"root_mean_squared_error": "rmse"}).rename_axis(None)

@@ -1,0 +1,90 @@
+"""The options that several subcommands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+DataPath = Annotated[
+    Path, Argument(metavar="DATA", help="A CSV, TSV, Parquet or .xlsx file; - for standard input.")
+]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+Seed = Annotated[int, Option(min=0, help="Seeds the splits, and a model that has no seed.")]
+
+
+def _column(flag: str, text: str) -> Any:
+    return Option(flag, metavar="COL", help=text)
+
+
+class TaskName(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+class DecimalMark(StrEnum):
+    point = "."
+    comma = ","
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the columns of a training table are for."""
+
+    target: Annotated[
+        str, _column("--target", "The column to predict: a name, or a position (1 first, -1 last).")
+    ]
+    task: Annotated[TaskName | None, Option(help="By default, inferred from the target.")] = None
+    id: Annotated[str | None, _column("--id", "Names the rows; copied into predictions.")] = None
+    weight: Annotated[str | None, _column("--weight", "The rows' weights.")] = None
+    group: Annotated[str | None, _column("--group", "Rows that share it are never split.")] = None
+    drop: Annotated[list[str] | None, _column("--drop", "Leave it out. May be repeated.")] = None
+    categorical: Annotated[
+        list[str] | None, _column("--categorical", "Its values are categories. May be repeated.")
+    ] = None
+    skip_unlabelled: Annotated[
+        bool, Option("--skip-unlabelled", help="Leave out the rows without a target.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class Format:
+    """What a table file may not show by itself."""
+
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the file names its columns.")
+    ] = None
+    decimal: Annotated[DecimalMark | None, Option(help="The decimal mark.")] = None
+    day_first: Annotated[
+        bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
+    ] = None
+    encoding: Annotated[str, Option(metavar="NAME", help="Of a text file.")] = "utf-8-sig"
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="Of an Excel file; by default the first.")
+    ] = None
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a subcommand take a dataclass of options, such as `Format`, as one parameter."""
+    groups, flat = {}, []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            flat += inspect.signature(groups[name]).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        for name, group in groups.items():
+            options[name] = group(**{key: options.pop(key) for key in group.__annotations__})
+        command(**options)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat]
+    vars(run)["__signature__"] = inspect.Signature(keywords)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run

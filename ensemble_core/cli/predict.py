@@ -1,0 +1,61 @@
+"""`ensemble predict`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ensemble_core.cli.console import say
+from ensemble_core.cli.options import DataPath, Format, ModelPath, with_groups
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.progress import show_progress, steps
+
+
+@with_groups
+def predict(
+    model_path: ModelPath,
+    data_path: DataPath,
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file to write.")
+    ] = None,
+    id: Annotated[
+        str | None, Option(metavar="COL", help="A column to copy; by default the --id of the fit.")
+    ] = None,
+    *,
+    form: Format,
+) -> None:
+    """Predict each row of a table, as CSV on standard output."""
+    from ensemble_core import load
+    from ensemble_core.cli.tables.matching import ModelInput
+    from ensemble_core.cli.tables.writing import check_output, write_table
+
+    out = None if str(out) == "-" else out
+    check_output(out, model_path, data_path)
+    model = load(model_path)
+    if proba and not hasattr(model, "classes_"):
+        raise InputError(f"{model_path} predicts a number and has no classes; leave out --proba.")
+    source = ModelInput(data_path, model, form, id=id)
+    if "id" not in source.columns and (lost := getattr(model, "origin_", {}).get("id")):
+        say(f"{source.file.label}: There is no column {lost!r}, so the predictions have no id.")
+    with show_progress(sys.stderr.isatty() and (out is not None or not sys.stdout.isatty())):
+        write_table(_predictions(model, source, proba), out)
+
+
+def _predictions(model: Any, source: Any, with_proba: bool) -> Iterator[dict[str, Any]]:
+    from ensemble_core.cli.models import may_reject
+
+    with steps("Predicting", None) as advance:
+        for X, ids in source.frames():
+            with source.file.blamed():
+                proba = model.predict_proba(X) if with_proba else None
+                if proba is None or may_reject(model):
+                    columns = {"prediction": model.predict(X)}
+                else:
+                    columns = {"prediction": model.classes_[proba.argmax(axis=1)]}
+            if proba is not None:
+                columns |= {f"proba_{label}": proba[:, k] for k, label in enumerate(model.classes_)}
+            yield {"id" if name in columns else name: ids[name] for name in ids} | columns
+            advance()

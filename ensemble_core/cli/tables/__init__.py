@@ -1,0 +1,1 @@
+"""Table files. Reading goes `rows` -> `header` -> `files`, which asks `cells` what text means."""

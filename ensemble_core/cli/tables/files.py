@@ -1,0 +1,223 @@
+"""A CSV, TSV, Excel or Parquet file, or standard input, as blocks of named columns."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ensemble_core.cli.console import say
+from ensemble_core.cli.options import Format
+from ensemble_core.cli.tables.cells import Cells, Kind, Notation
+from ensemble_core.cli.tables.header import HEAD_ROWS, find_header, name_key
+from ensemble_core.cli.tables.rows import Rows, sheet_rows, text_rows
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, listed, suggestion
+
+BLOCK_CELLS = 1 << 20
+_TOTALS = ("total", "totals", "grand total", "sum")
+_UNREAD_FORMATS = (".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".pkl", ".ensemble")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a file: Arrow arrays by column name, and the rows' line numbers."""
+
+    columns: dict[str, Any]
+    lines: Array
+
+
+class TableFile:
+    """An open table, to be read once.
+
+    Args:
+        known: Column names that the file should have. They show which row is the header.
+
+    Attributes:
+        names: The column names. A column without one is called `column_1`, `column_2`, ...
+        has_header: Whether the names are the file's own.
+        notation: How its numbers and dates are written.
+    """
+
+    def __init__(self, path: Path, known: Iterable[str] = (), form: Format | None = None) -> None:
+        form, known = form or Format(), list(known)
+        self.label = "standard input" if str(path) == "-" else str(path)
+        self.notation = Notation(form.decimal and form.decimal.value, form.day_first)
+        self.has_header = True
+        self._line_word = "row"
+        self._parquet: Any = None
+        with self.blamed():
+            suffix = path.suffix.lower()
+            if str(path) != "-" and (path.is_dir() or not path.exists()):
+                raise InputError("There is no such file.")
+            if suffix in _UNREAD_FORMATS:
+                raise InputError("Only CSV, TSV, Parquet and .xlsx tables are read. Export it.")
+            if suffix in (".parquet", ".pq"):
+                self._open_parquet(path)
+            elif suffix in (".xlsx", ".xlsm"):
+                self.notation.decimal = self.notation.decimal or "."
+                self._open_rows(sheet_rows(path, form.sheet), known, form.header)
+            else:
+                self._line_word = "line"
+                separator, rows = text_rows(path, form.encoding, known)
+                self._open_rows(rows, known, form.header)
+                self.notation.comma_separates = separator == ","
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put this file's name before the errors of a block."""
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.label}: This is not {getattr(error, 'encoding', 'such')} text. Save it as "
+                "UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+            ) from None
+        except (InputError, OSError, pa.ArrowException) as error:
+            raise InputError(f"{self.label}: {error}") from None
+
+    def find(self, name: str) -> str | None:
+        """Return the file's spelling of a column's name, if it has that column."""
+        if name in self.names:
+            return name
+        matches = [own for own in self.names if name_key(own) == name_key(name)]
+        return matches[0] if len(matches) == 1 else None
+
+    def column(self, reference: str) -> str:
+        """Return the column that the user means by a name, or by a position from 1 or from -1."""
+        if found := self.find(reference):
+            return found
+        if reference.removeprefix("-").isdecimal() and 0 < abs(int(reference)) <= len(self.names):
+            return self.names[int(reference) - (int(reference) > 0)]
+        by_position = f"It has no header, so give a position from 1 to {len(self.names)}."
+        hint = suggestion(reference, self.names) if self.has_header else by_position
+        raise InputError(f"{self.label}: There is no column {reference!r}. {hint}")
+
+    def frames(self, kinds: Mapping[str, Kind | None]) -> Iterator[Any]:
+        """Yield some columns as DataFrames of bounded size, indexed by line number."""
+        with self.blamed():
+            for block in self._blocks(list(kinds)):
+                yield self._frame(block, kinds)
+
+    def read(self, kinds: Mapping[str, Kind | None]) -> Any:
+        """Return some columns whole, indexed by line number. A kind of None is inferred."""
+        with self.blamed():
+            blocks = list(self._blocks(list(kinds)))
+            # Each column is joined only when its turn comes, so the text is never held twice.
+            chunks = {name: pa.chunked_array([b.columns[name] for b in blocks]) for name in kinds}
+            whole = Block(chunks, np.concatenate([block.lines for block in blocks]))
+            del blocks
+            return self._frame(whole, kinds)
+
+    def cells(self, column: Any) -> Cells:
+        """Return a column that was read as "text", to be read again as something else."""
+        text = pa.array(column.astype("string").to_numpy(object, na_value=None), pa.large_string())
+        return Cells(column.name, text, column.index.to_numpy(), self._line_word)
+
+    def _frame(self, block: Block, kinds: Mapping[str, Kind | None]) -> Any:
+        values = {}
+        for name, kind in kinds.items():
+            column = block.columns.pop(name)
+            column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+            values[name] = self._values(Cells(name, column, block.lines, self._line_word), kind)
+        return pd.DataFrame(values, pd.Index(block.lines, name=self._line_word), copy=False)
+
+    def _values(self, cells: Cells, kind: Kind | None) -> Any:
+        stored = cells.text.type
+        if pa.types.is_string(stored) or pa.types.is_large_string(stored):
+            return self.notation.read(cells, kind) if kind else self.notation.infer(cells)
+        if pa.types.is_nested(stored):
+            raise InputError(f"Column {cells.name!r} holds {stored}. Flatten it, or --drop it.")
+        if kind == "text":  # An id must not pass through floats.
+            return cells.text.to_pandas(integer_object_nulls=True).array
+        values = cells.text.to_pandas(date_as_object=False)
+        return (values.astype("category") if kind == "category" else values).array
+
+    def _blocks(self, names: list[str]) -> Iterator[Block]:
+        n_rows = 0
+        for block in self._row_blocks(names) if self._parquet is None else self._batches(names):
+            n_rows += len(block.lines)
+            yield block
+        if not n_rows:
+            raise InputError("The table has column names but no rows.")
+
+    def _open_parquet(self, path: Path) -> None:
+        from pyarrow.parquet import ParquetFile
+
+        self._parquet = ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
+        names = self._parquet.schema_arrow.names
+        self._name_columns([name for name in names if not name.startswith("__index_level_")])
+
+    def _batches(self, names: list[str]) -> Iterator[Block]:
+        n_rows, size = 0, max(BLOCK_CELLS // len(names), 1024)
+        for batch in self._parquet.iter_batches(size, columns=names, use_threads=False):
+            yield Block({name: batch[name] for name in names}, n_rows + 1 + np.arange(len(batch)))
+            n_rows += len(batch)
+
+    def _open_rows(self, blocks: Iterator[Rows], known: list[str], has_header: bool | None) -> None:
+        blocks = filter(len, blocks)
+        if (first := next(blocks, None)) is None:
+            raise InputError("The file is empty.")
+        head = first[:HEAD_ROWS].as_lists()
+        header = find_header(head, known, has_header)
+        skipped = [first.lines[row] for row in range(header.first_data_row) if row != header.row]
+        if skipped:
+            numbers = ", ".join(map(str, skipped))
+            say(f"{self.label}: Skipped {self._line_word} {numbers}: not part of the table.")
+        body = first[header.first_data_row :]
+        self._rows = chain([body], blocks)
+        self.has_header = header.row is not None
+        if header.row is None:
+            self._n_required = min(body.filled_widths.max(), np.bincount(body.widths).argmax())
+            self._name_columns([""] * self._n_required)
+        else:
+            self._n_required = first.filled_widths[header.row]
+            n_used = body.filled_widths.max(initial=self._n_required)
+            self._name_columns(head[header.row][:n_used])
+        if self._line_word == "row":  # A sheet does not store the empty cells that end a row.
+            self._n_required = 0
+
+    def _name_columns(self, names: list[str]) -> None:
+        self.names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise InputError(f"More than one column is named {listed(repeated)}. Rename them.")
+
+    def _row_blocks(self, names: list[str]) -> Iterator[Block]:
+        positions = {name: position for position, name in enumerate(self.names)}
+        for rows, following in pairwise(chain(self._rows, [None])):
+            assert rows is not None
+            if following is None and _ends_with_totals(rows):
+                say(f"{self.label}: Skipped {self._line_word} {rows.lines[-1]}: a row of totals.")
+                rows = rows[:-1]
+            if not len(rows):
+                continue
+            self._check_widths(rows)
+            if self.notation.decimal is None:
+                self.notation.notice_decimal(rows.cells[rows.starts[0] :][:20_000])
+            yield Block({name: rows.column(positions[name]) for name in names}, rows.lines)
+
+    def _check_widths(self, rows: Rows) -> None:
+        is_long = rows.filled_widths > len(self.names)
+        if (is_bad := is_long | (rows.widths < self._n_required)).any():
+            row = is_bad.argmax()
+            remedy = "Put quotes around a cell that holds the separator, or name every column."
+            raise InputError(
+                f"{self._line_word.title()} {rows.lines[row]} has {rows.widths[row]} cells, but "
+                f"the table has {len(self.names)} columns. "
+                + (remedy if is_long[row] else "Complete the line or delete it.")
+            )
+
+
+def _ends_with_totals(rows: Rows) -> bool:
+    if len(rows) < 3:
+        return False
+    last = rows[-1:].as_lists()[0]
+    position, word = next((position, cell) for position, cell in enumerate(last) if cell)
+    is_total = word.casefold().rstrip(":") in _TOTALS
+    return is_total and word not in rows[:-1].column(position).to_pylist()

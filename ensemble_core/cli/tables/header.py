@@ -1,0 +1,118 @@
+"""Which of a file's first rows names the columns, and where the data begins."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ensemble_core.cli.tables.cells import MISSING
+
+HEAD_ROWS = 100
+_QUANTITY = re.compile(r"[-+\N{MINUS SIGN}($€£]*\.?\d[\d\s.,:/eE+%)-]*")
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Header:
+    """The layout of a table.
+
+    Attributes:
+        row: The position of the row of names, or None if the file has none.
+        first_data_row: The position of the first row of data.
+    """
+
+    row: int | None
+    first_data_row: int
+
+
+def name_key(name: str) -> str:
+    """Return what two spellings of a column's name have in common."""
+    return " ".join(name.casefold().split())
+
+
+def rate_split(rows: list[Row], known: list[str]) -> tuple[float, ...]:
+    """Rate rows that were split at some separator; the right separator rates highest."""
+    rows = [[cell.strip() for cell in row] for row in rows if any(row)]
+    if not rows:
+        return ()
+    n_known, start = _row_with_names(rows, known)
+    width = len(rows[start]) if n_known else _usual(map(len, rows))
+    share = sum(_filled_width(row) <= width <= len(row) for row in rows[start:]) / len(rows[start:])
+    is_regular = share > 0.5 and (width > 1 or n_known > 0)
+    # A name with spaces falls apart at the wrong separator, so regularity counts before names.
+    return is_regular, n_known, width > 1, share
+
+
+def find_header(rows: list[Row], known: list[str], has_header: bool | None) -> Header:
+    """Find the header among non-blank rows: the row with the known names, if there is one."""
+    n_known, row = _row_with_names(rows, known)
+    if not n_known or has_header is False:
+        usual = _usual(map(_n_filled, rows))
+        row = next(i for i, cells in enumerate(rows) if _n_filled(cells) > usual / 2)
+        if not (
+            _looks_like_names(rows[row], rows[row + 1 :]) if has_header is None else has_header
+        ):
+            # A title is one cell. Any longer row is data, however many of its cells are empty.
+            return Header(
+                None, next(i for i in range(row + 1) if _n_filled(rows[i]) > 1 or i == row)
+            )
+    return Header(row, row + 1 + _starts_with_units(rows[row + 1 :]))
+
+
+def _starts_with_units(rows: list[Row]) -> bool:
+    """Say whether the first row has no numbers, and words chiefly where later rows have them."""
+    if len(rows) < 3 or any(map(_is_quantity, rows[0])):
+        return False
+    n_words = _n_words_above_numbers(rows[0], rows[1:])
+    return n_words > 1 or n_words == _n_filled(rows[0]) < len(rows[0])
+
+
+def _row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
+    """Return the number of known names in the row that has most, and that row's position."""
+    # A small number is a column's position, and would be found in the data.
+    width = max(map(len, rows))
+    keys = {name_key(name) for name in known if not (name.isdecimal() and int(name) <= width)}
+    best, fullest = (0, 0, 0), 0
+    for position, row in enumerate(rows):
+        n_filled = _n_filled(row)
+        if n_filled > fullest or not any(map(_is_quantity, row)):
+            best = max(best, (len(keys.intersection(map(name_key, row))), n_filled, -position))
+        fullest = max(fullest, n_filled)
+        if best[0] == len(keys) and best[1] == width:
+            break
+    return (best[0], -best[2]) if best[0] else (0, 0)
+
+
+def _looks_like_names(row: Row, below: list[Row]) -> bool:
+    numbered = [str(position) for position in range(len(row) + 1)]
+    if _n_words_above_numbers(row, below) or (
+        len(row) > 2 and row in (numbered[:-1], numbered[1:])
+    ):
+        return True
+    repeats = (cell and cell == other for lower in below for cell, other in zip(row, lower))  # noqa: B905
+    return not any(map(_is_quantity, row)) and not any(repeats)
+
+
+def _n_words_above_numbers(row: Row, below: list[Row]) -> int:
+    count = 0
+    for position, cell in enumerate(row):
+        if cell not in MISSING and not _is_quantity(cell):
+            column = {lower[position] for lower in below if len(lower) > position} - MISSING
+            count += bool(column) and all(map(_is_quantity, column))
+    return count
+
+
+def _is_quantity(cell: str) -> bool:
+    return _QUANTITY.fullmatch(cell) is not None
+
+
+def _n_filled(row: Row) -> int:
+    return len(row) - row.count("")
+
+
+def _filled_width(row: Row) -> int:
+    return next((len(row) - i for i, cell in enumerate(reversed(row)) if cell), 0)
+
+
+def _usual(counts: Iterable[int]) -> int:
+    return max(Counter(counts).items(), key=lambda pair: (pair[1], pair[0]))[0]

@@ -1,0 +1,93 @@
+"""A table file as input to a fitted model: its columns, found and read as in training."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ensemble_core.cli.console import say
+from ensemble_core.cli.options import Format
+from ensemble_core.cli.tables.cells import Kind
+from ensemble_core.cli.tables.files import TableFile
+from ensemble_core.runtime.errors import InputError, listed
+
+
+class ModelInput:
+    """An open file that has the columns which a model needs.
+
+    Args:
+        roles: Further columns to read, such as `{"target": None}`. None stands for the column
+            that had this role in training.
+
+    Attributes:
+        columns: The file's column for each of these roles, where it has one.
+    """
+
+    def __init__(self, path: Path, model: Any, form: Format, **roles: str | None) -> None:
+        self._schema = schema = model.schema_
+        origin = getattr(model, "origin_", {})  # A model saved from Python has none.
+        wanted = {role: name or origin.get(role) for role, name in roles.items()}
+        known = [*(schema.names or ()), *filter(None, wanted.values())]
+        self.file = file = TableFile(path, known, form)
+        if not file.has_header and schema.names:
+            self._name_by_position(origin)
+        found = {
+            role: file.column(given) if (given := roles[role]) else name and file.find(name)
+            for role, name in wanted.items()
+        }
+        self.columns = {role: name for role, name in found.items() if name}
+        self._features = self._find_features()
+        for own, name in zip(self._features, schema.names or (), strict=False):
+            for memory in ("forms", "units"):
+                if name in origin.get(memory, {}):
+                    getattr(file.notation, memory)[own] = origin[memory][name]
+
+    def frames(self) -> Iterator[tuple[Any, Any]]:
+        """Yield the features, and beside them the columns with roles, a block at a time."""
+        return map(self._split, self.file.frames(self._kinds()))
+
+    def read(self) -> tuple[Any, Any]:
+        """Return the features, and beside them the columns with roles."""
+        return self._split(self.file.read(self._kinds()))
+
+    def _kinds(self) -> dict[str, Kind | None]:
+        kinds: dict[str, Kind | None] = dict.fromkeys(self.columns.values(), "text")
+        for position, name in enumerate(self._features):
+            plain: Kind = "date" if position in self._schema.dates else "number"
+            kinds[name] = plain if self._schema.levels[position] is None else "category"
+        return kinds
+
+    def _split(self, frame: Any) -> tuple[Any, Any]:
+        names = self._schema.names or range(self._schema.n_columns)
+        X = frame[self._features].set_axis(list(names), axis=1)
+        return X, frame[list(dict.fromkeys(self.columns.values()))]
+
+    def _name_by_position(self, origin: dict[str, Any]) -> None:
+        file, columns = self.file, origin.get("columns", [])
+        unlabelled = [name for name in columns if name != origin["target"]]
+        for names in (columns, unlabelled, list(self._schema.names)):
+            if len(names) == len(file.names):
+                say(f"{file.label}: No header; taking the columns as {listed(names, 5)}.")
+                file.names = names
+                return
+        raise InputError(
+            f"{file.label}: No row names the model's columns, {listed(self._schema.names)}, and "
+            f"its {len(file.names)} columns cannot be matched by position. Add a header."
+        )
+
+    def _find_features(self) -> list[str]:
+        file, schema = self.file, self._schema
+        if schema.names is None:
+            features = [name for name in file.names if name not in self.columns.values()]
+            if len(features) != schema.n_columns:
+                raise InputError(
+                    f"{file.label}: The model was fitted on {schema.n_columns} columns without "
+                    f"names, so it needs just those, in order; there are {len(features)}."
+                )
+            return features
+        found = {name: file.find(name) for name in schema.names}
+        if missing := [name for name, own in found.items() if own is None]:
+            raise InputError(
+                f"{file.label}: The model needs columns that are missing: {listed(missing)}. "
+                f"The table has {listed(file.names)}."
+            )
+        return list(filter(None, found.values()))

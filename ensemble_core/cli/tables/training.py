@@ -1,0 +1,104 @@
+"""A table file as rows to learn from: features, a target, and the task that follows from it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ensemble_core.cli.console import say
+from ensemble_core.cli.options import Format, Roles
+from ensemble_core.cli.tables.cells import Kind
+from ensemble_core.cli.tables.files import TableFile
+from ensemble_core.cli.tables.targets import read_target, read_weight, require_filled
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.runtime.errors import InputError, listed
+
+MIN_IDENTIFIED_ROWS = 20
+_KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|rownames|unnamed: 0)|.*[a-z]I[Dd]")
+
+
+@dataclass(frozen=True)
+class Training:
+    """A training file's rows.
+
+    Attributes:
+        origin: What later commands need to know of the file. It is saved with the model, as
+            `origin_`: the names of its columns and their roles, and how values were written.
+    """
+
+    data: Dataset
+    origin: dict[str, Any]
+    is_task_inferred: bool
+
+    def describe(self) -> None:
+        """Say what was made of the file."""
+        data, schema = self.data, self.data.table.schema
+        names = np.array(schema.names, dtype=object)
+        categories = names[[levels is not None for levels in schema.levels]]
+        say(f"Read {data.n_rows:,} rows with {schema.n_columns:,} features.")
+        for kind, columns in (("Categories", categories), ("Dates", names[list(schema.dates)])):
+            if len(columns):
+                say(f"{kind}: {listed(columns, 12)}.")
+        classes = "" if data.classes is None else f" into {listed(data.classes, 12)}"
+        inferred = " (inferred; --task overrides it)" if self.is_task_inferred else ""
+        say(f"Task: {data.task} of {self.origin['target']!r}{classes}{inferred}.")
+
+
+def read_training(path: Path, roles: Roles, form: Format) -> Training:
+    """Read and check a file."""
+    file = TableFile(path, filter(None, [roles.target, roles.id, roles.weight, roles.group]), form)
+    if not file.has_header:
+        say(f"{file.label}: No header; the columns are column_1 to {file.names[-1]}.")
+    given = {"target": roles.target, "id": roles.id, "weight": roles.weight, "group": roles.group}
+    special = {role: file.column(name) for role, name in given.items() if name is not None}
+    dropped = _columns(file, roles.drop)
+    if special["target"] in [*list(special.values())[1:], *dropped]:
+        raise InputError(f"Column {special['target']!r} is the target, so it can be nothing else.")
+    categorical = _columns(file, roles.categorical)
+    features = [name for name in file.names if name not in {*special.values(), *dropped}]
+    kinds: dict[str, Kind | None] = {n: "category" if n in categorical else None for n in features}
+    kinds |= {name: "text" for role, name in special.items() if role != "id"}
+    frame = file.read(kinds)
+    with file.blamed():
+        frame, y, task = read_target(file, frame, special["target"], roles)
+        weight = read_weight(file, frame[special["weight"]]) if roles.weight else None
+        groups = require_filled(frame[special["group"]], "group") if roles.group else None
+        X = _without_useless(frame[features], file, categorical).reset_index(drop=True)
+        data = Dataset.check(X, y, task, weight, groups)
+        if data.classes is not None and len(data.classes) < 2:
+            raise InputError(f"Column {special['target']!r} has one class; two or more are needed.")
+    notation = {"forms": file.notation.forms, "units": file.notation.units}
+    return Training(data, {**special, "columns": file.names, **notation}, roles.task is None)
+
+
+def _columns(file: TableFile, references: list[str] | None) -> list[str]:
+    """Resolve an option that is repeated, or lists its columns with commas."""
+    lists = ([given] if file.find(given) else given.split(",") for given in references or ())
+    return [file.column(reference.strip()) for references in lists for reference in references]
+
+
+def _without_useless(X: Any, file: TableFile, categorical: list[str]) -> Any:
+    empty = X.columns[X.isna().all()].tolist()
+    keys = [n for n in X if n not in categorical and _is_identifier(X[n], file.has_header)]
+    for names, reason in ((empty, "empty"), (keys, "identifiers, different in every row")):
+        if names:
+            say(f"Left out as {reason}: {listed(names)}.")
+    X = X.drop(columns=[*empty, *keys])
+    if X.columns.empty:
+        raise InputError("No column is left to learn from.")
+    return X
+
+
+def _is_identifier(column: Any, has_header: bool) -> bool:
+    """A row number must go: in a file sorted by the target, it gives the answer away."""
+    if len(column) < MIN_IDENTIFIED_ROWS:
+        return False
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return bool(column.nunique() == len(column))
+    is_key = _KEY_NAME.fullmatch(column.name) or (has_header and column.name == "column_1")
+    if not is_key or column.dtype.kind not in "iuf":
+        return False
+    return bool(column.is_unique and (column % 1 == 0).all())

@@ -1,0 +1,171 @@
+"""`ensemble fit` and `ensemble predict`, as a user runs them."""
+
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from openpyxl import load_workbook
+
+from ensemble_core import build, load, save
+from ensemble_core.cli.tables import rows
+from ensemble_core.parts.learner import Learner
+from support.command_line import ensemble
+
+
+@pytest.fixture(scope="module")
+def customers():
+    rng = np.random.default_rng(0)
+    spend = rng.normal(size=240).round(3)
+    return pd.DataFrame(
+        {
+            "key": [f"{number:04}" for number in range(240)],
+            "spend": spend,
+            "label": np.where(spend + rng.normal(0, 0.3, 240) > 0, "NA", "=007"),
+            "town": rng.choice(["Oslo", "Bern", None], 240),
+            "joined": pd.date_range("2024-01-01", periods=240).strftime("%d/%m/%Y"),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def fitted(customers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fitted")
+    customers.to_csv(data := folder / "customers.csv", index=False)
+    options = ["--target", "label", "--id", "key", "--use", "linear"]
+    result = ensemble("fit", data, *options, "--out", model := folder / "m.ensemble")
+    assert result.status == 0, result.err
+    return model, data, result
+
+
+def test_fit_states_the_task_and_prints_scores(fitted):
+    *_, result = fitted
+    assert "classification of 'label'" in result.err
+    scores = next(line for line in result.out.splitlines() if line.startswith("model"))
+    assert 0.8 < float(scores.split()[2]) < 1
+
+
+def test_predictions_carry_ids_and_labels_as_they_were(fitted, customers):
+    model, data, _ = fitted
+    table = ensemble("predict", model, data, "--proba").table
+    assert table.columns.tolist() == ["key", "prediction", "proba_=007", "proba_NA"]
+    assert table["key"].tolist() == customers["key"].tolist()
+    X = customers.assign(joined=pd.to_datetime(customers["joined"], dayfirst=True))
+    assert table["prediction"].tolist() == load(model).predict(X).tolist()
+    on_all_rows = build("linear").fit(X[["spend", "town", "joined"]], X["label"])
+    assert_allclose(table.iloc[:, 2:].astype(float), on_all_rows.predict_proba(X), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda frame: frame.iloc[:, ::-1].assign(extra=1).to_csv(index=False),
+        lambda frame: frame.rename(columns=str.upper).to_csv(index=False),
+        lambda frame: "Export\n" + frame.to_csv(index=False, sep=";", decimal=","),
+        lambda frame: frame.to_csv(index=False, header=False),
+        lambda frame: frame.drop(columns="label").to_csv(index=False, header=False),
+    ],
+)
+@pytest.mark.parametrize("n_rows", [1, 5])
+def test_other_layouts_on_standard_input(fitted, customers, write, n_rows, monkeypatch):
+    model, data, _ = fitted
+    # These days could be months too; only the training file shows that they are not.
+    text = write(customers[1 : 1 + n_rows])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    got, expected = (ensemble("predict", model, file, "--proba").table for file in ("-", data))
+    expected = expected[1 : 1 + n_rows]
+    assert_allclose(got["proba_NA"].astype(float), expected["proba_NA"].astype(float))
+
+
+def test_output_formats_keep_text_as_text(fitted, tmp_path):
+    model, data, _ = fitted
+    expected = ensemble("predict", model, data).table.to_numpy().tolist()
+    for name in ("p.tsv", "p.parquet", "p.xlsx"):
+        assert ensemble("predict", model, data, "--out", tmp_path / name) == (0, "", "")
+    tabs = pd.read_csv(tmp_path / "p.tsv", sep="\t", dtype=str, keep_default_na=False)
+    assert tabs.to_numpy().tolist() == expected
+    assert pd.read_parquet(tmp_path / "p.parquet").to_numpy().tolist() == expected
+    cells = list(load_workbook(tmp_path / "p.xlsx").active.iter_rows(min_row=2))
+    assert [[cell.value for cell in row] for row in cells] == expected
+    assert {cell.data_type for row in cells for cell in row} == {"s"}
+
+
+def test_predict_streams_and_a_late_fault_leaves_the_old_file(fitted, tmp_path, monkeypatch):
+    model, data, _ = fitted
+    whole = ensemble("predict", model, data).out
+    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", 100)
+    assert ensemble("predict", model, data).out == whole
+    (bad := tmp_path / "bad.csv").write_text(data.read_text() + "9,much,NA,Oslo,01/01/2024\n")
+    streamed = ensemble("predict", model, bad)
+    assert "'much' in line 242" in streamed.err
+    assert streamed.out.splitlines() == whole.splitlines()[:200]
+    (out := tmp_path / "out.csv").write_text("old")
+    assert ensemble("predict", model, bad, "--out", out).status == 1
+    assert out.read_text() == "old"
+    assert sorted(tmp_path.iterdir()) == [bad, out]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit DATA --target lable --out m", "Did you mean 'label'"),
+        ("fit nothing.csv --target label --out m", "nothing.csv: There is no such file"),
+        ("fit DATA --target label --out m --use lineer", "Did you mean 'linear'"),
+        ("fit DATA --target label --out m --config nothing.toml", "nothing.toml"),
+        ("fit DATA --target label --out m --use linear --config c.toml", "not both"),
+        ("fit DATA --target label --out nowhere/m", "Cannot write nowhere/m"),
+        ("fit DATA --target label --out .", "folder"),
+        ("fit DATA --target label --out DATA", "also an input"),
+        ("fit DATA --target label --out m --weight spend", "'spend' has -0.132 in line 3"),
+        ("fit DATA --target label --out m --group town", "'town' is missing"),
+        ("fit DATA --target label --out m --task regression", "'=007' in line"),
+        ("fit DATA --target key --out m", "too many to be classes"),
+        ("fit DATA --target label --out m --encoding klingon", "klingon"),
+        ("predict DATA DATA", "not a model file"),
+        ("predict nothing DATA", "nothing"),
+        ("predict MODEL DATA --id kee", "Did you mean 'key'"),
+        ("predict MODEL few.csv", "missing: 'town', 'joined'"),
+    ],
+)
+def test_bad_input_gets_one_message_before_training(
+    fitted, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Learner, "fit_prepared", lambda *_: pytest.fail("Training began."))
+    (few := tmp_path / "few.csv").write_text("spend\n1\n")
+    paths = {"MODEL": fitted[0], "DATA": fitted[1]}
+    status, out, err = ensemble(*(paths.get(word, word) for word in arguments.split()))
+    assert (status, out) == (1, "")
+    assert message in err.splitlines()[-1]
+    assert err.count("Error") == 1
+    assert list(tmp_path.iterdir()) == [few]
+
+
+def test_a_model_fitted_on_an_array_takes_columns_in_order(tmp_path):
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    save(model := build("linear", "regression").fit(X, X[:, 0]), tmp_path / "m")
+    np.savetxt(tmp_path / "x.txt", X)
+    table = ensemble("predict", tmp_path / "m", tmp_path / "x.txt").table
+    assert_allclose(table["prediction"].astype(float), model.predict(X))
+    assert "no classes" in ensemble("predict", tmp_path / "m", tmp_path / "x.txt", "--proba").err
+
+
+def test_plugins_lists_kind_origin_and_parameters():
+    parts = {(p["kind"], p["name"]): p for p in json.loads(ensemble("plugins", "--json").out)}
+    assert parts["learner", "knn"]["origin"] == "ensemble-parts"
+    assert "n_neighbors" in parts["learner", "knn"]["parameters"]
+    listing = ensemble("plugins").out
+    assert all(name in listing for _, name in parts)
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "ensemble_core", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "predict" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"sklearn", "pandas", "numba", "numpy", "pyarrow"}
