@@ -80,7 +80,8 @@ def _find(name: str) -> Any:
 
 def take_apart(instance: Any) -> dict[str, Any]:
     """Return what `put_together` needs, which is what `copy` would use to rebuild an object."""
-    rebuild, arguments, state = (*instance.__reduce_ex__(2), None)[:3]
+    rebuild, arguments, *rest = instance.__reduce_ex__(2)
+    state = rest[0] if rest else None
     if rebuild is type(instance):
         return {"arguments": arguments, "state": state}
     if rebuild.__name__.startswith("__pyx_unpickle") and state is None:

@@ -1,6 +1,5 @@
 """Growing on one thread, node by node: for deep trees, and when few features are tried."""
 
-
 from ensemble_core.runtime.intrinsics import pointer, pointers
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.trees.histograms import fill_tried, list_flagged

@@ -1,6 +1,5 @@
 """Finding a feature's best split in its histogram, and writing it into the node."""
 
-
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, subroutine

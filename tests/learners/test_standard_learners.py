@@ -147,3 +147,12 @@ def test_merging_repeats_keeps_other_targets_and_groups_apart():
     assert sorted(merge_repeats(data).weight) == [4, 11, 16]
     grouped = replace(data, groups=np.array([0, 0, 0, 1, 1]))
     assert sorted(merge_repeats(grouped).weight) == [3, 4, 8, 16]
+
+
+def test_the_network_learns_sharp_steps():
+    X = np.random.default_rng(0).uniform(size=(12_000, 2))
+    y = np.floor(X[:, 0] * 8) % 2
+    assert (
+        make("mlp", "classification").fit(X[:10_000], y[:10_000]).score(X[10_000:], y[10_000:])
+        > 0.93
+    )

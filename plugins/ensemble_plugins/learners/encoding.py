@@ -50,7 +50,7 @@ class Encoder:
         summary = np.array([_summarise(matrix[:, column]) for column in numeric]).reshape(-1, 4)
         varies = summary[:, 1] > 0
         centre, scale, lowest, highest = np.ascontiguousarray(summary[varies].T)
-        incomplete = numeric[np.isnan(matrix).any(axis=0)[numeric]]
+        incomplete = np.intersect1d(numeric, np.flatnonzero(np.isnan(matrix).any(axis=0)))
         slot_of_level = []
         for column in categorical:
             is_seen = np.zeros(n_levels[column] + 1, bool)

@@ -38,7 +38,7 @@ class _Neighbours(MatrixLearner):
         self.targets_, self.row_weights_ = data.y[order], weights_of(data)[order]
 
     def cells_per_row(self) -> int:
-        return len(self.points_) // 2 + self.points_.shape[1]
+        return len(self.points_) // 2 + int(self.points_.shape[1])
 
     def _votes(self, matrix: Array) -> tuple[Array, Array]:
         """Return the neighbours' targets and shares of the vote, each (n_rows, n_neighbors)."""

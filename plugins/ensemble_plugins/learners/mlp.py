@@ -20,6 +20,7 @@ from ensemble_core.kit import (
 from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
 from ensemble_plugins.learners.encoding import Encoder
 from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Adam, Network
+from ensemble_plugins.learners.ramps import Ramps
 from ensemble_plugins.learners.space import MAX_ONE_HOT, Space, level_code, merge_repeats
 
 MIN_LEVEL_ROWS = 5  # Rarer levels share an embedding: their own would only memorise.
@@ -45,13 +46,13 @@ class _Perceptron(MatrixLearner):
     def __init__(
         self,
         hidden_layer_sizes: Count | tuple[Count, ...] | list[Count] = (128, 128),
-        alpha: NonNegative = 0.05,
+        alpha: NonNegative = 0.3,
         batch_size: Count | Literal["auto"] = "auto",
-        learning_rate_init: Positive = 0.004,
+        learning_rate_init: Positive = 0.007,
         max_iter: Count = 100,
         early_stopping: bool = True,
         validation_fraction: Fraction = 0.1,
-        n_iter_no_change: Count = 8,
+        n_iter_no_change: Count = 6,
         tol: NonNegative = 1e-3,
         random_state: Seed = None,
     ) -> None:
@@ -76,24 +77,31 @@ class _Perceptron(MatrixLearner):
         return sum(len(weight) for weight in self.network_.weights)
 
     def predict_matrix(self, matrix: Array) -> Array:
-        numbers, levels = self._inputs(matrix)
         # In float32 a row's answer would depend visibly on the rows beside it.
-        return self._link(self.network_.forward(numbers.astype(np.float64), levels)[-1])
+        return self._link(self._forward(self.network_, *self._inputs(matrix), np.float64)[-1])
+
+    def _forward(
+        self, network: Network, numbers: Array, levels: Array, precision: type = np.float32
+    ) -> list[Array]:
+        # Ramps are made a batch at a time: for all rows they would take many times the table.
+        return network.forward(np.hstack([numbers, self.ramps_(numbers)], dtype=precision), levels)
 
     def learn_matrix(self, data: Dataset) -> None:
         seed = self.random_state
-        is_legacy = isinstance(seed, np.random.RandomState)
-        rng = np.random.default_rng(seed.randint(2**31 - 1) if is_legacy else seed)  # type: ignore[union-attr]
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31 - 1)
+        rng = np.random.default_rng(seed)
         encoder, data = Encoder.of(data.table), merge_repeats(data)
         self.space_ = Space.of(encoder, data.table.matrix)
         n_levels = self._assign_embeddings(data.table.matrix)
         numbers, levels = self._inputs(data.table.matrix)
+        self.ramps_ = Ramps.of(numbers[:, : len(encoder.numeric)])
         is_regression = data.classes is None
         targets = data.y[:, None] if is_regression else data.y[:, None] == range(data.y.max() + 1)
         targets, weight = targets.astype(np.float32), weights_of(data)
         train, held = self._split(data, rng)
 
-        n_inputs = numbers.shape[1] + EMBEDDING_WIDTH * levels.shape[1]
+        n_inputs = numbers.shape[1] + len(self.ramps_.columns) + EMBEDDING_WIDTH * levels.shape[1]
         widths = [n_inputs, *np.ravel(self.hidden_layer_sizes).tolist(), targets.shape[1]]
         parameters, network = Network.zeros(n_levels, widths)
         slopes, gradient = Network.zeros(n_levels, widths)
@@ -107,11 +115,11 @@ class _Perceptron(MatrixLearner):
         rate, best, least_loss, n_stalled = self.learning_rate_init, average.copy(), np.inf, 0
         for self.n_iter_ in range(1, self.max_iter + 1):  # noqa: B020
             for rows in _batches(train, weight[train], n_batches, int(size), rng):
-                *inputs, scores = network.forward(numbers[rows], levels[rows])
+                *inputs, scores = self._forward(network, numbers[rows], levels[rows])
                 error = (self._link(scores) - targets[rows]) / len(rows)
                 network.backward(inputs, levels[rows], error, gradient)
                 adam.step(slopes, rate)
-            scores = self.network_.forward(numbers[held], levels[held])[-1]
+            scores = self._forward(self.network_, numbers[held], levels[held])[-1]
             loss = np.average(self._losses(scores, targets[held]), weights=weight[held])
             n_stalled = 0 if loss < least_loss * (1 - self.tol) - 1e-5 else n_stalled + 1
             if loss < least_loss:
