@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ensemble_core.ensembles.bagging import BaggingRegressor as BaggingRegressor
     from ensemble_core.ensembles.committee import CommitteeClassifier as CommitteeClassifier
     from ensemble_core.ensembles.committee import CommitteeRegressor as CommitteeRegressor
-    from ensemble_core.ensembles.predictions import Predictions as Predictions
+    from ensemble_core.ensembles.held_out.predictions import Predictions as Predictions
     from ensemble_core.parts.hooks import hookimpl as hookimpl
     from ensemble_core.parts.specs import build as build
     from ensemble_core.storage.model_file import load as load
@@ -23,7 +23,7 @@ _HOMES = {
     "BaggingRegressor": "ensembles.bagging",
     "CommitteeClassifier": "ensembles.committee",
     "CommitteeRegressor": "ensembles.committee",
-    "Predictions": "ensembles.predictions",
+    "Predictions": "ensembles.held_out.predictions",
     "build": "parts.specs",
     "hookimpl": "parts.hooks",
     "load": "storage.model_file",

@@ -5,7 +5,7 @@ from ensemble_core.data.schema import Schema
 from ensemble_core.data.splits import hold_back
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.calibration import calibrated, fit_curves
-from ensemble_core.ensembles.members import fit_member, member_output
+from ensemble_core.ensembles.members import counts_or_mean_one, fit_member, member_output
 from ensemble_core.parts.combiner import (
     Combiner,
     MemberWeights,
@@ -33,7 +33,7 @@ from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.agreement import cohen_kappa
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
@@ -77,6 +77,7 @@ __all__ = [
     "WeightedSum",
     "calibrated",
     "cohen_kappa",
+    "counts_or_mean_one",
     "fit_curves",
     "fit_member",
     "hold_back",
@@ -91,4 +92,5 @@ __all__ = [
     "resolve_metric",
     "shares",
     "storable",
+    "suggestion",
 ]

@@ -22,9 +22,9 @@ from ensemble_core.ensembles.blend import (
     must_learn,
 )
 from ensemble_core.ensembles.combining import Combining, CombiningClassifier, Members, ask_all
-from ensemble_core.ensembles.comparison import Verdicts, cross_fit
+from ensemble_core.ensembles.held_out.comparison import Verdicts, cross_fit
+from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.members import fit_on_sample, is_frozen, richest_output
-from ensemble_core.ensembles.predictions import Predictions
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner, Roster
 from ensemble_core.parts.learner import Regressor

@@ -15,7 +15,7 @@ from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.rows import winners
 
 if TYPE_CHECKING:
-    from ensemble_core.ensembles.predictions import Predictions
+    from ensemble_core.ensembles.held_out.predictions import Predictions
 
 
 def choose_combiner(spec: Any, roster: Roster) -> Combiner:

@@ -20,9 +20,9 @@ from ensemble_core.ensembles.blend import (
     kind_needed,
     must_learn,
 )
+from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.members import richest_output
 from ensemble_core.ensembles.panel import Panel, ask_members
-from ensemble_core.ensembles.predictions import Predictions
 from ensemble_core.parts.combiner import Combiner, Roster
 from ensemble_core.parts.learner import Classifier
 from ensemble_core.parts.part import CombinerSpec
@@ -154,9 +154,12 @@ class Combining(Ensemble):
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
+        if not self.__sklearn_is_fitted__():
+            return
         classes = state.get("classes_")
         blend = Blend(self.combiner_, self.member_names_, classes, self.calibrators_)
         self._seat(self._members(), blend, self.schema_)
+        self._panel.check()
 
     _how_to_get_outputs = "Pass rows X and y that no member was trained on."
 

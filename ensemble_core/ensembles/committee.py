@@ -13,9 +13,9 @@ from ensemble_core.data.splits import Split, make_splits
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
 from ensemble_core.ensembles.combining import Combining, CombiningClassifier
-from ensemble_core.ensembles.folds import Seat, Trained, join_folds, train_seats
+from ensemble_core.ensembles.held_out.folds import Seat, Trained, join_folds, train_seats
+from ensemble_core.ensembles.held_out.predictions import N_FOLDS, Predictions
 from ensemble_core.ensembles.members import is_frozen, richest_output
-from ensemble_core.ensembles.predictions import N_FOLDS, Predictions
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Roster
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import CombinerSpec, MembersSpec, Seed, named_specs

@@ -22,6 +22,7 @@ from ensemble_core.parts.sampler import Sample
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.storable import storable
 from ensemble_core.runtime.threads import n_threads
 
 
@@ -135,6 +136,7 @@ def _greedy_thread_parameters(estimator: Any) -> list[str]:
     return names
 
 
+@storable
 class Renumbered(Classifier):
     """Wraps a classifier that takes only the labels 0, 1, 2... with none left out.
 

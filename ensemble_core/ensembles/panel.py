@@ -8,14 +8,15 @@ import numpy as np
 
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.answers import Answers
 from ensemble_core.ensembles.blend import Blend
 from ensemble_core.ensembles.calibration import calibrated
+from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.ensembles.member_trees import member_tree
 from ensemble_core.ensembles.members import from_prepared, member_output, one_hot
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.parts.combiner import Outputs, WeightedSum, add_output
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import n_threads
 from ensemble_core.scoring.tree_sum import TreeSum
 from ensemble_core.trees.tree import Tree
@@ -42,6 +43,14 @@ class Panel:
 
     def __reduce__(self) -> tuple[Any, ...]:  # Leaves out the scorers, which are built on demand.
         return type(self), (self.members, self.columns, self.blend, self.schema)
+
+    def check(self) -> None:
+        """Refuse pieces, as from a damaged file, that do not belong together."""
+        positions = [columns for columns in self.columns if columns is not None]
+        if len(self.blend.combiner.weights_) != len(self.members) or not all(
+            ((own >= 0) & (own < self.schema.n_columns)).all() for own in positions
+        ):
+            raise InputError("The members, their columns and their weights do not match.")
 
     def predict(self, table: Table) -> Array:
         """Return probabilities (n_rows, n_classes), or predictions (n_rows,)."""

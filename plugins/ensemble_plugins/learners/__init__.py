@@ -2,6 +2,7 @@
 
 from ensemble_core.kit import ByTask, Parts, hookimpl
 from ensemble_plugins.learners.knn import NeighboursClassifier, NeighboursRegressor
+from ensemble_plugins.learners.libraries import installed_libraries
 from ensemble_plugins.learners.linear import LinearClassifier, LinearRegressor
 from ensemble_plugins.learners.mlp import PerceptronClassifier, PerceptronRegressor
 from ensemble_plugins.learners.naive_bayes import NaiveBayes
@@ -16,4 +17,5 @@ def ensemble_learners() -> Parts:
         "knn": ByTask(NeighboursClassifier, NeighboursRegressor),
         "svm": ByTask(SupportVectorClassifier, SupportVectorRegressor),
         "mlp": ByTask(PerceptronClassifier, PerceptronRegressor),
+        **installed_libraries(),
     }

@@ -13,12 +13,12 @@ from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.remembered import Remembered
 from ensemble_core.data.splits import Split, deal_folds
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles import comparison
-from ensemble_core.ensembles.answers import Answers
 from ensemble_core.ensembles.blend import Blend, can_mask, choose_combiner
 from ensemble_core.ensembles.calibration import Curves, calibrated
-from ensemble_core.ensembles.folds import Seat, held_rows, join_folds, train_seats
-from ensemble_core.ensembles.imported import infer_task, labels_in, read_answers
+from ensemble_core.ensembles.held_out import comparison
+from ensemble_core.ensembles.held_out.answers import Answers
+from ensemble_core.ensembles.held_out.folds import Seat, held_rows, join_folds, train_seats
+from ensemble_core.ensembles.held_out.imported import infer_task, labels_in, read_answers
 from ensemble_core.ensembles.members import counts_or_mean_one
 from ensemble_core.parts.combiner import Combiner, OutputKind, Outputs, Roster
 from ensemble_core.parts.specs import name_of, resolve
@@ -308,14 +308,14 @@ class Predictions:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the outputs, targets and folds, but not the features, to one file."""
-        from ensemble_core.ensembles.predictions_file import write_predictions
+        from ensemble_core.ensembles.held_out.predictions_file import write_predictions
 
         write_predictions(self, path)
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Predictions":
         """Read what `save` wrote."""
-        from ensemble_core.ensembles.predictions_file import read_predictions
+        from ensemble_core.ensembles.held_out.predictions_file import read_predictions
 
         return read_predictions(path)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.splits import Split
-from ensemble_core.ensembles.answers import Answers
+from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.ensembles.members import fit_member, is_frozen, one_hot
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.runtime.arrays import Array

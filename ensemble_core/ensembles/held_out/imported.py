@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.dataset import Task
-from ensemble_core.ensembles.answers import Answers
+from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.rows import shares

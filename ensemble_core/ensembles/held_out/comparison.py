@@ -19,7 +19,7 @@ from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 
 if TYPE_CHECKING:
-    from ensemble_core.ensembles.predictions import Predictions
+    from ensemble_core.ensembles.held_out.predictions import Predictions
 
 MAX_FOLDS = 10  # More, as from leave-one-out, are merged with their neighbours.
 _INNER_FOLDS = 4

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_core.ensembles.answers import Answers
-from ensemble_core.ensembles.predictions import Predictions
+from ensemble_core.ensembles.held_out.answers import Answers
+from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 

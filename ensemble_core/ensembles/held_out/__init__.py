@@ -1,0 +1,1 @@
+"""Members' outputs on rows that they did not see: making, keeping and scoring them."""
