@@ -1,6 +1,9 @@
-"""The usual scores of predictions, by name."""
+"""The usual scores of a model's outputs: probabilities (n_rows, n_classes) or predictions."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import r2_score, roc_auc_score
 
 from ensemble_core.data.dataset import Dataset
@@ -8,11 +11,17 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.metrics import resolve_metric
 
 
-def usual_scores(data: Dataset, outputs: Array, rejected: Array | None = None) -> dict[str, float]:
-    """Score probabilities (n_rows, n_classes) or predictions (n_rows,); the first is a loss.
+def score_table(model: Any, data: Dataset, outputs: Array) -> Any:
+    """Return the scores of a model's outputs, beside those of the best constant."""
+    rows = {
+        "model": usual_scores(data, outputs, rejections(model, outputs)),
+        "no features": usual_scores(data, _constant_outputs(data)),
+    }
+    return pd.DataFrame.from_dict(rows, orient="index")
 
-    A row that a vote `rejected` counts as wrong.
-    """
+
+def usual_scores(data: Dataset, outputs: Array, rejected: Array | None = None) -> dict[str, float]:
+    """Return scores by name, a loss first. A row that a vote `rejected` counts as wrong."""
     y, weight = data.y, data.weight
     loss = resolve_metric(None, data.classes)(y, outputs, weight)
     if data.classes is None:
@@ -21,20 +30,44 @@ def usual_scores(data: Dataset, outputs: Array, rejected: Array | None = None) -
             "mae": float(np.average(np.abs(outputs - y), weights=weight)),
             "r2": r2_score(y, outputs, sample_weight=weight) if len(y) > 1 else np.nan,
         }
-    is_right = outputs.argmax(axis=1) == y
-    if rejected is not None:
-        is_right &= ~rejected
+    is_right = _decisions(outputs, rejected) == y
     scores = {"log_loss": loss, "accuracy": float(np.average(is_right, weights=weight))}
-    if len(data.classes) == 2:
-        has_both = np.ptp(y) > 0
-        scores["auc"] = (
-            roc_auc_score(y, outputs[:, 1], sample_weight=weight) if has_both else np.nan
-        )
+    if len(data.classes) == 2 and np.ptp(y) > 0:
+        scores["auc"] = roc_auc_score(y, outputs[:, 1], sample_weight=weight)
+    if rejected is not None and rejected.any():
+        scores["coverage"] = float(np.average(~rejected, weights=weight))
     return scores
 
 
-def constant_outputs(data: Dataset) -> Array:
-    """Return the outputs of a model that ignores the features: the mean, or the class shares."""
+def class_scores(data: Dataset, proba: Array, rejected: Array | None = None) -> Any:
+    """Return each class's number of rows, precision and recall."""
+    n_classes, decisions = proba.shape[1], _decisions(proba, rejected)
+    weight = np.ones(data.n_rows) if data.weight is None else data.weight
+    right = pd.Series(np.bincount(data.y, weight * (decisions == data.y), n_classes))
+    columns = {
+        "rows": np.bincount(data.y, minlength=n_classes),
+        "precision": right / np.bincount(decisions + 1, weight, n_classes + 1)[1:],
+        "recall": right / np.bincount(data.y, weight, n_classes),
+    }
+    return pd.DataFrame(columns).set_axis(data.classes)
+
+
+def may_reject(model: Any) -> bool:
+    """Say whether a model can leave a row unanswered."""
+    return bool(getattr(getattr(model, "combiner_", None), "may_reject", False))
+
+
+def rejections(model: Any, outputs: Array) -> Array:
+    """Return the mask of the rows that a model leaves unanswered."""
+    return model.combiner_.rejects(outputs) if may_reject(model) else np.zeros(len(outputs), bool)
+
+
+def _decisions(proba: Array, rejected: Array | None) -> Array:
+    winners: Array = proba.argmax(axis=1)
+    return winners if rejected is None else np.where(rejected, -1, winners)
+
+
+def _constant_outputs(data: Dataset) -> Array:
     if data.classes is None:
         return np.full(data.n_rows, np.average(data.y, weights=data.weight))
     totals = np.bincount(data.y, data.weight, len(data.classes))

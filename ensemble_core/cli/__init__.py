@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from ensemble_core.cli import demo, fit, plugins, predict
+from ensemble_core.cli import compare, demo, evaluate, fit, plugins, predict
 from ensemble_core.cli.console import say
 from ensemble_core.runtime.errors import InputError
 
@@ -24,6 +24,8 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(fit.fit)
 app.command()(predict.predict)
+app.command()(evaluate.evaluate)
+app.command()(compare.compare)
 app.command()(plugins.plugins)
 
 
@@ -35,6 +37,14 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
         try:
             app(arguments, prog_name="ensemble")
-        except (InputError, OSError) as error:
-            say(f"Error: {error}")
+        except Exception as error:
+            # Another library's complaint about a table comes with a note that names the member.
+            notes = getattr(error, "__notes__", [])
+            if not (notes or isinstance(error, InputError | OSError)):
+                raise
+            say(
+                " ".join([f"Error: {str(error).rstrip('.')}.", *notes])
+                if notes
+                else f"Error: {error}"
+            )
             sys.exit(1)

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ensemble_core.analysis.scores import constant_outputs, usual_scores
+from ensemble_core.analysis.scores import score_table
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.splits import hold_back
 from ensemble_core.parts.specs import build
-from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 
 HELD_BACK = 0.2
-BASELINE = "no features"
 
 
 def assemble(spec: Path | str | dict[str, Any], task: Task, seed: int) -> Any:
@@ -42,23 +40,9 @@ def fit_and_score(model: Any, data: Dataset, seed: int) -> tuple[str, Any]:
     return f"Held-out scores, on {len(held):,} rows kept from a trial fit", scores
 
 
-def score_table(model: Any, data: Dataset, outputs: Array) -> Any:
-    """Return the scores of a model's outputs, beside those of the best constant."""
-    rows = {
-        "model": usual_scores(data, outputs, rejections(model, outputs)),
-        BASELINE: usual_scores(data, constant_outputs(data)),
-    }
-    return pd.DataFrame.from_dict(rows, orient="index")
-
-
-def may_reject(model: Any) -> bool:
-    """Say whether a model can leave a row unanswered."""
-    return bool(getattr(getattr(model, "combiner_", None), "may_reject", False))
-
-
-def rejections(model: Any, outputs: Array) -> Array | None:
-    """Return the mask of the rows that a model leaves unanswered, if it can."""
-    return model.combiner_.rejects(outputs) if may_reject(model) else None
+def default_metric(data: Dataset) -> str:
+    """Return the scorer by which tables of scores are sorted."""
+    return "neg_root_mean_squared_error" if data.classes is None else "neg_log_loss"
 
 
 def _out_of_bag(model: Any, data: Dataset) -> tuple[str, Any] | None:
@@ -80,7 +64,7 @@ def _out_of_fold(model: Any, data: Dataset) -> tuple[str, Any] | None:
     model.fit_prepared(data)
     if "cv" not in model.get_params(deep=False) or not hasattr(model, "oof_"):
         return None
-    scores = model.held_out_scores("neg_root_mean_squared_error" if data.classes is None else None)
+    scores = model.held_out_scores(default_metric(data))
     return f"Held-out scores, on {len(model.oof_):,} rows out of fold", tidy(scores)
 
 

@@ -14,6 +14,9 @@ DataPath = Annotated[
     Path, Argument(metavar="DATA", help="A CSV, TSV, Parquet or .xlsx file; - for standard input.")
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+Target = Annotated[
+    str | None, Option(metavar="COL", help="The true values; by default the --target of the fit.")
+]
 Seed = Annotated[int, Option(min=0, help="Seeds the splits, and a model that has no seed.")]
 
 
@@ -70,7 +73,8 @@ class Format:
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Let a subcommand take a dataclass of options, such as `Format`, as one parameter."""
-    groups, flat = {}, []
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
         if is_dataclass(parameter.annotation):
             groups[name] = parameter.annotation

@@ -45,7 +45,7 @@ def predict(
 
 
 def _predictions(model: Any, source: Any, with_proba: bool) -> Iterator[dict[str, Any]]:
-    from ensemble_core.cli.models import may_reject
+    from ensemble_core.analysis.scores import may_reject
 
     with steps("Predicting", None) as advance:
         for X, ids in source.frames():

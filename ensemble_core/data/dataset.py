@@ -63,6 +63,13 @@ class Dataset:
             y = codes.astype(np.int32)
         return cls(Table(X, Schema.infer(X), weight), y, classes, weight, groups, kept)
 
+    @classmethod
+    def for_model(cls, model: Any, X: Any, y: Any, weight: Any = None) -> Self:
+        """Check rows to score a fitted learner on, against its columns and classes."""
+        fitted = cls(model.conform(X), np.empty(0), getattr(model, "classes_", None))
+        data = fitted.held_out(fitted.table.source, y, type(model).__name__)
+        return data if weight is None else data.scaled(_check_weight(weight, data.n_rows))
+
     @property
     def task(self) -> Task:
         return "regression" if self.classes is None else "classification"

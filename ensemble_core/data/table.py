@@ -4,15 +4,21 @@ from collections.abc import Callable
 from threading import RLock
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ensemble_core.data.schema import Schema, as_two_dimensional
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from ensemble_core.data.binning import Bins
 
 Prepared = TypeVar("Prepared")
+
+SPARSE_BLOCK_CELLS = 1 << 22  # How much of a sparse matrix is made dense at a time.
+MAX_DENSE_BYTES = 8 << 30
 
 
 class Table:
@@ -23,11 +29,13 @@ class Table:
     Attributes:
         schema: The columns.
         n_rows: The number of rows.
+        is_sparse: Whether `source` is a sparse matrix, so that `matrix` may be far larger.
     """
 
     def __init__(self, source: Any, schema: Schema, weight: Array | None = None) -> None:
         self.schema = schema
         self.n_rows: int = source.shape[0]
+        self.is_sparse: bool = sparse.issparse(source)
         self._source = source
         self._weight = weight  # Places the bin edges.
         self._prepared: dict[Any, Any] = {}
@@ -68,13 +76,44 @@ class Table:
         """Return some columns, by position."""
         return _Subset(self, slice(None), columns, rebin=False)
 
+    def map_rows(self, function: Callable[["Table"], Array]) -> Array:
+        """Return a function's result for each row, without making all of a sparse table dense."""
+        step = max(1, SPARSE_BLOCK_CELLS // self.schema.n_columns)
+        if not self.is_sparse or self.n_rows <= step:
+            return function(self)
+        starts = range(0, self.n_rows, step)
+        return np.concatenate([function(self.take(slice(i, i + step))) for i in starts])
+
     def _encode(self) -> Array:
+        if self.is_sparse:
+            self._check_dense_size(4 if self.source.dtype == np.float32 else 8)
         return self.schema.encode(self.source)
 
-    def _bin(self, max_bins: int) -> "Bins":
-        from ensemble_core.data.binning import bin_table  # Numba is slow to import.
+    def _check_dense_size(self, bytes_per_cell: int) -> None:
+        if (size := self.n_rows * self.schema.n_columns * bytes_per_cell) > MAX_DENSE_BYTES:
+            raise InputError(
+                f"This learner needs {size / 2**30:,.0f} GiB for the sparse X of {self.n_rows:,} "
+                f"x {self.schema.n_columns:,}, and the limit is {MAX_DENSE_BYTES >> 30} GiB. Keep "
+                "fewer columns, or use one that keeps X sparse, such as sklearn.LogisticRegression."
+            )
 
-        return bin_table(self.matrix, self.schema.n_levels, self._weight, max_bins)
+    def _bin(self, max_bins: int) -> "Bins":
+        from ensemble_core.data.binning import Bins, bin_table  # Numba is slow to import.
+
+        n_levels, step = self.schema.n_levels, max(1, SPARSE_BLOCK_CELLS // self.n_rows)
+        if not self.is_sparse or len(n_levels) <= step:
+            return bin_table(self.matrix, n_levels, self._weight, max_bins)
+        dtype = np.dtype(np.uint8 if max_bins < 256 else np.uint16)
+        self._check_dense_size(2 * dtype.itemsize)
+        by_row = np.empty((self.n_rows, len(n_levels)), dtype)
+        by_column, marks, source = np.empty(by_row.shape[::-1], dtype), [], self.source.tocsc()
+        for start in range(0, len(n_levels), step):
+            columns = slice(start, start + step)
+            dense = self.schema.encode(source[:, columns].tocsr())
+            block = bin_table(dense, n_levels[columns], self._weight, max_bins)
+            by_row[:, columns], by_column[columns] = block.by_row, block.by_column
+            marks += block.marks
+        return Bins(by_row, by_column, tuple(marks))
 
 
 def take_rows(source: Any, rows: Array | slice) -> Any:
@@ -91,6 +130,7 @@ class _Subset(Table):
         self.schema = parent.schema if columns is None else parent.schema.select(columns)
         self.n_rows = len(range(parent.n_rows)[rows] if isinstance(rows, slice) else rows)
         self._weight = None if parent._weight is None else parent._weight[rows]
+        self.is_sparse = parent.is_sparse
         self._prepared, self._lock = {}, RLock()
         self._parent, self._rows, self._columns, self._rebin = parent, rows, columns, rebin
 
@@ -106,6 +146,8 @@ class _Subset(Table):
         return source[:, self._columns]
 
     def _encode(self) -> Array:
+        if self.is_sparse:
+            return super()._encode()
         matrix = self._parent.matrix
         return matrix[self._rows] if self._columns is None else matrix.take(self._columns, axis=1)
 

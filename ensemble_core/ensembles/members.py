@@ -178,7 +178,7 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
     "score", and (n_rows,) for "value". A member with nothing better gives one-hot rows.
     """
     if is_prepared(member):
-        return from_prepared(member.predict_prepared(table), kind)
+        return from_prepared(table.map_rows(member.predict_prepared), kind)
     X = table.source
     if table.schema.names and isinstance(X, np.ndarray):
         X = pd.DataFrame(X, columns=table.schema.names)

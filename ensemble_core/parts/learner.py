@@ -96,7 +96,7 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each of `classes_`, shape (n_rows, n_classes)."""
-        return self.predict_prepared(self.conform(X))
+        return self.conform(X).map_rows(self.predict_prepared)
 
     def predict(self, X: Any) -> Array:
         """Return the likeliest label of each row; a tie goes to the first class."""
@@ -112,4 +112,4 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """Return the prediction for each row, shape (n_rows,)."""
-        return self.predict_prepared(self.conform(X))
+        return self.conform(X).map_rows(self.predict_prepared)

@@ -8,6 +8,8 @@ from ensemble_core.cli.console import say
 from ensemble_core.cli.options import Format
 from ensemble_core.cli.tables.cells import Kind
 from ensemble_core.cli.tables.files import TableFile
+from ensemble_core.cli.tables.targets import read_classes, read_numbers, read_weight, require_filled
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.errors import InputError, listed
 
 
@@ -91,3 +93,22 @@ class ModelInput:
                 f"The table has {listed(file.names)}."
             )
         return list(filter(None, found.values()))
+
+
+def read_labelled(path: Path, model: Any, form: Format, target: str | None) -> Dataset:
+    """Return rows to score a model on, weighted if the file has the weights of training."""
+    source = ModelInput(path, model, form, target=target, weight=None)
+    file, columns = source.file, source.columns
+    if "target" not in columns:
+        raise InputError(f"{file.label}: Which column has the true values? Name it with --target.")
+    X, others = source.read()
+    with file.blamed():
+        truth = others[columns["target"]]
+        classes = getattr(model, "classes_", None)
+        y = read_numbers(file, truth) if classes is None else read_classes(truth, classes)
+        y = require_filled(y, "target")
+        weight = None
+        if "weight" in columns:
+            say(f"Rows are weighted by {columns['weight']!r}, as in training.")
+            weight = read_weight(file, others[columns["weight"]])
+        return Dataset.for_model(model, X, y if classes is None else classes[y.astype(int)], weight)

@@ -9,9 +9,10 @@ from ensemble_core.cli.console import say
 from ensemble_core.cli.options import Roles
 from ensemble_core.cli.tables.cells import MISSING
 from ensemble_core.cli.tables.files import TableFile
+from ensemble_core.data.columns import Levels
 from ensemble_core.data.dataset import Task
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.errors import InputError, listed
 
 MAX_INFERRED_CLASSES = 20  # More whole numbers than this are a quantity.
 MIN_ROWS_PER_CLASS = 4  # On average.
@@ -55,6 +56,14 @@ def read_numbers(file: TableFile, column: Any) -> Any:
         return column.astype("Float64").astype(float)
     values = file.notation.read(file.cells(column), "number")
     return pd.Series(values, column.index, name=column.name)
+
+
+def read_classes(column: Any, classes: Array) -> Any:
+    """Return each label's position among a model's classes, or NaN where it is missing."""
+    codes = pd.Series(Levels(classes).encode(column), column.index, name=column.name)
+    is_unknown = codes.isna() & column.notna() & ~column.isin(MISSING)
+    _refuse(column, is_unknown.to_numpy(), f"the model's classes are {listed(classes, 12)}")
+    return codes
 
 
 def read_weight(file: TableFile, column: Any) -> Array:

@@ -1,0 +1,74 @@
+"""`ensemble compare`."""
+
+import time
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ensemble_core.cli.console import print_table
+from ensemble_core.cli.options import DataPath, Format, Roles, Seed, with_groups
+from ensemble_core.runtime.progress import show_progress, steps
+
+
+@with_groups
+def compare(
+    data_path: DataPath,
+    configs: Annotated[
+        list[str], Argument(metavar="CONFIG...", help="TOML configs, or names of learners.")
+    ],
+    folds: Annotated[int, Option(min=2, metavar="N", help="The number of folds.")] = 5,
+    metric: Annotated[
+        str | None,
+        Option(metavar="NAME", help="A scikit-learn scorer to rank by; else log loss or RMSE."),
+    ] = None,
+    seed: Seed = 0,
+    *,
+    roles: Roles,
+    form: Format,
+) -> None:
+    """Rank configs by cross-validation, all on the same folds."""
+    import numpy as np
+    import pandas as pd
+
+    from ensemble_core.cli.models import assemble, default_metric
+    from ensemble_core.cli.tables.training import read_training
+    from ensemble_core.data.splits import make_splits
+    from ensemble_core.runtime.metrics import resolve_metric
+
+    training = read_training(data_path, roles, form)
+    data = training.data
+    ranking = resolve_metric(metric or default_metric(data), data.classes)
+    models = {config: assemble(config, data.task, seed) for config in configs}
+    splits = make_splits(folds, data, True, np.random.default_rng(seed))
+    training.describe()
+    with show_progress(True):
+        rows = {name: _validate(name, m, data, splits, ranking) for name, m in models.items()}
+    board = pd.DataFrame.from_dict(rows, orient="index")
+    board = board.sort_values(board.columns[0], ascending=not ranking.greater_is_better)
+    print_table(f"Scores over {len(splits)} folds, best first", board)
+
+
+def _validate(name: str, model: Any, data: Any, splits: Any, ranking: Any) -> dict[str, float]:
+    import numpy as np
+
+    from ensemble_core.analysis.scores import rejections, usual_scores
+
+    outputs = np.zeros(data.n_rows if data.classes is None else (data.n_rows, len(data.classes)))
+    rejected, by_fold, start = np.zeros(data.n_rows, bool), [], time.perf_counter()
+    with steps(name, len(splits)) as advance:
+        for train, test in splits:
+            held = data.take(test)
+            outputs[test] = model.fit_prepared(data.take(train)).predict_prepared(held.table)
+            rejected[test] = rejections(model, outputs[test])
+            advance()
+            try:
+                by_fold.append(ranking.measure(held.y, outputs[test], held.weight))
+            except ValueError:  # Some metrics need every class, which a fold may lack.
+                by_fold.append(np.nan)
+    seconds = time.perf_counter() - start
+    column = ranking.name.replace("root_mean_squared_error", "rmse")
+    first = {
+        column: ranking.measure(data.y, outputs, data.weight),
+        "spread": np.std(by_fold, ddof=1),
+    }
+    return first | usual_scores(data, outputs, rejected) | {"seconds": seconds}
