@@ -18,8 +18,10 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 @cache
 def _digest(folder: Path) -> str:
-    sources = [*sorted(folder.glob("*.py")), Path(__file__).with_name("intrinsics.py")]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+    shared = [Path(__file__).with_name(name) for name in ("intrinsics.py", "mathematics.py")]
+    sources = (path.read_bytes() for path in [*sorted(folder.glob("*.py")), *shared])
+    compiled = [text for text in sources if b"runtime.jit import" in text or b"@inline" in text]
+    return hashlib.sha256(b"".join(compiled)).hexdigest()[:8]
 
 
 def kernel(function: Function) -> Function:

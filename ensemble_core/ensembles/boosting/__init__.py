@@ -1,0 +1,1 @@
+"""The boosting recipe: its estimators, its one loop, and the additive model that results."""

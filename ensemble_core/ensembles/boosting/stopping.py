@@ -1,0 +1,53 @@
+"""Early stopping: scoring each round on validation rows, and going back to the best."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.boosting.additive import Additive, Term
+from ensemble_core.runtime.metrics import Metric
+
+LEAST_PROGRESS = 1e-7  # Relative to the loss, so that the target's units do not matter.
+
+
+class EarlyStopping:
+    """Follows a growing model on rows that it is not trained on."""
+
+    def __init__(self, model: Additive, rows: Dataset, metric: Metric, patience: int) -> None:
+        self._model, self._rows, self._metric, self._patience = model, rows, metric, patience
+        self._scores = np.tile(model.start, (rows.n_rows, 1))
+        self._revises = model.schemes[0].revises
+        self._coefficients: list[float] = []
+        self._best_coefficients: list[float] = []
+        self._best_loss, self._n_rounds, self.best_n_rounds = math.inf, 0, 0
+
+    def observe(self, added: list[Term]) -> float:
+        """Score the round that added these terms, and return the metric's value."""
+        model, rows = self._model, self._rows
+        if self._revises:
+            added = added + [
+                replace(term, coefficient=term.coefficient - before)
+                for term, before in zip(model.terms, self._coefficients, strict=False)
+                if term.coefficient != before
+            ]
+            self._coefficients = [term.coefficient for term in model.terms]
+        model.add(self._scores, rows.table, added)
+        loss = self._metric(rows.y, model.link(self._scores), rows.weight)
+        self._n_rounds += 1
+        if self._n_rounds == 1 or loss < self._best_loss - LEAST_PROGRESS * abs(self._best_loss):
+            self._best_loss, self.best_n_rounds = loss, self._n_rounds
+            self._best_coefficients = self._coefficients
+        return -loss if self._metric.greater_is_better else loss
+
+    @property
+    def has_stalled(self) -> bool:
+        return self._n_rounds - self.best_n_rounds >= self._patience
+
+    def rewind(self) -> None:
+        """Put the model back as it was after its best round."""
+        terms = self._model.terms
+        terms[:] = [term for term in terms if term.round < self.best_n_rounds]
+        for term, coefficient in zip(terms, self._best_coefficients, strict=False):
+            term.coefficient = coefficient

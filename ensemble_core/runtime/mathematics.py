@@ -1,0 +1,22 @@
+"""Functions for kernels that, unlike calls to the C library, let a loop vectorise."""
+
+import math
+
+from ensemble_core.runtime.intrinsics import bits_of, float_of
+from ensemble_core.runtime.jit import inline
+
+_ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a float's low bits.
+_LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
+_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+
+
+@inline
+def exp(x: float) -> float:
+    """Return e**x to 15 digits, with x held within -700 and 700."""
+    x = min(max(x, -700.0), 700.0)
+    shifted = x * (1 / math.log(2)) + _ROUNDER
+    power = shifted - _ROUNDER
+    rest, series = x - power * _LN2_HIGH - power * _LN2_LOW, 0.0
+    for coefficient in _SERIES:
+        series = series * rest + coefficient
+    return series * float_of((bits_of(shifted) + 1023 & 0x7FF) << 52)

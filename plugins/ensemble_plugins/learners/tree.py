@@ -1,0 +1,238 @@
+"""The native histogram tree, and the stump."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from ensemble_core.kit import (
+    Array,
+    Classifier,
+    Count,
+    Dataset,
+    Fraction,
+    Gradients,
+    Grower,
+    Growth,
+    InputError,
+    Learner,
+    NonNegative,
+    Problem,
+    Regressor,
+    Rows,
+    Run,
+    Schema,
+    Seed,
+    Solution,
+    Table,
+    Tree,
+    find_leaves,
+    suggestion,
+)
+
+Auto = Literal["auto"]
+Direction = Literal[-1, 0, 1]
+CRITERIA = {"gini": "squared", "squared_error": "squared", "log_loss": "entropy"}
+# What "auto" means where the recipe gives no hint: a fully grown tree.
+ALONE = {
+    "criterion": "squared",
+    "max_depth": None,
+    "max_leaf_nodes": None,
+    "min_samples_leaf": 1,
+    "min_child_weight": 0.0,
+    "max_features": None,
+    "l2_regularization": 0.0,
+    "category_smoothing": 0.0,
+}
+
+
+class HistogramTree(Learner):
+    """A decision tree on binned columns, with missing values and categories taken natively.
+
+    A parameter left at "auto" suits the recipe: alone and in bagging the tree is grown in full,
+    and in boosting the scheme chooses. A limit on size that you set is the only one.
+
+    Args:
+        max_depth: The most splits on the way to a leaf; None for no limit.
+        max_leaf_nodes: The most leaves; the best split is then always made first.
+        min_samples_leaf: The fewest rows in a leaf.
+        min_child_weight: The least weight or, in Newton boosting, Hessian in a leaf.
+        max_features: How many columns each node draws: a count, a share, "sqrt" or "log2".
+        splitter: "random" tries one random cut per column, as extra trees do.
+        criterion: For classes: "gini", "entropy", "error", or "exponential" (Real AdaBoost's).
+        max_bins: The most bins per numeric column. Every category has a bin of its own.
+        l1_regularization: Shrinks each leaf's gradient sum towards 0 by this much.
+        l2_regularization: Is added to each leaf's weight or Hessian.
+        min_gain: The least fall in the objective that is worth a split.
+        monotonic_cst: -1, 0 or +1 for each column, in order or by name.
+        category_penalty: How much of the gain that noise yields per level is deducted from a
+            category split, so that a column cannot win just by having many levels.
+        category_smoothing: How many rows of the node's mean are mixed into each level when
+            the levels are put in order.
+        random_state: The seed for `max_features` and `splitter`.
+
+    Attributes:
+        tree_: The fitted `Tree`.
+    """
+
+    tree_: Tree
+    gains_: Array
+
+    def __init__(
+        self,
+        max_depth: Count | Auto | None = "auto",
+        *,
+        max_leaf_nodes: Annotated[int, Field(ge=2)] | Auto | None = "auto",
+        min_samples_leaf: Count | Auto = "auto",
+        min_child_weight: NonNegative | Auto = "auto",
+        max_features: Count | Fraction | Literal["auto", "sqrt", "log2"] | None = "auto",
+        splitter: Literal["best", "random"] = "best",
+        criterion: Literal[
+            "auto", "gini", "squared_error", "entropy", "log_loss", "error", "exponential"
+        ] = "auto",
+        max_bins: Annotated[int, Field(ge=2, le=65_535)] = 255,
+        l1_regularization: NonNegative = 0.0,
+        l2_regularization: NonNegative | Auto = "auto",
+        min_gain: NonNegative = 0.0,
+        monotonic_cst: Sequence[Direction] | dict[str, Direction] | np.ndarray | None = None,
+        category_penalty: NonNegative = 1.0,
+        category_smoothing: NonNegative | Auto = "auto",
+        random_state: Seed = None,
+    ) -> None:
+        self.max_depth = max_depth
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_samples_leaf = min_samples_leaf
+        self.min_child_weight = min_child_weight
+        self.max_features = max_features
+        self.splitter = splitter
+        self.criterion = criterion
+        self.max_bins = max_bins
+        self.l1_regularization = l1_regularization
+        self.l2_regularization = l2_regularization
+        self.min_gain = min_gain
+        self.monotonic_cst = monotonic_cst
+        self.category_penalty = category_penalty
+        self.category_smoothing = category_smoothing
+        self.random_state = random_state
+
+    def learn(self, data: Dataset) -> None:
+        # Fixed-point sums keep more digits of a target that is centred.
+        centre = float(np.average(data.y, weights=data.weight)) if data.classes is None else 0
+        grower = self.grower(data, {}, takes_gradients=False)
+        load = grower.load(slice(None), data.y - centre, 1.0, data.weight)
+        grown = grower.grow([load], np.random.default_rng(self.random_state))
+        grown.tree.values += centre
+        self.tree_, self.gains_ = grown.tree, grown.gains
+
+    def predict_prepared(self, table: Table) -> Array:
+        return self.tree_.values.take(find_leaves(self.tree_, table.matrix), axis=0)
+
+    def as_tree(self) -> Tree:
+        return self.tree_
+
+    def solver(self, data: Dataset, hints: Mapping[str, Any]) -> "TreeSolver":
+        return TreeSolver(self, data, hints)
+
+    def apply(self, X: Any) -> Array:
+        """Return the number of each row's leaf."""
+        matrix = self.conform(X).matrix
+        return find_leaves(self.tree_, matrix)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the gain of all splits."""
+        return np.asarray(self.gains_ / (self.gains_.sum() or 1))
+
+    def grower(self, data: Dataset, hints: Mapping[str, Any], *, takes_gradients: bool) -> Grower:
+        """Return a grower with these parameters, and the hints in place of "auto"."""
+        given = {name: getattr(self, name) for name in ALONE if getattr(self, name) != "auto"}
+        if given.keys() & {"max_depth", "max_leaf_nodes"}:
+            given = {"max_depth": None, "max_leaf_nodes": None} | given
+        settings = {name: hints.get(name, alone) for name, alone in ALONE.items()} | given
+        criterion = settings.pop("criterion")
+        criterion, n_classes = CRITERIA.get(criterion, criterion), 0
+        if data.classes is not None:
+            n_classes = len(data.classes)
+        elif criterion != "squared":
+            raise InputError(f"The criterion {criterion!r} is for classes, but this tree regresses.")
+        growth = Growth(
+            n_tried=_count_features(settings.pop("max_features"), data.table.schema.n_columns),
+            random_cuts=self.splitter == "random",
+            criterion=criterion,
+            l1_regularization=self.l1_regularization,
+            min_gain=self.min_gain,
+            category_penalty=self.category_penalty,
+            monotonic=self._directions(data.table.schema, n_classes),
+            **settings,
+        )
+        kind = "labels" if n_classes else "gradients" if takes_gradients else "targets"
+        return Grower(data.table.bins(self.max_bins), growth, kind, n_classes)
+
+    def _directions(self, schema: Schema, n_classes: int) -> tuple[int, ...]:
+        wanted = self.monotonic_cst
+        if wanted is None:
+            return ()
+        if isinstance(wanted, Mapping):
+            names = schema.names or ()
+            for name in wanted.keys() - set(names):
+                hint = suggestion(name, names)
+                raise InputError(f"monotonic_cst names {name!r}, which is no column. {hint}")
+            wanted = [wanted.get(name, 0) for name in names]
+        if len(wanted) != schema.n_columns or not np.isin(wanted, (-1, 0, 1)).all():
+            raise InputError(f"monotonic_cst needs -1, 0 or 1 for each of {schema.n_columns} columns.")
+        if np.any(wanted) and n_classes > 2:
+            raise InputError("monotonic_cst has no meaning with more than two classes.")
+        if np.any(wanted * schema.n_levels):
+            raise InputError("monotonic_cst cannot apply to a column of categories.")
+        return tuple(map(int, wanted))
+
+
+def _count_features(max_features: Any, n_columns: int) -> int | None:
+    if isinstance(max_features, str):
+        return max(1, int(getattr(math, max_features)(n_columns)))
+    if isinstance(max_features, float):
+        return max(1, int(max_features * n_columns))
+    return None if max_features is None else int(max_features)
+
+
+class TreeSolver:
+    """Sums boosting's problems straight into histograms."""
+
+    def __init__(self, learner: HistogramTree, data: Dataset, hints: Mapping[str, Any]) -> None:
+        self._learner, self._data, self._hints = learner, data, hints
+        self._growers: dict[bool, Grower] = {}
+
+    def solve(
+        self, problem: Problem, run: Run, weight: Array | None, rng: np.random.Generator
+    ) -> Solution:
+        data, is_newton = self._data, isinstance(problem, Gradients)
+        if is_newton not in self._growers:
+            self._growers[is_newton] = self._learner.grower(data, self._hints, takes_gradients=is_newton)
+        grower = self._growers[is_newton]
+
+        def load(rows: Rows) -> Any:
+            multiplier = None if weight is None else weight[rows.span]
+            return grower.load(rows.span, *problem.values(rows), multiplier)
+
+        grown = grower.grow(run.each(load), rng, wants_leaves=True)
+        member = copy.copy(self._learner)
+        member.tree_, member.gains_ = grown.tree, grown.gains
+        return Solution(member.mark_fitted(data.table.schema, data.classes), grown.leaves)
+
+
+class TreeClassifier(Classifier, HistogramTree):
+    """A histogram tree whose leaves hold class shares."""
+
+
+class TreeRegressor(Regressor, HistogramTree):
+    """A histogram tree whose leaves hold numbers."""
+
+
+def stump(task: str, **parameters: Any) -> dict[str, Any]:
+    """A tree with one split. It takes the other parameters of `tree`."""
+    if "max_depth" in parameters:
+        raise InputError("A stump has one split; use 'tree' to set max_depth.")
+    return {"use": "tree", "max_depth": 1, **parameters}

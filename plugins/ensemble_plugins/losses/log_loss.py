@@ -1,0 +1,48 @@
+"""The Bernoulli and multinomial log loss."""
+
+import numpy as np
+
+from ensemble_core.kit import Array, Loss, Run, exp, kernel, pointer, probabilities
+
+LEAST_SHARE = 1e-12
+
+
+class LogLoss(Loss):
+    """Minus the logarithm of the probability given to the right class."""
+
+    tasks = ("classification",)
+    multiclass = True
+
+    def value(self, y: Array, score: Array) -> Array:
+        if score.ndim == 1:
+            return np.asarray(np.logaddexp(0, -2 * y * score))
+        return np.asarray(np.logaddexp.reduce(score, axis=1) - score[np.arange(len(y)), y])
+
+    def derivatives(self, y: Array, score: Array) -> tuple[Array, Array]:
+        if score.ndim == 1:
+            gradient, hessian = np.empty(len(y)), np.empty(len(y))
+            signs, scores = np.ascontiguousarray(y, np.int8), np.ascontiguousarray(score, float)
+            _two_classes(signs, scores, gradient, hessian)
+            return gradient, hessian
+        gradient = probabilities(score)
+        hessian = gradient * (1 - gradient)
+        gradient[np.arange(len(y)), y] -= 1
+        return gradient, hessian
+
+    def start(self, run: Run) -> Array | float:
+        logs = np.log(np.maximum(run.class_shares(), LEAST_SHARE))
+        centred: Array = logs - logs.mean()
+        return float(centred[1]) if len(logs) == 2 else centred
+
+    def link(self, score: Array) -> Array:
+        return probabilities(score)
+
+
+@kernel
+def _two_classes(y: Array, score: Array, gradient: Array, hessian: Array) -> None:
+    signs, scores = pointer(y, 0), pointer(score, 0)
+    gradients, hessians = pointer(gradient, 0), pointer(hessian, 0)
+    for row in range(len(y)):
+        odds = exp(2.0 * signs[row] * scores[row])
+        wrong = 1 / (1 + odds)
+        gradients[row], hessians[row] = -2.0 * signs[row] * wrong, 4 * wrong * (odds * wrong)
