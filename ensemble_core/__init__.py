@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ensemble_core.ensembles.bagging import BaggingClassifier as BaggingClassifier
     from ensemble_core.ensembles.bagging import BaggingRegressor as BaggingRegressor
+    from ensemble_core.ensembles.boosting.estimators import BoostingClassifier as BoostingClassifier
+    from ensemble_core.ensembles.boosting.estimators import BoostingRegressor as BoostingRegressor
     from ensemble_core.ensembles.committee import CommitteeClassifier as CommitteeClassifier
     from ensemble_core.ensembles.committee import CommitteeRegressor as CommitteeRegressor
     from ensemble_core.ensembles.held_out.predictions import Predictions as Predictions
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "BaggingClassifier": "ensembles.bagging",
     "BaggingRegressor": "ensembles.bagging",
+    "BoostingClassifier": "ensembles.boosting.estimators",
+    "BoostingRegressor": "ensembles.boosting.estimators",
     "CommitteeClassifier": "ensembles.committee",
     "CommitteeRegressor": "ensembles.committee",
     "Predictions": "ensembles.held_out.predictions",

@@ -16,6 +16,7 @@ from ensemble_core.parts.combiner import (
 )
 from ensemble_core.parts.hooks import Parts, hookimpl
 from ensemble_core.parts.learner import Classifier, Learner, Regressor
+from ensemble_core.parts.links import probabilities
 from ensemble_core.parts.loss import Loss
 from ensemble_core.parts.part import (
     CombinerSpec,
@@ -28,29 +29,40 @@ from ensemble_core.parts.part import (
     Positive,
     Seed,
 )
+from ensemble_core.parts.problems import Gradients, Problem, Solution, Solver, Targets
 from ensemble_core.parts.registry import ByTask
+from ensemble_core.parts.reweighting import Reweighting, reweigh
+from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.sampler import Sample, Sampler
+from ensemble_core.parts.scheme import Candidate, Scheme, Verdict
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.agreement import cohen_kappa
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, kernel
+from ensemble_core.runtime.mathematics import exp
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import shares
 from ensemble_core.runtime.storable import storable
 from ensemble_core.runtime.threads import n_threads, parallel_map
+from ensemble_core.scoring.tree_sum import find_leaves
+from ensemble_core.trees.grower import Grower, Growth
 from ensemble_core.trees.tree import Tree
 
 __all__ = [
     "Array",
     "ByTask",
+    "Candidate",
     "Classifier",
     "Combiner",
     "CombinerSpec",
     "Count",
     "Dataset",
     "Fraction",
+    "Gradients",
+    "Grower",
+    "Growth",
     "InputError",
     "Learner",
     "LearnerSpec",
@@ -65,19 +77,30 @@ __all__ = [
     "Part",
     "Parts",
     "Positive",
+    "Problem",
     "Regressor",
+    "Reweighting",
     "Roster",
+    "Rows",
+    "Run",
     "Sample",
     "Sampler",
     "Schema",
+    "Scheme",
     "Seed",
+    "Solution",
+    "Solver",
     "Table",
+    "Targets",
     "Task",
     "Tree",
+    "Verdict",
     "WeightedSum",
     "calibrated",
     "cohen_kappa",
     "counts_or_mean_one",
+    "exp",
+    "find_leaves",
     "fit_curves",
     "fit_member",
     "hold_back",
@@ -88,8 +111,10 @@ __all__ = [
     "n_threads",
     "parallel_map",
     "pointer",
+    "probabilities",
     "resolve",
     "resolve_metric",
+    "reweigh",
     "shares",
     "storable",
     "suggestion",

@@ -1,6 +1,7 @@
 """Registers the recipes as learners, so that ensembles nest."""
 
 from ensemble_core.ensembles.bagging import BaggingClassifier, BaggingRegressor
+from ensemble_core.ensembles.boosting.estimators import BoostingClassifier, BoostingRegressor
 from ensemble_core.ensembles.committee import CommitteeClassifier, CommitteeRegressor
 from ensemble_core.parts.hooks import Parts, hookimpl
 from ensemble_core.parts.registry import ByTask
@@ -9,6 +10,7 @@ from ensemble_core.parts.registry import ByTask
 @hookimpl
 def ensemble_learners() -> Parts:
     return {
+        "boosting": ByTask(BoostingClassifier, BoostingRegressor),
         "bagging": ByTask(BaggingClassifier, BaggingRegressor),
         "committee": ByTask(CommitteeClassifier, CommitteeRegressor),
     }

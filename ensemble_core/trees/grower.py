@@ -134,10 +134,12 @@ class Grower:
         effective_rows = total_h**2 / (float((weight * weight).sum()) or 1)
         return squares, total_h, effective_rows
 
-    def grow(self, loads: list[Load], seed: int, *, wants_leaves: bool = False) -> Grown:
+    def grow(
+        self, loads: list[Load], rng: np.random.Generator, *, wants_leaves: bool = False
+    ) -> Grown:
         """Grow a tree on the loaded rows."""
         plan, work = self._plan, self._work
-        rules = self._rules(loads, seed, wants_leaves)
+        rules = self._rules(loads, int(rng.integers(2**32)), wants_leaves)
         if wants_leaves:
             work = work._replace(leaves=np.empty(rules.n_rows, np.int32))
         if plan.by_level:

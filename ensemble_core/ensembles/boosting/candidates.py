@@ -25,7 +25,12 @@ class Fitted:
     """
 
     def __init__(
-        self, problem: Problem, solution: Solution, features: Array | None, outputs: Array, scheme: Scheme
+        self,
+        problem: Problem,
+        solution: Solution,
+        features: Array | None,
+        outputs: Array,
+        scheme: Scheme,
     ) -> None:
         self.problem, self.features = problem, features
         self.member, self._leaves = solution
@@ -83,7 +88,9 @@ class AnyLearner:
 class MemberFitter:
     """Takes a problem through the sampler and the learner. Threads may share it."""
 
-    def __init__(self, learner: Any, sampler: Sampler | None, scheme: Scheme, data: Dataset) -> None:
+    def __init__(
+        self, learner: Any, sampler: Sampler | None, scheme: Scheme, data: Dataset
+    ) -> None:
         self._learner, self._sampler, self._scheme, self._data = learner, sampler, scheme, data
         self._classes = data.classes if scheme.member_task == "classification" else None
         self._idle_solvers: list[Solver] = []  # Those that see every column.
@@ -119,7 +126,9 @@ class MemberFitter:
             return problem, weight, features
         data, has_weights = self._data.select(features), not isinstance(problem, Gradients)
         if has_weights:
-            data = data.scaled(run.gather(lambda rows: np.broadcast_arrays(*problem.values(rows))[1]))
+            data = data.scaled(
+                run.gather(lambda rows: np.broadcast_arrays(*problem.values(rows))[1])
+            )
         sample = self._sampler.draw(data, rng)
         if sample.columns is not None:
             features = sample.columns if features is None else features[sample.columns]
@@ -127,5 +136,9 @@ class MemberFitter:
             is_plain = sample.spends_weight or weight is None
             weight = sample.counts * (1.0 if is_plain else weight)
         if sample.spends_weight and has_weights:
-            return replace(problem, values=lambda rows: (problem.values(rows)[0], 1.0)), weight, features
+            return (
+                replace(problem, values=lambda rows: (problem.values(rows)[0], 1.0)),
+                weight,
+                features,
+            )
         return problem, weight, features

@@ -108,7 +108,12 @@ class Loop:
     def __init__(self, parts: Assembly, data: Dataset, rate: float, seed: int) -> None:
         if data.classes is not None and len(data.classes) > 2 and not parts.scheme.multiclass:
             self._chains = [
-                Chain(parts, replace(data, y=(data.y == k).view(np.int8), classes=AGAINST_REST), rate, k)
+                Chain(
+                    parts,
+                    replace(data, y=(data.y == k).view(np.int8), classes=AGAINST_REST),
+                    rate,
+                    k,
+                )
                 for k in range(len(data.classes))
             ]
         else:

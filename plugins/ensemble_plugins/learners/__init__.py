@@ -7,11 +7,14 @@ from ensemble_plugins.learners.linear import LinearClassifier, LinearRegressor
 from ensemble_plugins.learners.mlp import PerceptronClassifier, PerceptronRegressor
 from ensemble_plugins.learners.naive_bayes import NaiveBayes
 from ensemble_plugins.learners.svm import SupportVectorClassifier, SupportVectorRegressor
+from ensemble_plugins.learners.tree import TreeClassifier, TreeRegressor, stump
 
 
 @hookimpl
 def ensemble_learners() -> Parts:
     return {
+        "tree": ByTask(TreeClassifier, TreeRegressor),
+        "stump": stump,
         "linear": ByTask(LinearClassifier, LinearRegressor),
         "naive_bayes": NaiveBayes,
         "knn": ByTask(NeighboursClassifier, NeighboursRegressor),

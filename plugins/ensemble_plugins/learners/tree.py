@@ -157,7 +157,9 @@ class HistogramTree(Learner):
         if data.classes is not None:
             n_classes = len(data.classes)
         elif criterion != "squared":
-            raise InputError(f"The criterion {criterion!r} is for classes, but this tree regresses.")
+            raise InputError(
+                f"The criterion {criterion!r} is for classes, but this tree regresses."
+            )
         growth = Growth(
             n_tried=_count_features(settings.pop("max_features"), data.table.schema.n_columns),
             random_cuts=self.splitter == "random",
@@ -182,7 +184,9 @@ class HistogramTree(Learner):
                 raise InputError(f"monotonic_cst names {name!r}, which is no column. {hint}")
             wanted = [wanted.get(name, 0) for name in names]
         if len(wanted) != schema.n_columns or not np.isin(wanted, (-1, 0, 1)).all():
-            raise InputError(f"monotonic_cst needs -1, 0 or 1 for each of {schema.n_columns} columns.")
+            raise InputError(
+                f"monotonic_cst needs -1, 0 or 1 for each of {schema.n_columns} columns."
+            )
         if np.any(wanted) and n_classes > 2:
             raise InputError("monotonic_cst has no meaning with more than two classes.")
         if np.any(wanted * schema.n_levels):
@@ -210,7 +214,9 @@ class TreeSolver:
     ) -> Solution:
         data, is_newton = self._data, isinstance(problem, Gradients)
         if is_newton not in self._growers:
-            self._growers[is_newton] = self._learner.grower(data, self._hints, takes_gradients=is_newton)
+            self._growers[is_newton] = self._learner.grower(
+                data, self._hints, takes_gradients=is_newton
+            )
         grower = self._growers[is_newton]
 
         def load(rows: Rows) -> Any:

@@ -25,7 +25,12 @@ class Newton(Scheme):
     """
 
     default_rate = 0.1
-    hints = {"max_depth": 6, "l2_regularization": 1.0, "min_child_weight": 1.0, "category_smoothing": 10.0}
+    hints = {
+        "max_depth": 6,
+        "l2_regularization": 1.0,
+        "min_child_weight": 1.0,
+        "category_smoothing": 10.0,
+    }
 
     loss_: Loss
 

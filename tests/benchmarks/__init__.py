@@ -1,0 +1,1 @@
+"""Times this library beside its peers. Run `python tests/benchmarks --help`."""

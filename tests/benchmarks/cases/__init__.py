@@ -1,0 +1,1 @@
+"""One module per subject. Each has `cases(folder)`, which yields its `Case`s."""

@@ -1,0 +1,54 @@
+"""Fitting boosted trees and forests, binning included."""
+
+from functools import partial
+
+from benchmarks import harness
+from benchmarks.harness import OURS, Case
+from benchmarks.peers import boosters
+from benchmarks.tasks import real_table, synthetic, table_paths
+from ensemble_core import BoostingClassifier, build
+
+
+def newton(make_split):
+    split = make_split()
+    return split.race(boosters(split))
+
+
+def adaboost():
+    from sklearn.ensemble import AdaBoostClassifier
+
+    makers = {
+        OURS: lambda: BoostingClassifier("stump", "adaboost", n_estimators=100),
+        "scikit-learn": lambda: AdaBoostClassifier(n_estimators=100),
+    }
+    return synthetic(100_000).race(makers, by_error=True)
+
+
+def forest(make_split):
+    import sklearn.ensemble
+    import sklearnex.ensemble
+
+    split = make_split()
+    name = "RandomForestRegressor" if split.is_regression else "RandomForestClassifier"
+    settings = {"n_estimators": 100, "n_jobs": harness.N_THREADS, "random_state": 0}
+    settings |= {"max_features": 1 / 3 if split.is_regression else "sqrt", "min_samples_leaf": 1}
+    makers = {
+        OURS: lambda: build({"use": "random_forest", **settings}, split.task),
+        "oneDAL": lambda: getattr(sklearnex.ensemble, name)(**settings),
+        "scikit-learn": lambda: getattr(sklearn.ensemble, name)(**settings),
+    }
+    return split.race(makers, by_error=True)
+
+
+def cases(folder):
+    for size, n_rows in (("100k", 100_000), ("1M", 1_000_000)):
+        race = partial(newton, partial(synthetic, n_rows))
+        yield Case(f"Newton, 100 trees of depth 6, {size} x 28", race, {"fastest": 2.5})
+    yield Case("AdaBoost, 100 stumps, 100k x 28", adaboost, {"scikit-learn": 100})
+    race = partial(forest, partial(synthetic, 100_000))
+    yield Case("forest, 100 full trees, 100k x 28", race, {"oneDAL": 3, "scikit-learn": 15})
+    for path in table_paths(folder, least_rows=10_000):
+        yield Case(
+            f"Newton, {path.stem}", partial(newton, partial(real_table, path)), {"fastest": 2}
+        )
+        yield Case(f"forest, {path.stem}", partial(forest, lambda p=path: real_table(p).as_codes()))

@@ -1,0 +1,97 @@
+"""Running one case: all entrants in turn, several times, in one process."""
+
+import ctypes
+import gc
+import re
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+OURS = "ours"
+N_THREADS = 2
+
+
+@dataclass
+class Race:
+    """Entrants are functions without arguments; `quality` turns a result into a loss."""
+
+    entrants: dict[str, Callable[[], Any]]
+    quality: Callable[[Any], float]
+    quality_name: str
+
+
+@dataclass
+class Case:
+    """`prepare` makes the data and returns the `Race`. It runs only if the case is chosen.
+
+    `targets` holds the least ratio wanted against a named peer, or against "fastest".
+    """
+
+    name: str
+    prepare: Callable[[], Race]
+    targets: dict[str, float] = field(default_factory=dict)
+    repeats: int = 3
+
+
+@dataclass
+class Result:
+    seconds: float = float("inf")
+    quality: float = float("nan")
+    megabytes: float = float("nan")
+
+
+def run(race, repeats, patience):
+    """Return each entrant's best time. One that takes over `patience` seconds runs once."""
+    race.entrants[OURS]()  # Compiles.
+    results = {name: Result() for name in race.entrants}
+    for repeat in range(repeats):
+        for name, entrant in race.entrants.items():
+            result = results[name]
+            if repeat and result.seconds > patience:
+                continue
+            time.sleep(0.1)  # Lets the previous entrant's spinning threads go to sleep.
+            before = _reset_peak_memory() if repeat == 0 else None
+            start = time.perf_counter()
+            outcome = entrant()
+            result.seconds = min(result.seconds, time.perf_counter() - start)
+            if before is not None:
+                result.megabytes = _megabytes("VmHWM") - before
+            if repeat == 0:
+                result.quality = race.quality(outcome)
+            del outcome
+    return results
+
+
+def _reset_peak_memory():
+    """Return the resident memory, and make it the peak. Only Linux can."""
+    if sys.platform != "linux":
+        return None
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _megabytes("VmRSS")
+
+
+def _megabytes(key):
+    return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def table_rows(case, race, results):
+    """Yield a Markdown row per entrant. A ratio is the peer's time over ours."""
+    fastest = min((name for name in results if name != OURS), key=lambda n: results[n].seconds)
+    for name, result in results.items():
+        ratio = result.seconds / results[OURS].seconds
+        target = case.targets.get(name, case.targets.get("fastest") if name == fastest else None)
+        cells = [
+            f"{case.name} ({race.quality_name})" if name == OURS else "",
+            name,
+            f"{result.seconds:.3g}",
+            "" if name == OURS else f"{ratio:.2f}x",
+            "" if target is None else f"{target:g}x {'met' if ratio >= target else 'MISSED'}",
+            f"{result.quality:.4g}",
+            f"{result.megabytes:.0f}",
+        ]
+        yield "| " + " | ".join(cells) + " |"
