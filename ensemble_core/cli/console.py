@@ -9,9 +9,10 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def print_table(title: str, frame: Any) -> None:
+def print_table(title: str, frame: Any, *, is_result: bool = True) -> None:
     """Print a DataFrame as plain aligned text, whatever the width of the terminal."""
-    print(title, frame.to_string(float_format=_number, na_rep="-"), "", sep="\n")
+    text = frame.to_string(float_format=_number, na_rep="-")
+    print(title, text, "", sep="\n", file=sys.stdout if is_result else sys.stderr)
 
 
 def _number(value: float) -> str:

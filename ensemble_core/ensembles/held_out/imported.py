@@ -12,6 +12,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.rows import shares
 
+_MAX_GUESSED = 20  # More different whole numbers than this are a quantity.
 _ROUNDING = 0.02  # How far a row of probabilities, as printed in a file, may be from 1.
 
 
@@ -22,24 +23,35 @@ def infer_task(outputs: Mapping[str, Any], y: Any) -> Task:
     if any(a.dtype.kind not in "iuf" or (a.ndim == 2 and a.shape[1] > 1) for a in arrays + truth):
         return "classification"
     if all((a % 1 == 0).all() for a in arrays + truth):
-        return "classification"
+        is_few = len(np.unique(np.concatenate([a.ravel() for a in arrays + truth]))) <= _MAX_GUESSED
+        return "classification" if is_few else "regression"
     is_binary = bool(truth) and len(np.unique(truth[0])) == 2
     are_chances = all(((a >= 0) & (a <= 1)).all() for a in arrays if (a % 1 != 0).any())
     return "classification" if is_binary and are_chances else "regression"
 
 
-def labels_in(outputs: Mapping[str, Any]) -> Array:
-    """Return the classes that outputs name, for when there is no target to tell."""
-    named = []
-    for values in outputs.values():
-        if isinstance(values, pd.DataFrame):
-            named += list(values.columns)
-        elif (array := np.asarray(values)).ndim == 2:
-            named += list(range(array.shape[1]))
-        else:
-            named += [0, 1] if _are_fractions(array) else pd.unique(array.ravel()).tolist()
+def labels_in(outputs: Mapping[str, Any], y: Any) -> Array:
+    """Return the classes: the target's, or those of a member that has these and more."""
+    named, voted, widths = {}, {}, [2]
+    for name, values in outputs.items():
+        if _names_classes(values):
+            named[name] = set(values.columns)
+        elif (array := np.asarray(values)).shape[1:] not in ((), (1,)):
+            widths.append(array.shape[1])
+        elif not _are_fractions(array):
+            voted[name] = set(pd.Series(array.ravel()).dropna().unique().tolist())
+    widest: set[Any] = max(named.values(), key=len, default=set())
+    if y is not None:
+        labels = set(pd.unique(np.ravel(y)).tolist())
+        labels = widest if widest > labels else labels
+    elif named or not voted or (len(voted) < len(outputs) and max(widths) > 2):
+        labels = widest or set(range(max(widths)))
+    else:
+        labels = max(voted.values(), key=len)
+        for own in voted.values():  # One with several labels, all foreign, is refused later.
+            labels = labels | own if len(own) == 1 or labels & own else labels
     try:
-        return np.array(sorted(set(named)))
+        return np.array(sorted(labels))
     except TypeError:
         raise InputError("The members name classes in different ways; pass classes=.") from None
 
@@ -47,7 +59,7 @@ def labels_in(outputs: Mapping[str, Any]) -> Array:
 def read_answers(name: str, given: Any, n_rows: int, classes: Array | None) -> Answers:
     """Check one member's outputs; see `Predictions` for the forms."""
     values = np.asarray(given)
-    values = values[:, 0] if values.shape[1:] == (1,) and not _names_classes(given) else values
+    values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim not in (1, 2) or len(values) != n_rows:
         raise InputError(f"Member {name!r} has shape {values.shape}, but there are {n_rows} rows.")
     if (is_missing := pd.isna(values).reshape(n_rows, -1).any(axis=1)).any():

@@ -84,7 +84,7 @@ class Predictions:
         data = Dataset.check(np.zeros((n_rows, 1)), target, task, sample_weight, groups)
         if task == "classification":
             if classes is None:
-                classes = labels_in(outputs) if y is None else np.unique(np.asarray(y))
+                classes = labels_in(outputs, y)
             classes = np.unique(np.asarray(classes))
             if y is not None:
                 data = replace(data, y=read_answers("y", data.labels, data.n_rows, classes).values)

@@ -1,7 +1,5 @@
 """`Predictions` on disk: a NumPy archive, written atomically and read without unpickling."""
 
-import os
-import tempfile
 import zipfile
 from os import PathLike
 from pathlib import Path
@@ -13,6 +11,7 @@ from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.storage.archive import replacing
 
 VERSION = 1
 _PER_ROW = ("codes", "weight", "groups", "folds", "rows")
@@ -38,9 +37,8 @@ def write_predictions(predictions: Predictions, path: str | PathLike[str]) -> No
     arrays = {name: np.asarray(array) for name, array in arrays.items() if array is not None}
     if "classes" in arrays and arrays["classes"].dtype == object:
         raise InputError("Only labels that are text, numbers or booleans can be saved.")
-    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-        np.savez(draft := Path(folder, "draft.npz"), **arrays)
-        os.replace(draft, path)
+    with replacing(Path(path)) as file:
+        np.savez(file, **arrays)
 
 
 def read_predictions(path: str | PathLike[str]) -> Predictions:
