@@ -169,3 +169,48 @@ def test_help_imports_nothing_heavy():
     assert "predict" in result.stdout
     assert "typer" in imported
     assert not imported & {"sklearn", "pandas", "numba", "numpy", "pyarrow"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("x;n\n1.250 kg;1\n", 1250), ("x;n\n1,250;1\n", 1.25), ("x,n\n1.250,1\n", 1.25)],
+)
+def test_the_training_file_settles_how_one_row_is_read(tmp_path, text, expected):
+    lines = "".join(f"{n},5 kg;1;{n},5\n" for n in range(0, 2000, 10))
+    (data := tmp_path / "t.csv").write_text("x;n;y\n" + lines)
+    (config := tmp_path / "c.toml").write_text('use = "linear"\nalpha = 1e-9\n')
+    ensemble("fit", data, "--target", "y", "--config", config, "--out", model := tmp_path / "m")
+    data.write_text(text)
+    prediction = float(ensemble("predict", model, data).table["prediction"][0])
+    assert prediction == pytest.approx(expected, abs=0.01)
+    data.write_text("x;n\n12 lb;1\n")
+    assert "a number in kg is needed" in ensemble("predict", model, data).err
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "key": pd.array([2**60 + 1, None] * 20, dtype="Int64"),
+            "constant": 1.0,
+            "day": pd.date_range("2024-01-01", periods=40, tz="EST"),
+            "paid": pd.array([True, None, False, True] * 10),
+            "label": [True, False] * 20,
+        }
+    )
+    frame.to_parquet(data := tmp_path / "t.parquet")
+    options = ["--target", "label", "--id", "key", "--use", "linear"]
+    ensemble("fit", data, *options, "--out", model := tmp_path / "m")
+    table = ensemble("predict", model, data, "--proba").table
+    assert table["key"][:2].tolist() == [str(2**60 + 1), ""]
+    assert set(table["prediction"]) == {"True", "False"}
+    frame.to_csv(text := tmp_path / "t.csv", index=False)
+    assert ensemble("predict", model, text, "--proba").table.equals(table)
+    assert ensemble("evaluate", model, text) == ensemble("evaluate", model, data)
+
+
+def test_a_category_that_the_model_knows_is_never_taken_for_missing(tmp_path):
+    X = pd.DataFrame({"word": ["?", "null", None, "other"] * 10, "n": 1})
+    save(model := build("linear", "regression").fit(X, [1, 2, 3, 4] * 10), tmp_path / "m")
+    X.to_csv(tmp_path / "x.csv", index=False)
+    table = ensemble("predict", tmp_path / "m", tmp_path / "x.csv").table
+    assert_allclose(table["prediction"].astype(float), model.predict(X))

@@ -124,6 +124,8 @@ def test_another_encoding_is_asked_for(read):
         (CLEAN.replace("4,no", "4,"), "missing in 1 of 4 rows, first in line 5"),
         (CLEAN.replace("no", "yes"), "one class"),
         (column([*range(20), "about 5"]), "'about 5' in line 22"),
+        (column([*range(20), *["many"] * 9]), "'many' in line 22"),
+        (column(["1.234", "56"]), "'1.234' in line 2.*--decimal"),
         (column(["1,234", "5,678"]), "'1,234' in line 2.*--decimal"),
         (column(["01/02/2024", "03/04/2024"]), "'01/02/2024' in line 2.*--day-first"),
     ],
@@ -214,3 +216,17 @@ def test_quoted_cells_survive_any_block_boundary(tmp_path_factory, cells):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rows, "BLOCK_CHARACTERS", 200)
         assert TableFile(path, ["cell"]).read({"cell": "text"})["cell"].tolist() == cells
+
+
+def test_numbered_columns_are_a_header(read):
+    data = read(pd.DataFrame(np.eye(4)).to_csv(index=False), target="3")
+    assert (data.n_rows, data.table.schema.names) == (4, ("0", "1", "2"))
+
+
+def test_a_stray_zero_in_front_does_not_make_codes(read):
+    assert read(column(["05", *range(200)])).table.matrix[0] == 5
+
+
+def test_dates_with_and_without_a_time(read):
+    matrix = read(column(["13/01/1970", "01/01/1970 00:01"])).table.matrix
+    assert matrix[:, 0].tolist() == [12 * 86_400, 60]

@@ -1,1 +1,5 @@
-"""Table files. Reading goes `rows` -> `header` -> `files`, which asks `cells` what text means."""
+"""Table files.
+
+Reading goes `rows` -> `header` -> `files`, which asks `notation` what text means.
+`training` and `matching` make of that the input to a fit and to a fitted model.
+"""

@@ -1,9 +1,10 @@
 """A CSV, TSV, Excel or Parquet file, or standard input, as blocks of named columns."""
 
+import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ import pyarrow as pa
 
 from ensemble_core.cli.console import say
 from ensemble_core.cli.options import Format
-from ensemble_core.cli.tables.cells import Cells, Kind, Notation
+from ensemble_core.cli.tables.cells import Cells
 from ensemble_core.cli.tables.header import HEAD_ROWS, find_header, name_key
+from ensemble_core.cli.tables.notation import Kind, Notation
 from ensemble_core.cli.tables.rows import Rows, sheet_rows, text_rows
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
@@ -48,7 +50,7 @@ class TableFile:
     def __init__(self, path: Path, known: Iterable[str] = (), form: Format | None = None) -> None:
         form, known = form or Format(), list(known)
         self.label = "standard input" if str(path) == "-" else str(path)
-        self.notation = Notation(form.decimal and form.decimal.value, form.day_first)
+        self.notation = Notation(form)
         self.has_header = True
         self._line_word = "row"
         self._parquet: Any = None
@@ -61,13 +63,11 @@ class TableFile:
             if suffix in (".parquet", ".pq"):
                 self._open_parquet(path)
             elif suffix in (".xlsx", ".xlsm"):
-                self.notation.decimal = self.notation.decimal or "."
                 self._open_rows(sheet_rows(path, form.sheet), known, form.header)
             else:
                 self._line_word = "line"
-                separator, rows = text_rows(path, form.encoding, known)
+                self.notation.numbers.separator, rows = text_rows(path, form.encoding, known)
                 self._open_rows(rows, known, form.header)
-                self.notation.comma_separates = separator == ","
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -79,15 +79,13 @@ class TableFile:
                 f"{self.label}: This is not {getattr(error, 'encoding', 'such')} text. Save it as "
                 "UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
             ) from None
-        except (InputError, OSError, pa.ArrowException) as error:
+        except (InputError, OSError, csv.Error, pa.ArrowException) as error:
             raise InputError(f"{self.label}: {error}") from None
 
     def find(self, name: str) -> str | None:
         """Return the file's spelling of a column's name, if it has that column."""
-        if name in self.names:
-            return name
-        matches = [own for own in self.names if name_key(own) == name_key(name)]
-        return matches[0] if len(matches) == 1 else None
+        spellings = self._spellings.get(name_key(name), [])
+        return spellings[0] if len(spellings) == 1 else name if name in spellings else None
 
     def column(self, reference: str) -> str:
         """Return the column that the user means by a name, or by a position from 1 or from -1."""
@@ -130,7 +128,8 @@ class TableFile:
 
     def _values(self, cells: Cells, kind: Kind | None) -> Any:
         stored = cells.text.type
-        if pa.types.is_string(stored) or pa.types.is_large_string(stored):
+        if stored in (pa.string(), pa.large_string(), pa.string_view()):
+            cells = replace(cells, text=cells.text.cast(pa.large_string()))
             return self.notation.read(cells, kind) if kind else self.notation.infer(cells)
         if pa.types.is_nested(stored):
             raise InputError(f"Column {cells.name!r} holds {stored}. Flatten it, or --drop it.")
@@ -152,7 +151,7 @@ class TableFile:
 
         self._parquet = ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
         names = self._parquet.schema_arrow.names
-        self._name_columns([name for name in names if not name.startswith("__index_level_")])
+        self.name_columns([name for name in names if not name.startswith("__index_level_")])
 
     def _batches(self, names: list[str]) -> Iterator[Block]:
         n_rows, size = 0, max(BLOCK_CELLS // len(names), 1024)
@@ -175,18 +174,22 @@ class TableFile:
         self.has_header = header.row is not None
         if header.row is None:
             self._n_required = min(body.filled_widths.max(), np.bincount(body.widths).argmax())
-            self._name_columns([""] * self._n_required)
+            self.name_columns([""] * self._n_required)
         else:
             self._n_required = first.filled_widths[header.row]
             n_used = body.filled_widths.max(initial=self._n_required)
-            self._name_columns(head[header.row][:n_used])
+            self.name_columns(head[header.row][:n_used])
         if self._line_word == "row":  # A sheet does not store the empty cells that end a row.
             self._n_required = 0
 
-    def _name_columns(self, names: list[str]) -> None:
+    def name_columns(self, names: list[str]) -> None:
+        """Set `names`."""
         self.names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise InputError(f"More than one column is named {listed(repeated)}. Rename them.")
+        self._spellings: dict[str, list[str]] = {}
+        for name in self.names:
+            self._spellings.setdefault(name_key(name), []).append(name)
 
     def _row_blocks(self, names: list[str]) -> Iterator[Block]:
         positions = {name: position for position, name in enumerate(self.names)}
@@ -198,8 +201,7 @@ class TableFile:
             if not len(rows):
                 continue
             self._check_widths(rows)
-            if self.notation.decimal is None:
-                self.notation.notice_decimal(rows.cells[rows.starts[0] :][:20_000])
+            self.notation.numbers.notice_decimal(rows.cells[rows.starts[0] :][:20_000])
             yield Block({name: rows.column(positions[name]) for name in names}, rows.lines)
 
     def _check_widths(self, rows: Rows) -> None:

@@ -49,13 +49,11 @@ def find_header(rows: list[Row], known: list[str], has_header: bool | None) -> H
     if not n_known or has_header is False:
         usual = _usual(map(_n_filled, rows))
         row = next(i for i, cells in enumerate(rows) if _n_filled(cells) > usual / 2)
-        if not (
-            _looks_like_names(rows[row], rows[row + 1 :]) if has_header is None else has_header
-        ):
+        if has_header is None:
+            has_header = _looks_like_names(rows[row], rows[row + 1 :], known)
+        if not has_header:
             # A title is one cell. Any longer row is data, however many of its cells are empty.
-            return Header(
-                None, next(i for i in range(row + 1) if _n_filled(rows[i]) > 1 or i == row)
-            )
+            return Header(None, next((i for i in range(row) if _n_filled(rows[i]) > 1), row))
     return Header(row, row + 1 + _starts_with_units(rows[row + 1 :]))
 
 
@@ -64,7 +62,7 @@ def _starts_with_units(rows: list[Row]) -> bool:
     if len(rows) < 3 or any(map(_is_quantity, rows[0])):
         return False
     n_words = _n_words_above_numbers(rows[0], rows[1:])
-    return n_words > 1 or n_words == _n_filled(rows[0]) < len(rows[0])
+    return n_words > 1 or 0 < n_words == sum(cell not in MISSING for cell in rows[0]) < len(rows[0])
 
 
 def _row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
@@ -83,14 +81,13 @@ def _row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
     return (best[0], -best[2]) if best[0] else (0, 0)
 
 
-def _looks_like_names(row: Row, below: list[Row]) -> bool:
-    numbered = [str(position) for position in range(len(row) + 1)]
-    if _n_words_above_numbers(row, below) or (
-        len(row) > 2 and row in (numbered[:-1], numbered[1:])
-    ):
+def _looks_like_names(row: Row, below: list[Row], known: list[str]) -> bool:
+    if _n_words_above_numbers(row, below):
         return True
-    repeats = (cell and cell == other for lower in below for cell, other in zip(row, lower))  # noqa: B905
-    return not any(map(_is_quantity, row)) and not any(repeats)
+    if numbers := list(filter(_is_quantity, row)):  # Pandas numbers columns that have no names.
+        is_counting = len(numbers) > 2 and numbers == list(map(str, range(len(numbers))))
+        return is_counting or 1 < len(numbers) == len(set(numbers).intersection(known))
+    return not any(a and a == b for lower in below for a, b in zip(row, lower, strict=False))
 
 
 def _n_words_above_numbers(row: Row, below: list[Row]) -> int:

@@ -6,8 +6,8 @@ from typing import Any
 
 from ensemble_core.cli.console import say
 from ensemble_core.cli.options import Format
-from ensemble_core.cli.tables.cells import Kind
 from ensemble_core.cli.tables.files import TableFile
+from ensemble_core.cli.tables.notation import Kind
 from ensemble_core.cli.tables.targets import read_classes, read_numbers, read_weight, require_filled
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.errors import InputError, listed
@@ -28,20 +28,25 @@ class ModelInput:
         self._schema = schema = model.schema_
         origin = getattr(model, "origin_", {})  # A model saved from Python has none.
         wanted = {role: name or origin.get(role) for role, name in roles.items()}
-        known = [*(schema.names or ()), *filter(None, wanted.values())]
+        known = [*(schema.names or ()), *filter(None, [*wanted.values(), origin.get("target")])]
         self.file = file = TableFile(path, known, form)
         if not file.has_header and schema.names:
             self._name_by_position(origin)
+        elif not file.has_header:
+            say(f"{file.label}: No header; taking the columns in order.")
         found = {
             role: file.column(given) if (given := roles[role]) else name and file.find(name)
             for role, name in wanted.items()
         }
         self.columns = {role: name for role, name in found.items() if name}
         self._features = self._find_features()
-        for own, name in zip(self._features, schema.names or (), strict=False):
-            for memory in ("forms", "units"):
-                if name in origin.get(memory, {}):
-                    getattr(file.notation, memory)[own] = origin[memory][name]
+        levels = zip(self._features, schema.levels, strict=True)
+        file.notation.levels = {name: own for name, own in levels if own is not None}
+        if origin:
+            names = dict(zip(schema.names, self._features, strict=True))
+            if "target" in self.columns:
+                names[origin["target"]] = self.columns["target"]
+            file.notation.recall(origin["notation"], names)
 
     def frames(self) -> Iterator[tuple[Any, Any]]:
         """Yield the features, and beside them the columns with roles, a block at a time."""
@@ -69,7 +74,7 @@ class ModelInput:
         for names in (columns, unlabelled, list(self._schema.names)):
             if len(names) == len(file.names):
                 say(f"{file.label}: No header; taking the columns as {listed(names, 5)}.")
-                file.names = names
+                file.name_columns(names)
                 return
         raise InputError(
             f"{file.label}: No row names the model's columns, {listed(self._schema.names)}, and "

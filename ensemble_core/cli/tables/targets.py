@@ -23,7 +23,7 @@ def read_target(file: TableFile, frame: Any, name: str, roles: Roles) -> tuple[A
     """Return the rows that have a target, that target, and the task."""
     column = frame[name]
     if roles.task == "regression":
-        values = read_numbers(file, column)
+        values = read_numbers(file, column, may_find_unit=True)
     else:
         values = _labels(file, column, may_be_quantity=roles.task is None)
     if roles.skip_unlabelled and (is_missing := values.isna()).any():
@@ -37,7 +37,7 @@ def read_target(file: TableFile, frame: Any, name: str, roles: Roles) -> tuple[A
     n_values = len(pd.unique(y))
     is_whole = y.dtype.kind in "iuf" and bool((y % 1 == 0).all())
     is_few = n_values <= max(2, min(MAX_INFERRED_CLASSES, len(y) / MIN_ROWS_PER_CLASS))
-    is_quantity = y.dtype.kind in "iuf" and not (is_whole and is_few)
+    is_quantity = values.dtype.kind in "iuf" and not (is_whole and is_few)
     if roles.task == "regression" or (roles.task is None and is_quantity):
         return frame, y, "regression"
     if n_values > min(MAX_CLASSES, max(MAX_INFERRED_CLASSES, len(y) / 2)):
@@ -50,11 +50,11 @@ def read_target(file: TableFile, frame: Any, name: str, roles: Roles) -> tuple[A
     return frame, y, "classification"
 
 
-def read_numbers(file: TableFile, column: Any) -> Any:
+def read_numbers(file: TableFile, column: Any, *, may_find_unit: bool = False) -> Any:
     """Return a column that was read as "text" as floats."""
     if pd.api.types.infer_dtype(column) in ("integer", "floating", "decimal", "boolean"):
         return column.astype("Float64").astype(float)
-    values = file.notation.read(file.cells(column), "number")
+    values = file.notation.read(file.cells(column), "number", may_find_unit=may_find_unit)
     return pd.Series(values, column.index, name=column.name)
 
 
@@ -94,10 +94,9 @@ def _labels(file: TableFile, column: Any, may_be_quantity: bool) -> Any:
         return read_numbers(file, column) if column.dtype == object else column
     words = pd.Series(column.dropna().unique(), dtype="string")
     words = words[~words.isin(MISSING)]
-    if words.empty or not words.str.contains(r"\d").any() or words.str.fullmatch(r"0\d+").any():
+    if len(words) < 2 or not words.str.contains(r"\d").any() or words.str.fullmatch(r"0\d+").any():
         return column.mask(column == "?")
-    is_whole = words.str.fullmatch(r"[-+]?\d{1,15}([.,]0+)?").all()
-    if len(words) > 1 and is_whole:
+    if words.str.fullmatch(r"[-+]?\d{1,15}([.,]0+)?").all():
         return read_numbers(file, column)
     is_short_list = len(words) <= MAX_INFERRED_CLASSES
     if may_be_quantity and not (is_short_list and words.str.contains("[^-+.,eE0-9]").any()):

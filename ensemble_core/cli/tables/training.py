@@ -10,8 +10,8 @@ import pandas as pd
 
 from ensemble_core.cli.console import say
 from ensemble_core.cli.options import Format, Roles
-from ensemble_core.cli.tables.cells import Kind
 from ensemble_core.cli.tables.files import TableFile
+from ensemble_core.cli.tables.notation import Kind
 from ensemble_core.cli.tables.targets import read_target, read_weight, require_filled
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.errors import InputError, listed
@@ -70,8 +70,8 @@ def read_training(path: Path, roles: Roles, form: Format) -> Training:
         data = Dataset.check(X, y, task, weight, groups)
         if data.classes is not None and len(data.classes) < 2:
             raise InputError(f"Column {special['target']!r} has one class; two or more are needed.")
-    notation = {"forms": file.notation.forms, "units": file.notation.units}
-    return Training(data, {**special, "columns": file.names, **notation}, roles.task is None)
+    origin = {**special, "columns": file.names, "notation": file.notation.memory()}
+    return Training(data, origin, is_task_inferred=roles.task is None)
 
 
 def _columns(file: TableFile, references: list[str] | None) -> list[str]:
