@@ -1,10 +1,12 @@
 """Ways to choose members for `prune`. Each returns positions; ties go to the first member."""
 
 import numpy as np
+from scipy.optimize import minimize
 
 from ensemble_core.kit import Array, Metric, Outputs, cohen_kappa, shares
 
 _TIE = 1e-12
+_PRIOR_SPREAD = 0.5
 
 
 def votes_of(outputs: Outputs) -> Array:
@@ -131,6 +133,20 @@ def _error_terms(outputs: Outputs, weights: Array) -> tuple[Array, Array]:
         spread += deviation @ deviation.T
     shared = np.maximum((present * outputs.weight) @ present.T, _TIE)
     return drift / shared.diagonal(), spread / shared
+
+
+def refitted(outputs: Outputs) -> Array:
+    """Return the likeliest multiplier of each increment, under a prior that they are alike."""
+    steps, loss = outputs.values, outputs.loss
+    assert loss is not None
+
+    def posterior(factors: Array) -> tuple[float, Array]:
+        value, slopes = loss(np.tensordot(factors, steps, 1))
+        away = (factors - factors.mean()) / _PRIOR_SPREAD
+        return value + away @ away / 2, np.tensordot(steps, slopes) + away / _PRIOR_SPREAD
+
+    start, bounds = np.ones(len(steps)), [(0, None)] * len(steps)
+    return np.asarray(minimize(posterior, start, jac=True, method="L-BFGS-B", bounds=bounds).x)
 
 
 def _least(losses: Array, excluded: list[int]) -> int:

@@ -32,9 +32,11 @@ class Prune(WeightedSum):
             default only "kappa" does.
         threshold: With "weight", keep every member above this instead of a number of them.
         metric: Implies "error", and judges by this.
+        refit: For members that correct one another, as in Newton boosting, of which the first
+            rounds are kept: fit the rounds' coefficients again on held-out rows.
     """
 
-    takes_mask = True
+    takes_mask = only_selects = True
 
     def __init__(
         self,
@@ -43,12 +45,14 @@ class Prune(WeightedSum):
         transfer: bool | None = None,
         threshold: NonNegative | None = None,
         metric: MetricSpec = None,
+        refit: bool = False,
     ) -> None:
         self.keep = keep
         self.by = by
         self.transfer = transfer
         self.threshold = threshold
         self.metric = metric
+        self.refit = refit
 
     @property
     def needs(self) -> OutputKind:  # type: ignore[override]
@@ -56,9 +60,20 @@ class Prune(WeightedSum):
 
     @property
     def learns(self) -> bool:
-        return self.by != "weight" or bool(self.transfer)
+        return self.refit if self.truncates_ else self.by != "weight" or bool(self.transfer)
 
     def start(self, roster: Roster) -> None:
+        self.truncates_ = roster.are_increments
+        if self.truncates_:
+            if self.by != "loss" or self.transfer or self.threshold or self.metric:
+                raise InputError(
+                    "These members correct one another, so pruning keeps the first rounds. Give "
+                    "it 'keep' and perhaps 'refit', and nothing else."
+                )
+            self.kept_, self.weights_ = np.arange(self._size()), np.ones(self._size())
+            return
+        if self.refit:
+            raise InputError("refit is for members that correct one another; these ones vote.")
         if roster.classes is None and (self.by in ("margin", "kappa") or self.transfer):
             raise InputError(
                 "Margins and kappa need classes; prune by 'loss', 'error' or 'weight'."
@@ -74,6 +89,9 @@ class Prune(WeightedSum):
             self._keep(self._heaviest())
 
     def learn(self, outputs: Outputs) -> None:
+        if self.truncates_:
+            self.weights_ = _selection.refitted(outputs)
+            return
         weights, size = self.weights_, self._size()
         transfers = self.by == "kappa" if self.transfer is None else self.transfer
         kappa = _selection.kappas(outputs) if transfers or self.by == "kappa" else np.empty(0)

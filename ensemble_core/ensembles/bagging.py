@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -21,10 +21,12 @@ from ensemble_core.ensembles.blend import (
     kind_needed,
     must_learn,
 )
-from ensemble_core.ensembles.combining import Combining, CombiningClassifier, Members, ask_all
+from ensemble_core.ensembles.combining import Combining
 from ensemble_core.ensembles.held_out.comparison import Verdicts, cross_fit
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.members import fit_on_sample, is_frozen, richest_output
+from ensemble_core.ensembles.panel import Members
+from ensemble_core.ensembles.recombining import Rejecting, ask_all
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner, Roster
 from ensemble_core.parts.learner import Regressor
@@ -127,23 +129,15 @@ class Bagging(Combining):
         else:
             self._remembered, self._drawn_by = Remembered(data), (sampler, bags.seed)
             held_out = bags.outputs(members, labels_only) if learns else None
-        self._seat(members, Blend.fit(combiner, roster, held_out), data.table.schema)
+        self._seat_new(members, Blend.fit(combiner, roster, held_out), data.table.schema)
         if self.oob_score:
             blocks = [held_out] if held_out else bags.blocks(members, labels_only)
             self._score_out_of_bag(blocks, data)
 
-    def with_combiner(
-        self,
-        combiner: CombinerSpec,
-        X: Any = None,
-        y: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-    ) -> Self:
-        joined = super().with_combiner(combiner, X, y, sample_weight, groups)
-        joined._oob = None  # These belong to the old combiner.
-        vars(joined).pop("oob_score_", None)
-        return joined
+    def _recombine(self, X: Any, y: Any, weight: Any, groups: Any) -> None:
+        super()._recombine(X, y, weight, groups)
+        self._oob = None  # These belong to the old combiner.
+        vars(self).pop("oob_score_", None)
 
     def forget_rows(self) -> None:
         self._held_out = self._remembered = self._oob = None
@@ -206,7 +200,7 @@ def _fit_members(learner: Any, bags: Bags, names: list[str]) -> Members:
         return dict(zip(names, map_members(fit, range(len(names))), strict=True))
 
 
-class BaggingClassifier(CombiningClassifier, Bagging):
+class BaggingClassifier(Rejecting, Bagging):
     __doc__ = f"""{Bagging.__doc__}    class_weight: A weight for each label, or "balanced".
     """
 

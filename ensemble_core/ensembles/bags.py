@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.combining import Members, ask_all
 from ensemble_core.ensembles.held_out.predictions import Predictions
+from ensemble_core.ensembles.panel import Members
+from ensemble_core.ensembles.recombining import ask_all
 from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.threads import parallel_map

@@ -12,10 +12,11 @@ from ensemble_core.data.schema import Schema
 from ensemble_core.data.splits import Split, make_splits
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
-from ensemble_core.ensembles.combining import Combining, CombiningClassifier
+from ensemble_core.ensembles.combining import Combining
 from ensemble_core.ensembles.held_out.folds import Seat, Trained, join_folds, train_seats
 from ensemble_core.ensembles.held_out.predictions import N_FOLDS, Predictions
 from ensemble_core.ensembles.members import is_frozen, richest_output
+from ensemble_core.ensembles.recombining import Rejecting, labelled
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Roster
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import CombinerSpec, MembersSpec, Seed, named_specs
@@ -110,7 +111,7 @@ class Committee(Combining):
         members, trained = self._train(seats, data, splits)
         pieces = {name: own.answers for name, own in trained.items()}
         self._held_out = Predictions.out_of_fold(pieces, data, splits) if splits else None
-        self._seat(members, Blend.fit(combiner, roster, self._held_out), data.table.schema)
+        self._seat_new(members, Blend.fit(combiner, roster, self._held_out), data.table.schema)
 
     def with_member(
         self, name: str, learner: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
@@ -119,13 +120,13 @@ class Committee(Combining):
         task, held_out = self._roster().task, self._kept_outputs(labels_only=False)
         if name in self.member_names_:
             raise InputError(f"There is a member named {name!r} already; choose another name.")
-        data = Dataset.check(self.conform(X).source, y, task, sample_weight, groups)
+        classes = self._panel.blend.classes
+        data = labelled(self.conform(X), y, classes, sample_weight, groups, needs_y=True)
         data = data.with_class_weight(getattr(self, "class_weight", None)).without_empty_rows()
         if held_out is not None:
             held_out.check_extension(name, data)
         elif must_learn(self.combiner_, self._roster()) or not self.refit:
             raise InputError("The folds were not saved with this model; fit it again.")
-        data = self._with_own_columns_and_classes(data)
         larger = copy.copy(self)
         specs = named_specs(self.members)
         larger.members = {kept: specs[kept] for kept in self.member_names_} | {name: learner}
@@ -140,14 +141,8 @@ class Committee(Combining):
             answers = join_folds(trained[name].answers, splits, held_out.n_classes)
             larger._held_out = held_out.with_answers(name, answers)
         blend = Blend.fit(combiner, roster, larger._held_out)
-        larger._seat({**self._members(), **added}, blend, self.schema_)
+        larger._seat_new({**self._members(), **added}, blend, self.schema_)
         return larger
-
-    def _with_own_columns_and_classes(self, data: Dataset) -> Dataset:
-        classes = self._panel.blend.classes
-        own = Dataset(self.conform(data.table.source), data.y, classes)
-        y = own.held_out(data.table.source, data.labels, type(self).__name__).y
-        return Dataset(own.table, y, classes, data.weight, data.groups, data.kept)
 
     def _plan(self, name: str, learner: Any, data: Dataset, seed: tuple[int, int]) -> Seat:
         wanted = (self.columns or {}).get(name)
@@ -181,11 +176,13 @@ class Committee(Combining):
         )
         roster = _roster(by_name, data.classes)
         blend = Blend.fit(choose_combiner(None, roster), roster, None)
-        average._seat({k: (model, None) for k, model in by_name.items()}, blend, data.table.schema)
+        average._seat_new(
+            {k: (model, None) for k, model in by_name.items()}, blend, data.table.schema
+        )
         return average.mark_fitted(data.table.schema, data.classes)
 
 
-class CommitteeClassifier(CombiningClassifier, Committee):
+class CommitteeClassifier(Rejecting, Committee):
     __doc__ = f"""{Committee.__doc__}    class_weight: A weight for each label, or "balanced".
     """
 

@@ -1,6 +1,6 @@
 """Fitted members and a fitted combiner: from features to one prediction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,6 +21,8 @@ from ensemble_core.runtime.threads import n_threads
 from ensemble_core.scoring.tree_sum import TreeSum
 from ensemble_core.trees.tree import Tree
 
+Members = Mapping[str, tuple[Any, Array | None]]  # By name: a fitted member and its columns.
+
 BLOCK_VALUES = 2**21  # The most members' outputs that are held at once.
 _ROWS_WORTH_THREADS = 2048
 
@@ -35,14 +37,14 @@ class Panel:
         schema: The ensemble's columns.
     """
 
-    def __init__(
-        self, members: Sequence[Any], columns: Sequence[Array | None], blend: Blend, schema: Schema
-    ) -> None:
-        self.members, self.columns, self.blend, self.schema = members, columns, blend, schema
+    def __init__(self, members: Members, blend: Blend, schema: Schema) -> None:
+        self.members = [members[name][0] for name in blend.names]
+        self.columns = [members[name][1] for name in blend.names]
+        self.blend, self.schema = blend, schema
         self._n_classes = 0 if blend.classes is None else len(blend.classes)
 
-    def __reduce__(self) -> tuple[Any, ...]:  # Leaves out the scorers, which are built on demand.
-        return type(self), (self.members, self.columns, self.blend, self.schema)
+    def __getstate__(self) -> dict[str, Any]:  # The scorers are built again on demand.
+        return {name: value for name, value in vars(self).items() if not name.endswith("_plan")}
 
     def check(self) -> None:
         """Refuse pieces, as from a damaged file, that do not belong together."""
@@ -160,18 +162,18 @@ class Panel:
 
 
 def ask_members(
-    members: Sequence[Any],
-    columns: Sequence[Array | None],
+    members: Members,
     table: Table,
     classes: Array | None,
     *,
     present: Callable[[int], Array] | None = None,
     labels_only: bool = False,
-) -> list[Answers]:
+) -> dict[str, Answers]:
     """Run each member on a table, or on the rows in `present(its position)` alone."""
+    seats = list(members.values())
 
     def ask(position: int) -> Answers:
-        member, own = members[position], columns[position]
+        member, own = seats[position]
         if present is None:
             return Answers.ask(member, _seen(table, own), classes, labels_only)
         rows = np.flatnonzero(mask := present(position))
@@ -179,7 +181,7 @@ def ask_members(
         answers = Answers.ask(member, asked, classes, labels_only)
         return (answers if len(rows) else answers.take(rows)).spread_over(mask)
 
-    return map_members(ask, range(len(members)))
+    return dict(zip(members, map_members(ask, range(len(seats))), strict=True))
 
 
 def _seen(table: Table, columns: Array | None) -> Table:

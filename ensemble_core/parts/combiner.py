@@ -4,7 +4,7 @@ An ensemble calls `start`, then `learn` if the combiner learns, and then `combin
 rows. It also calls `start` on a copy before any training, so that is the place to refuse.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -36,6 +36,8 @@ class Roster:
         weights: What the recipe holds each to be worth: boosting's coefficients, else 1.
         seed: For a combiner that draws at random.
         by_votes: Whether the recipe, left to itself, counts labels where it has probabilities.
+        are_increments: Whether they are rounds of boosting that correct one another. Only a
+            combiner that `only_selects` is given those, and it must set `kept_` in `start`.
     """
 
     names: list[str]
@@ -44,6 +46,7 @@ class Roster:
     weights: Array
     seed: int = 0
     by_votes: bool = False
+    are_increments: bool = False
 
     @property
     def task(self) -> Task:
@@ -95,6 +98,8 @@ class Outputs:
         weight: The rows' weights: counts of repeated rows, or else with mean 1.
         groups: An integer per row, or None. No split may cut through a group.
         folds: The fold in which each row was held out, or None.
+        loss: For increments, whose `values` are steps of the score (n_rounds, n_rows, width):
+            the negative log-likelihood of a sum of steps, and its gradient.
     """
 
     values: Array
@@ -105,6 +110,7 @@ class Outputs:
     weight: Array = None  # type: ignore[assignment]
     groups: Array | None = None
     folds: Array | None = None
+    loss: Callable[[Array], tuple[float, Array]] | None = None
 
     @property
     def n_members(self) -> int:
@@ -156,6 +162,8 @@ class Combiner(Part):
         takes_mask: Whether `learn` and `combine` heed `Outputs.present`. Bagging then lets it
             learn from out-of-bag outputs, and need not hold rows back.
         is_sum: See `WeightedSum`.
+        only_selects: Whether it just keeps and reweighs members. Boosting then goes on
+            joining them in the scheme's own way.
         may_reject: Whether `rejects` can refuse a row.
         reject_label: What to predict for such a row; None for a spare label.
         variants: Tables of parameters that `compare_combiners` tries besides the defaults.
@@ -169,6 +177,7 @@ class Combiner(Part):
     needs_features = False
     takes_mask = False
     is_sum = False
+    only_selects = False
     may_reject = False
     reject_label: Any = None
     variants: tuple[dict[str, Any], ...] = ()

@@ -11,11 +11,13 @@ from scipy.optimize import minimize
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.splits import hold_back
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs
+from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.boosting.additive import Additive
+from ensemble_core.ensembles.boosting.joining import Joining, check_joining
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.stopping import EarlyStopping
-from ensemble_core.parts.learner import Classifier, Regressor
+from ensemble_core.ensembles.recombining import Rejecting
+from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import (
     CombinerSpec,
     Count,
@@ -28,7 +30,7 @@ from ensemble_core.parts.part import (
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.metrics import MetricSpec, resolve_metric
+from ensemble_core.runtime.metrics import SMALLEST_PROBABILITY, MetricSpec, resolve_metric
 from ensemble_core.runtime.progress import steps
 from ensemble_core.runtime.threads import thread_limit
 
@@ -40,7 +42,7 @@ Rounds = Count | Literal["auto"]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
-class Boosting(Ensemble):
+class Boosting(Joining):
     """Members fitted one after another, each to what the scheme says is still wrong.
 
     Args:
@@ -115,13 +117,16 @@ class Boosting(Ensemble):
             return self.mark_fitted(data.table.schema, data.classes)
 
     def check_parts(self, task: Task) -> None:
-        self._assemble(task)
+        self._combiner_learns(self._assemble(task), None)
 
     def learn(self, data: Dataset) -> None:
         self._boost(data, None)
 
     def predict_prepared(self, table: Table) -> Array:
-        return self.model_.link(self._scores(table))
+        if self.combiner_ is None:
+            return self.model_.link(self._scores(table))
+        with thread_limit(self.n_jobs):
+            return self._panel.predict(table)
 
     @property
     def estimators_(self) -> list[Any]:
@@ -130,7 +135,9 @@ class Boosting(Ensemble):
 
     @property
     def estimator_weights_(self) -> Array:
-        """The members' coefficients, with the learning rate applied."""
+        """The members' coefficients, with the learning rate applied, or the combiner's weights."""
+        if self.combiner_ is not None:
+            return self.combiner_.weights_
         return np.array([term.coefficient for term in self.model_.terms])
 
     def _scores(self, table: Table) -> Array:
@@ -141,6 +148,8 @@ class Boosting(Ensemble):
 
     def _staged(self, X: Any) -> Iterator[Array]:
         table = self.conform(X)
+        if self.combiner_ is not None:
+            return self._staged_by_combiner(table)
         return map(self.model_.link, self.model_.staged_scores(table))
 
     def _assemble(self, task: Task) -> Assembly:
@@ -157,20 +166,28 @@ class Boosting(Ensemble):
             ) from None
         return Assembly(learner, scheme, sampler)
 
+    def _combiner_learns(self, parts: Assembly, classes: Array | None) -> bool:
+        n_rounds = SMALL_TABLE_ROUNDS if self.n_estimators == "auto" else self.n_estimators
+        task = self.tasks[0]
+        return check_joining(self.combiner, parts.scheme, parts.learner, n_rounds, task, classes)
+
     def _boost(self, data: Dataset, validation: Dataset | None) -> None:
         parts, seed = self._assemble(data.task), self._root_seed()
         metric = resolve_metric(self.metric, data.classes)
-        if self.n_estimators == "auto" and validation is None and data.n_rows >= SMALL_TABLE_ROWS:
+        is_large = data.n_rows >= SMALL_TABLE_ROWS
+        stops_early = validation is not None or (self.n_estimators == "auto" and is_large)
+        if (self._combiner_learns(parts, data.classes) or stops_early) and validation is None:
             kept, held = hold_back(data, self.validation_fraction, np.random.default_rng(seed))
             if len(held):
                 data, validation = data.take(kept, rebin=True), data.take(held)
         if self.n_estimators != "auto":
             n_rounds = self.n_estimators
         else:
-            n_rounds = SMALL_TABLE_ROUNDS if validation is None else MAX_AUTO_ROUNDS
+            n_rounds = MAX_AUTO_ROUNDS if stops_early and validation else SMALL_TABLE_ROUNDS
 
         loop = Loop(parts, data, self.learning_rate or parts.scheme.default_rate, seed)
-        judge = validation and EarlyStopping(loop.model, validation, metric, self.patience)
+        judged = validation if stops_early else None
+        judge = judged and EarlyStopping(loop.model, judged, metric, self.patience)
         reason = None
         with steps("Boosting", None if judge else n_rounds) as step_done:
             while reason is None:
@@ -194,6 +211,7 @@ class Boosting(Ensemble):
                 stacklevel=2,
             )
             _start_from_priors(loop.model, data)
+        self._join(data.table.schema, data.classes, validation)
 
 
 def _start_from_priors(model: Additive, data: Dataset) -> None:
@@ -209,7 +227,7 @@ def _start_from_priors(model: Additive, data: Dataset) -> None:
     model.start = minimize(distance, model.start, jac="3-point", tol=1e-12).x
 
 
-class BoostingClassifier(Classifier, Boosting):
+class BoostingClassifier(Rejecting, Boosting):
     """`Boosting` for classes. `class_weight` maps labels to weights, or is "balanced"."""
 
     def __init__(
@@ -247,6 +265,9 @@ class BoostingClassifier(Classifier, Boosting):
 
     def decision_function(self, X: Any) -> Array:
         """Return raw scores: (n_rows,) for two classes, else (n_rows, n_classes)."""
+        if self.combiner_ is not None:  # The scores that its probabilities would come from.
+            logs = np.log(np.maximum(self.predict_proba(X), SMALLEST_PROBABILITY))
+            return (logs[:, 1] - logs[:, 0]) / 2 if logs.shape[1] == 2 else logs
         scores = self._scores(self.conform(X))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -256,7 +277,7 @@ class BoostingClassifier(Classifier, Boosting):
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield the labels after each round."""
-        return (self.classes_[proba.argmax(axis=1)] for proba in self._staged(X))
+        return map(self._decide, self._staged(X))
 
 
 class BoostingRegressor(Regressor, Boosting):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.boosting.additive import Additive, Term
+from ensemble_core.ensembles.boosting.joining import Stages
 from ensemble_core.runtime.metrics import Metric
 
 LEAST_PROGRESS = 1e-7  # Relative to the loss, so that the target's units do not matter.
@@ -18,7 +19,8 @@ class EarlyStopping:
     def __init__(self, model: Additive, rows: Dataset, metric: Metric, patience: int) -> None:
         self._model, self._rows, self._metric, self._patience = model, rows, metric, patience
         self._scores = np.tile(model.start, (rows.n_rows, 1))
-        self._revises = model.schemes[0].revises
+        self._revises, combiner = model.schemes[0].revises, model.schemes[0].combiner
+        self._stages = None if combiner is None else Stages(model, combiner, rows.table)
         self._coefficients: list[float] = []
         self._best_coefficients: list[float] = []
         self._best_loss, self._n_rounds, self.best_n_rounds = math.inf, 0, 0
@@ -26,6 +28,7 @@ class EarlyStopping:
     def observe(self, added: list[Term]) -> float:
         """Score the round that added these terms, and return the metric's value."""
         model, rows = self._model, self._rows
+        combined = None if self._stages is None else self._stages.add(added)
         if self._revises:
             added = added + [
                 replace(term, coefficient=term.coefficient - before)
@@ -33,8 +36,9 @@ class EarlyStopping:
                 if term.coefficient != before
             ]
             self._coefficients = [term.coefficient for term in model.terms]
-        model.add(self._scores, rows.table, added)
-        loss = self._metric(rows.y, model.link(self._scores), rows.weight)
+        if combined is None:
+            combined = model.link(model.add(self._scores, rows.table, added))
+        loss = self._metric(rows.y, combined, rows.weight)
         self._n_rounds += 1
         if self._n_rounds == 1 or loss < self._best_loss - LEAST_PROGRESS * abs(self._best_loss):
             self._best_loss, self.best_n_rounds = loss, self._n_rounds

@@ -256,6 +256,12 @@ class Predictions:
         gives = [answers.kind for answers in own]
         return Roster(self.names, gives, self.classes, weights, by_votes=self.by_votes)
 
+    def valued_as(self, roster: Roster) -> Self:
+        """Return the same outputs, with what a recipe holds of their members."""
+        worths = zip(self.answers.items(), roster.weights.tolist(), strict=True)
+        answers = {name: replace(own, worth=worth) for (name, own), worth in worths}
+        return self._with(answers=answers, by_votes=roster.by_votes)
+
     def check_usable(self, combiner: Combiner) -> None:
         """Refuse a combiner that wants what these outputs cannot give."""
         if self.is_masked and not can_mask(combiner):
