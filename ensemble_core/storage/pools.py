@@ -1,7 +1,8 @@
 """Arrays in the model file. Those of one attribute share an entry, however many there are."""
 
 import io
-from math import prod
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -70,12 +71,18 @@ def read_arrays(table: list[Any], entries: Entries) -> list[Array]:
     starts = dict.fromkeys(pools, 0)
     arrays = []
     for number, *shape in table:
-        start, size = starts[number], prod(shape)
-        if size <= 0 and (min(shape) < 0 or prod(filter(None, shape)) > MAX_EMPTY_EXTENT):
-            raise ValueError("an array has an impossible shape")
+        start, size = starts[number], math.prod(checked_shape(shape))
         arrays.append(pools[number][start : start + size].reshape(shape))
         starts[number] += size
     return arrays
+
+
+def checked_shape(shape: Sequence[int]) -> Sequence[int]:
+    """Refuse a shape that `reshape` would accept without the elements to back it."""
+    is_plain = len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape)
+    if not is_plain or (0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT):
+        raise ValueError("an array has an impossible shape")
+    return shape
 
 
 def _read_pool(entries: Entries, number: int) -> Array:

@@ -17,7 +17,7 @@ from sklearn.utils import Bunch
 
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.storable import storable
-from ensemble_core.storage.pools import MAX_EMPTY_EXTENT
+from ensemble_core.storage.pools import MAX_EMPTY_EXTENT, checked_shape
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _SPARSE = ("csr_matrix", "csr_array", "csc_matrix", "csc_array")
@@ -50,7 +50,7 @@ class Form(NamedTuple):
 
 
 def _object_array(dtype: str, shape: tuple[int, ...], items: list[Any]) -> Any:
-    array = np.fromiter(items, object, len(items)).reshape(shape if items else 0)
+    array = np.fromiter(items, object, len(items)).reshape(checked_shape(shape))
     return array if dtype == "O" else array.astype("T")
 
 
