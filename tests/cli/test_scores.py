@@ -96,3 +96,17 @@ def test_a_foreign_members_complaint_is_one_message(tmp_path):
     result = ensemble("fit", "t.csv", "--target", "sign", "--config", "c.toml", "--out", "m")
     assert result.status == 1
     assert "magic" in result.err
+
+
+def test_the_demo_compares_members_and_combiners():
+    result = ensemble("demo")
+    for name in ("ensemble", "boosted trees", "forest", "stacking"):
+        assert row(result, name)[2] > 0.93
+
+
+@pytest.mark.parametrize("target", ["sign", "amount"])
+def test_the_default_model_beats_no_model(frame, target):
+    frame[["x", "noise", target]].to_csv("t.csv", index=False)
+    assert row(ensemble("fit", "t.csv", "--target", target, "--out", "m"), "ensemble")[0] < 0.6
+    result = ensemble("evaluate", "m", "t.csv")
+    assert row(result, "model")[0] < 0.7 * row(result, "no features")[0]
