@@ -13,6 +13,7 @@ from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.threads import even_slices, parallel_map
 
 SAMPLE_ROWS = 50_000  # Enough to place each of 255 edges within a few percent of a bin.
+BYTE_BINS = 256
 COLUMNS_PER_TASK = 8
 CELLS_PER_TASK = 1 << 18
 
@@ -39,7 +40,10 @@ class Bins:
     @cached_property
     def starts(self) -> Array:
         """Where each column's bins begin in a histogram of all columns, and where they end."""
-        return np.cumsum([0, *map(count_bins, self.marks)])
+        sizes = np.array([count_bins(marks) for marks in self.marks])
+        if sizes.max() <= BYTE_BINS and sizes.mean() >= 0.75 * BYTE_BINS:
+            sizes[:] = BYTE_BINS  # Equal sizes save a lookup in the hottest loop.
+        return np.append(0, np.cumsum(sizes))
 
     @cached_property
     def upper_edges(self) -> Array:
@@ -70,7 +74,7 @@ def bin_table(matrix: Array, n_levels: Array, weight: Array | None, max_bins: in
     """Bin `Table.matrix`. Every category has a bin of its own, whatever `max_bins` is."""
     n_rows, n_columns = matrix.shape
     marks = _find_marks(matrix, n_levels, weight, max_bins)
-    dtype = np.uint8 if max(map(count_bins, marks)) <= 256 else np.uint16
+    dtype = np.uint8 if max(map(count_bins, marks)) <= BYTE_BINS else np.uint16
     by_row, by_column = np.empty(matrix.shape, dtype), np.empty((n_columns, n_rows), dtype)
     ruler = Ruler(range(n_columns), marks, matrix.dtype.type)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ensemble_core.runtime.arrays import Array, read_only
+from ensemble_core.runtime.arrays import Array, aligned, read_only
 from ensemble_core.runtime.intrinsics import count_below, pointer
 from ensemble_core.runtime.jit import kernel
 
@@ -41,7 +41,8 @@ class Ruler:
         with np.errstate(over="ignore"):
             rounded: Array = exact.astype(dtype)
         # Rounded down, an edge is below exactly the float32 values that it was below before.
-        self._tables = np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded)
+        self._tables = aligned(len(rounded), dtype)
+        self._tables[:] = np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded)
         self._layout = np.array(layout, np.int64).reshape(-1, 3)
 
     def measure(self, matrix: Array, by_column: Array, offset: int = 0) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -12,3 +13,10 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def aligned(size: int, dtype: type) -> Array:
+    """Return an empty flat array that starts on a cache line, so no vector straddles two."""
+    itemsize = np.dtype(dtype).itemsize
+    raw: Array = np.empty(size + 64 // itemsize, dtype)
+    return raw[-raw.ctypes.data % 64 // itemsize :][:size]

@@ -169,34 +169,40 @@ def count_below(edges: Array, start: int, value: float) -> int:
     return int((edges[start : start + 16] < value).sum())
 
 
-@_compiled_as(lambda builder: _BYTES(None), _LANES)
-def zero_lanes() -> Array:
-    """Return N_LANES zero bytes."""
-    return np.zeros(N_LANES, np.uint8)
+@_compiled_as(lambda builder, word: builder.bitcast(_spread(builder, word, N_LANES // 4), _BYTES), _LANES)
+def spread_lanes(word: int) -> Array:
+    """Fill all lanes from a uint32 of four equal bytes, which loads faster than one byte."""
+    return np.full(N_LANES // 4, word, np.uint32).view(np.uint8)
 
 
-def _emit_take_split(builder: Any, leaves: Any, column: Any, *split: Any) -> Any:
-    codes = builder.load(_at(builder, column, _I64(0), _BYTES), align=1)
-    mask, threshold, first, right = (
-        _spread(builder, builder.trunc(byte, _I8), N_LANES) for byte in split
+@_compiled_as(lambda builder, source: builder.load(_at(builder, source, _I64(0), _BYTES), align=1), _LANES)
+def load_lanes(source: Array) -> Array:
+    """Read N_LANES bytes."""
+    return source[:N_LANES].copy()
+
+
+@_compiled_as(lambda builder, first, second: builder.and_(first, second), _LANES)
+def and_lanes(first: Array, second: Array) -> Array:
+    """Return the bitwise and."""
+    return np.asarray(first & second)
+
+
+def _emit_where(comparison: str) -> Callable[..., Any]:
+    return lambda builder, first, second, yes, no: builder.select(
+        builder.icmp_signed(comparison, first, second), yes, no
     )
-    is_here = builder.icmp_unsigned("==", leaves, first)
-    goes_right = builder.icmp_signed(">", builder.and_(codes, mask), threshold)
-    # Two selects are faster than one select on `is_here & goes_right`.
-    return builder.select(is_here, builder.select(goes_right, right, first), leaves)
 
 
-@_compiled_as(_emit_take_split, _LANES)
-def take_split(
-    leaves: Array, column: Array, mask: int, threshold: int, first: int, right: int
-) -> Array:
-    """Move the lanes at leaf `first` to leaf `right` where `column & mask > threshold`.
+@_compiled_as(_emit_where(">"), _LANES)
+def where_above(first: Array, second: Array, yes: Array, no: Array) -> Array:
+    """Choose lane by lane, comparing the bytes as signed."""
+    return np.where(first.view(np.int8) > second.view(np.int8), yes, no)
 
-    All arguments are bytes, and the comparison takes them as signed.
-    """
-    signed_mask, signed_threshold = np.array([mask, threshold]).astype(np.int8)
-    goes_right = column[:N_LANES].view(np.int8) & signed_mask > signed_threshold
-    return np.where((leaves == first) & goes_right, np.uint8(right), leaves)
+
+@_compiled_as(_emit_where("=="), _LANES)
+def where_equal(first: Array, second: Array, yes: Array, no: Array) -> Array:
+    """Choose lane by lane."""
+    return np.where(first == second, yes, no)
 
 
 def _emit_store_lanes(builder: Any, target: Any, start: Any, lanes: Any) -> None:

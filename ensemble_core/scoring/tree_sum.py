@@ -8,7 +8,8 @@ import numpy as np
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map
-from ensemble_core.scoring.lanes import Lanes, lay_out
+from ensemble_core.scoring.lane_layout import lay_out
+from ensemble_core.scoring.lanes import Lanes
 from ensemble_core.scoring.walks import Walks
 from ensemble_core.trees.tree import Tree
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ensemble_core.data.binning import Bins
+from ensemble_core.runtime.arrays import aligned
 from ensemble_core.runtime.threads import n_threads
 from ensemble_core.trees.categories import SORT_SPACE
 from ensemble_core.trees.splits import EXTRA_CELLS, ORDER_HEAD
@@ -70,7 +71,7 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
     widest = np.sort(np.diff(bins.starts))[-plan.n_tried :]
     n_tried_bins = 0 if plan.by_level else int((widest + 63).sum())
     if plan.by_level:
-        histograms = np.empty(plan.n_slots * n_bins * n_lanes, np.int64)
+        histograms = aligned(plan.n_slots * n_bins * n_lanes, np.int64)
     else:
         histograms = np.zeros(n_tried_bins * n_lanes, np.int64)
     return Work(
@@ -79,7 +80,7 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         bin_starts=bins.starts,
         is_category=bins.is_category.view(np.uint8),
         direction=np.array(monotonic or [0] * n_features, np.int64),
-        pairs=np.empty((n_rows, 2), np.int64),
+        pairs=aligned(2 * n_rows, np.int64).reshape(n_rows, 2),
         rows=np.empty(n_rows + LOOKAHEAD, np.int32),
         spare_rows=np.empty(n_rows, np.int32),
         leaves=np.empty(0, np.int32),
@@ -100,7 +101,8 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         batch=np.empty(plan.max_batch, np.int64),
         set_levels=np.empty(plan.max_levels, np.int32),
         histograms=histograms,
-        partials=np.empty((n_shards - 1) * plan.max_batch * n_bins * n_lanes, np.int64),
+        partials=aligned((n_shards > 1) * n_shards * plan.max_batch * n_bins * n_lanes, np.int64),
+        shares=np.searchsorted(bins.starts, np.linspace(0, n_bins, n_shards + 1)),
         free_slots=np.empty(plan.n_slots if plan.by_level else 0, np.int64),
         feature_merits=np.empty(2 * plan.max_batch * n_features),
         features=np.arange(n_features),

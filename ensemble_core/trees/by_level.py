@@ -150,8 +150,8 @@ def _fill(work: Work, rules: Rules, shard: int) -> None:
             divide(work, rules, parent, 2 * shard, -1)
         light = _lighter_child(work, rules, parent)
         cells = _histogram(work, rules, work.histograms, np.int64(work.slot[light]))
-        if shard:
-            cells = _histogram(work, rules, work.partials, (shard - 1) * rules.max_batch + index)
+        if rules.n_shards > 1:
+            cells = _histogram(work, rules, work.partials, shard * rules.max_batch + index)
         fill_all(work, rules, span_of(work, rules, light, 2 * shard), cells)
 
 
@@ -159,24 +159,25 @@ def _fill(work: Work, rules: Rules, shard: int) -> None:
 def _search(work: Work, rules: Rules, shard: int) -> None:
     """Complete the batch's histograms and scan them, for this task's share of the features."""
     n_features, n_lanes = rules.n_features, rules.width + 1
-    n_pairs = work.counts[N_BATCH] * n_features
-    for pair in range(shard * n_pairs // rules.n_shards, (shard + 1) * n_pairs // rules.n_shards):
-        index, feature = divmod(pair, n_features)
+    for index in range(work.counts[N_BATCH]):
         light = _lighter_child(work, rules, work.batch[index])
-        start, stop = work.bin_starts[feature] * n_lanes, work.bin_starts[feature + 1] * n_lanes
         cells = _histogram(work, rules, work.histograms, np.int64(work.slot[light]))
-        for other in range(rules.n_shards - 1):
-            partial = _histogram(work, rules, work.partials, other * rules.max_batch + index)
-            for cell in range(start, stop):
-                cells[cell] += partial[cell]
-        if light:
-            rest = _histogram(work, rules, work.histograms, np.int64(work.slot[_sibling(light)]))
-            for cell in range(start, stop):
-                rest[cell] -= cells[cell]
-        for side in range(2 if light else 1):
-            node = _sibling(light) if side else light
-            merit = _scan_feature(work, rules, shard, node, feature, False)
-            work.feature_merits[(2 * index + side) * n_features + feature] = merit
+        for feature in range(work.shares[shard], work.shares[shard + 1]):
+            start, stop = work.bin_starts[feature] * n_lanes, work.bin_starts[feature + 1] * n_lanes
+            merged = _histogram(work, rules, work.partials, index)
+            for other in range(1, rules.n_shards):
+                partial = _histogram(work, rules, work.partials, other * rules.max_batch + index)
+                for cell in range(start, stop):
+                    cells[cell] = merged[cell] + partial[cell]
+                merged = cells
+            if light:
+                rest = _histogram(work, rules, work.histograms, np.int64(work.slot[_sibling(light)]))
+                for cell in range(start, stop):
+                    rest[cell] -= cells[cell]
+            for side in range(2 if light else 1):
+                node = _sibling(light) if side else light
+                merit = _scan_feature(work, rules, shard, node, feature, False)
+                work.feature_merits[(2 * index + side) * n_features + feature] = merit
 
 
 @subroutine

@@ -10,12 +10,22 @@ from ensemble_core.trees.workspace import LOOKAHEAD, Rules, Work
 
 @inline
 def _add_rows(
-    work: Work, rules: Rules, span: Array, cells: Array, tried: Array, n_tried: int, width: int
+    work: Work,
+    rules: Rules,
+    span: Array,
+    cells: Array,
+    tried: Array,
+    n_tried: int,
+    width: int,
+    stride: int,
 ) -> None:
-    """Add rows to the cells of all features if `n_tried` is 0, else to those of the tried."""
+    """Add rows to the cells of all features if `n_tried` is 0, else to those of the tried.
+
+    `stride` is every feature's number of bins, or 0 if they differ.
+    """
     rows, pairs, n_features = work.rows, work.pairs, rules.n_features
     starts = work.tried_starts if n_tried else work.bin_starts
-    for position in range(span[0], span[1]):
+    for position in range(np.int64(span[0]), np.int64(span[1])):
         upcoming = np.int64(rows[position + LOOKAHEAD])
         prefetch(work.by_row, upcoming * n_features)
         prefetch(work.by_row, (upcoming + 1) * n_features - 1)
@@ -23,7 +33,8 @@ def _add_rows(
         row = np.int64(rows[position])
         bins, g, h = pointer(work.by_row, row * n_features), pairs[2 * row], pairs[2 * row + 1]
         for place in range(n_tried if n_tried else n_features):
-            cell = starts[place] + bins[tried[place] if n_tried else place]
+            start = place * stride if stride else starts[place]
+            cell = start + np.int64(bins[tried[place] if n_tried else place])
             if width == 1:
                 add_pair(cells, 2 * cell, g, h)
             else:
@@ -36,13 +47,16 @@ def _add_rows(
 @subroutine
 def fill_all(work: Work, rules: Rules, span: Array, cells: Array) -> None:
     """Make `cells` the histogram of some rows over all features."""
-    for cell in range(work.bin_starts[rules.n_features] * (rules.width + 1)):
+    n_bins = work.bin_starts[rules.n_features]
+    for cell in range(n_bins * (rules.width + 1)):
         cells[cell] = 0
-    # A literal width, here and below, gives the commonest case a loop of its own.
-    if rules.width == 1:
-        _add_rows(work, rules, span, cells, work.features, 0, 1)
+    # Literal arguments give the commonest cases loops of their own.
+    if rules.width > 1:
+        _add_rows(work, rules, span, cells, work.features, 0, rules.width, 0)
+    elif rules.most_bins == 256 and n_bins == 256 * rules.n_features:
+        _add_rows(work, rules, span, cells, work.features, 0, 1, 256)
     else:
-        _add_rows(work, rules, span, cells, work.features, 0, rules.width)
+        _add_rows(work, rules, span, cells, work.features, 0, 1, 0)
 
 
 @inline
@@ -57,7 +71,7 @@ def fill_tried(work: Work, rules: Rules, span: Array, tried: Array, n_tried: int
         start += (work.bin_starts[tried[place] + 1] - work.bin_starts[tried[place]] + 63) & -64
     work.tried_starts[n_tried] = start
     if n_tried > 0:
-        _add_rows(work, rules, span, work.histograms, tried, n_tried, rules.width)
+        _add_rows(work, rules, span, work.histograms, tried, n_tried, rules.width, 0)
 
 
 @inline

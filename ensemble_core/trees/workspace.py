@@ -93,7 +93,8 @@ class Work(NamedTuple):
     batch: Array  # The nodes being split in this step.
     set_levels: Array
     histograms: Array
-    partials: Array  # (n_shards - 1, max_batch) histograms; shard 0 fills the real one.
+    partials: Array  # (n_shards, max_batch) histograms, if there are several shards.
+    shares: Array  # The first feature that each shard's thread searches.
     free_slots: Array
     feature_merits: Array  # (2 * max_batch, n_features)
     features: Array  # A permutation, whose head is the features being tried.
