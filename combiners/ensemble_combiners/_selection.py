@@ -24,7 +24,8 @@ def kappas(outputs: Outputs) -> Array:
 
 def by_kappa(kappa: Array, weights: Array, size: int) -> list[int]:
     """Take pairs in order of rising agreement (Margineantu & Dietterich, 1997)."""
-    pairs, kept = np.column_stack(np.triu_indices(len(weights), 1)), {}
+    pairs = np.column_stack(np.triu_indices(len(weights), 1))
+    kept: dict[int, None] = {}
     for pair in pairs[np.argsort(kappa[*pairs.T].round(12), kind="stable")].tolist():
         kept |= dict.fromkeys(sorted(pair, key=lambda member: -weights[member]))
         if len(kept) >= size:

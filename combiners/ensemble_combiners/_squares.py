@@ -20,6 +20,7 @@ def square_root(products: Array) -> Array:
 
 def nonnegative_fit(values: Array, target: Array, weight: Array) -> Array:
     """Return the w >= 0 for which w @ values (n_members, n_rows) is nearest to the target."""
-    triangle = np.linalg.qr((np.vstack([values, target]) * np.sqrt(weight)).T, mode="r")
+    rows = (np.vstack([values, target]) * np.sqrt(weight)).T
+    triangle = np.asarray(np.linalg.qr(rows, mode="r"))
     triangle /= np.abs(triangle).max() or 1
     return np.asarray(nnls(triangle[:, :-1], triangle[:, -1], maxiter=100 * len(values))[0])

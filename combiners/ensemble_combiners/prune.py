@@ -120,7 +120,7 @@ class Prune(WeightedSum):
     def _heaviest(self) -> list[int]:
         sizes, size = np.abs(self.weights_), self._size()
         if self.threshold is not None:
-            size = max(1, np.count_nonzero(sizes > self.threshold))
+            size = max(1, int((sizes > self.threshold).sum()))
         return list(np.argsort(-sizes, kind="stable")[:size])
 
     def _keep(self, members: list[int]) -> None:

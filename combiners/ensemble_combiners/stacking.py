@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import softmax
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from ensemble_combiners._squares import nonnegative_fit
@@ -22,6 +22,7 @@ from ensemble_core.kit import (
     fit_member,
     member_output,
     resolve,
+    shares,
 )
 
 
@@ -78,11 +79,20 @@ class Stacking(WeightedSum):
     def combine(self, outputs: Outputs) -> Array:
         if self.is_sum:
             return super().combine(outputs)
-        X = self._features(outputs)
         if self._meta_spec() is None:
-            return np.asarray(softmax(X @ self.coef_.T + self.intercept_, axis=1))
-        table = Table.conform(X, self.columns_, "the meta-learner")
+            return self._logistic(outputs)
+        table = Table.conform(self._features(outputs), self.columns_, "the meta-learner")
         return member_output(self.meta_, table, "proba", self.labels_)
+
+    def _logistic(self, outputs: Outputs) -> Array:
+        if outputs.n_classes > 2:
+            scores = self._features(outputs) @ self.coef_.T + self.intercept_
+            return shares(np.exp(scores - scores.max(axis=1, keepdims=True)))
+        # Summing both columns as they lie costs less than first copying out the second.
+        total = self.coef_[1] @ outputs.values.reshape(outputs.n_members, -1)
+        total[1::2] = expit(total[1::2] + self.intercept_[1] - self.intercept_[0])
+        total[::2] = 1 - total[1::2]
+        return np.asarray(total.reshape(-1, 2))
 
     def _learn_logistic(self, outputs: Outputs) -> None:
         """Keep coefficients alone, with a row for every class: one row is then quick to score."""

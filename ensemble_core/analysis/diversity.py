@@ -83,7 +83,7 @@ def majority_accuracy(predictions: Predictions) -> pd.Series:
     if predictions.classes is None:
         raise InputError("A majority needs classes, and these outputs are for regression.")
     right, voters, weight = _tally(predictions, least_voters=1)
-    accuracy = min(1.0, weight @ (right / voters))
+    accuracy = min(1.0, float(weight @ (right / voters)))
     return pd.Series(
         {
             "member_accuracy": accuracy,

@@ -137,7 +137,7 @@ class Bagging(Combining):
     def _recombine(self, X: Any, y: Any, weight: Any, groups: Any) -> None:
         super()._recombine(X, y, weight, groups)
         self._oob = None  # These belong to the old combiner.
-        vars(self).pop("oob_score_", None)
+        self.__dict__.pop("oob_score_", None)
 
     def forget_rows(self) -> None:
         self._held_out = self._remembered = self._oob = None

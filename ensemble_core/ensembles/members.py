@@ -204,8 +204,8 @@ def one_hot(votes: Array, n_classes: int) -> Array:
     return np.asarray(votes[:, None] == np.arange(n_classes), np.float64)
 
 
-def _positions(labels: Any, classes: Array) -> Array:
-    labels = np.asarray(labels)
+def _positions(given: Any, classes: Array) -> Array:
+    labels = np.asarray(given)
     if labels.dtype.kind == "i" and np.array_equal(classes, np.arange(len(classes))):
         return labels
     return np.asarray(pd.Index(classes).get_indexer(labels))

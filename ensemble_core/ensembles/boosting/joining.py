@@ -83,12 +83,12 @@ class Joining(Recombinable):
 
     def _join(self, schema: Schema, classes: Array | None, validation: Dataset | None) -> None:
         """End a fit: apply the combiner, which may learn from the rows held back."""
-        self._validation = validation and Remembered(validation)
+        self._validation = None if validation is None else Remembered(validation)
         self.mark_fitted(schema, classes)._recombine(None, None, None, None)
 
     def _recombine(self, X: Any, y: Any, weight: Any, groups: Any) -> None:
         self.combiner_ = None
-        vars(self).pop("_panel", None)
+        self.__dict__.pop("_panel", None)
         if self.model_.terms:
             self._apply_combiner(X, y, weight, groups)
             self.n_estimators_ = len(_by_round(self.model_.terms))

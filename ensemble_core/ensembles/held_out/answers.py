@@ -62,8 +62,8 @@ class Answers:
 
     def take(self, rows: Array) -> Self:
         """Return the answers for some rows."""
-        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, **arrays)
+        votes, present = (None if own is None else own[rows] for own in (self.votes, self.present))
+        return replace(self, values=self.values[rows], votes=votes, present=present)
 
     def spread_over(self, present: Array) -> Self:
         """Return answers that were given for the rows of a mask, with blanks for the rest."""

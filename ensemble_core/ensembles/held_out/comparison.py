@@ -120,8 +120,8 @@ def _usable(held_out: "Predictions") -> dict[str, Any]:
     """Return the registered combiners and their variants that can join these outputs."""
     usable, roster = {}, held_out.roster()
     for entry in entries():
-        variants = getattr(entry.factory, "variants", ())
-        for variant in ({}, *variants) if entry.kind == "combiner" else ():
+        variants: list[dict[str, Any]] = [{}, *getattr(entry.factory, "variants", ())]
+        for variant in variants if entry.kind == "combiner" else ():
             spec = {"use": entry.name, **variant}
             with suppress(InputError):
                 held_out.check_usable(choose_combiner(spec, roster))

@@ -112,4 +112,4 @@ def join_folds(pieces: Sequence[Answers], splits: Sequence[Split], n_classes: in
         return Answers("label", vote())
     has_own_votes = any(piece.votes is not None for piece in pieces)
     values = mean([piece.values for piece in pieces])
-    return Answers(kind, values, vote() if has_own_votes else None)  # type: ignore[arg-type]
+    return Answers(kind, values, vote() if has_own_votes else None)
