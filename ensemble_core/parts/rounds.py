@@ -71,6 +71,7 @@ class Run:
         self.n_classes = 0 if data.classes is None else len(data.classes)
         self.coefficients: list[float] = []
         self._shards = []
+        self._deferred: list[Callable[[Rows], None]] = []
         for span in even_slices(data.n_rows, math.ceil(data.n_rows / SHARD_ROWS)):
             y, weight = data.y[span], None if data.weight is None else data.weight[span]
             score = np.zeros((len(y), self.n_classes) if self.n_classes > 2 else len(y), order="F")
@@ -79,7 +80,18 @@ class Run:
 
     def each(self, function: Callable[[Rows], Result]) -> list[Result]:
         """Call a function on every shard, in parallel. Return only small things from it."""
-        return parallel_map(function, self._shards)
+        deferred, self._deferred = self._deferred, []
+
+        def visit(rows: Rows) -> Result:
+            for earlier in deferred:
+                earlier(rows)
+            return function(rows)
+
+        return parallel_map(visit, self._shards)
+
+    def defer(self, function: Callable[[Rows], None]) -> None:
+        """Call a function on every shard just before the next one, which saves waking threads."""
+        self._deferred.append(function)
 
     def sum(self, function: Callable[[Rows], Any]) -> Any:
         """Add up a number, or a small array, from each shard."""

@@ -61,6 +61,8 @@ class Chain:
                 rng = np.random.default_rng([seed, number, attempt, self._column or 0, index])
                 return self._fitter.fit(problems[index], self.run, rng)
 
+            if len(problems) > 1:  # Their threads must not race to update the score.
+                self.run.each(lambda rows: None)
             members = parallel_map(fit, range(len(problems)))
             verdict = self.scheme.weigh(self.run, members)
             if verdict.coefficients is not None:
@@ -93,7 +95,7 @@ class Chain:
             for member, change in changes:
                 member.add_to_score(rows, change)
 
-        self.run.each(update)
+        self.run.defer(update)
         return terms
 
 
