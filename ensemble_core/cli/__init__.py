@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from ensemble_core.cli import blend, compare, demo, evaluate, fit, plugins, predict
+from ensemble_core.cli import blend, compare, demo, evaluate, fit, plugins, predict, report
 from ensemble_core.cli.console import say
 from ensemble_core.runtime.errors import InputError
 
@@ -26,6 +26,7 @@ app.command()(fit.fit)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(compare.compare)
+app.command()(report.report)
 app.command()(blend.blend)
 app.command()(plugins.plugins)
 

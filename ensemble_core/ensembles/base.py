@@ -6,8 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
+from sklearn.utils import estimator_html_repr
+from sklearn.utils.validation import check_is_fitted
 
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.summary import Summary, summarise
 from ensemble_core.parts.learner import Learner
 from ensemble_core.parts.part import Seed
 from ensemble_core.runtime.errors import InputError
@@ -39,6 +42,17 @@ class Ensemble(Learner):
     def save(self, path: model_file.FilePath) -> None:
         """Write the fitted model to one file, for `ensemble_core.load`."""
         model_file.save(self, path)
+
+    def summary(self) -> Summary:
+        """Return how the fitted model is put together, to print or to show in a notebook."""
+        check_is_fitted(self)
+        return summarise(self)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """What a notebook shows: the summary or, before fitting, scikit-learn's diagram."""
+        if not self.__sklearn_is_fitted__():
+            return {"text/plain": repr(self), "text/html": estimator_html_repr(self)}
+        return {"text/plain": repr(summary := self.summary()), "text/html": summary._repr_html_()}
 
     @contextmanager
     def _training(self, data: Dataset) -> Iterator[Dataset]:

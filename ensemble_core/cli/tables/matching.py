@@ -9,6 +9,7 @@ from ensemble_core.cli.options import Format
 from ensemble_core.cli.tables.files import TableFile
 from ensemble_core.cli.tables.notation import Kind
 from ensemble_core.cli.tables.targets import read_classes, read_numbers, read_weight, require_filled
+from ensemble_core.cli.tables.training import fingerprint
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.errors import InputError, listed
 
@@ -102,11 +103,13 @@ class ModelInput:
 
 def read_labelled(path: Path, model: Any, form: Format, target: str | None) -> Dataset:
     """Return rows to score a model on, weighted if the file has the weights of training."""
-    source = ModelInput(path, model, form, target=target, weight=None)
+    source = ModelInput(path, model, form, target=target, weight=None, id=None)
     file, columns = source.file, source.columns
     if "target" not in columns:
         raise InputError(f"{file.label}: Which column has the true values? Name it with --target.")
     X, others = source.read()
+    if "id" in columns:
+        X = X.set_index(others[columns["id"]], append=True)
     with file.blamed():
         truth = others[columns["target"]]
         classes = getattr(model, "classes_", None)
@@ -117,3 +120,12 @@ def read_labelled(path: Path, model: Any, form: Format, target: str | None) -> D
             say(f"Rows are weighted by {columns['weight']!r}, as in training.")
             weight = read_weight(file, others[columns["weight"]])
         return Dataset.for_model(model, X, y if classes is None else classes[y.astype(int)], weight)
+
+
+def warn_of_training_rows(model: Any, data: Dataset) -> str | None:
+    """Say and return a warning if these are the very rows that the model was fitted on."""
+    if getattr(model, "origin_", {}).get("fingerprint") != fingerprint(data):
+        return None
+    warning = "The model was fitted on these very rows, so it will do worse on new ones."
+    say(f"Warning: {warning}")
+    return warning

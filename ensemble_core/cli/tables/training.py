@@ -1,5 +1,6 @@
 """A table file as rows to learn from: features, a target, and the task that follows from it."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from ensemble_core.cli.tables.files import TableFile
 from ensemble_core.cli.tables.notation import Kind
 from ensemble_core.cli.tables.targets import read_target, read_weight, require_filled
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.table import take_rows
 from ensemble_core.runtime.errors import InputError, listed
 
 MIN_IDENTIFIED_ROWS = 20
@@ -71,7 +73,16 @@ def read_training(path: Path, roles: Roles, form: Format) -> Training:
         if data.classes is not None and len(data.classes) < 2:
             raise InputError(f"Column {special['target']!r} has one class; two or more are needed.")
     origin = {**special, "columns": file.names, "notation": file.notation.memory()}
+    origin["fingerprint"] = fingerprint(data)
     return Training(data, origin, is_task_inferred=roles.task is None)
+
+
+def fingerprint(data: Dataset) -> str:
+    """Return a short digest by which to know the same rows again; it cannot give them back."""
+    data = data.without_empty_rows()
+    first_rows = data.table.schema.encode(take_rows(data.table.source, slice(100)))
+    values = np.nan_to_num(np.append(first_rows, data.y).astype(np.float64))
+    return hashlib.sha256(values.tobytes()).hexdigest()[:16]
 
 
 def _columns(file: TableFile, references: list[str] | None) -> list[str]:

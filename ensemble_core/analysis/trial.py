@@ -1,0 +1,211 @@
+"""A fitted model tried on labelled rows: the numbers behind each plot and the report."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.inspection import permutation_importance
+
+from ensemble_core.analysis.diversity import pairwise
+from ensemble_core.analysis.scores import rejections, usual_scores
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.table import take_rows
+from ensemble_core.ensembles.held_out.predictions import Predictions
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.metrics import resolve_metric
+
+# What runs the members one by one, or the model many times, takes a random sample of the rows.
+SAMPLE_ROWS = 10_000
+MEMBER_OUTPUTS = 1 << 24
+SHUFFLED_ROWS = 50_000  # Over all columns.
+MAX_PAIRED_MEMBERS = 30
+N_CALIBRATION_BINS = 10
+
+
+class NotApplicable(InputError):
+    """This kind of model has no such thing to show."""
+
+
+class Trial:
+    """Measures a model on rows that it should not have been fitted on. Each figure is made once.
+
+    Attributes:
+        loss_name: "log_loss" or "rmse", the unit of curves and importances.
+    """
+
+    def __init__(self, model: Any, data: Dataset) -> None:
+        self.model, self.data = model, data.without_empty_rows()
+        self.loss_name = "rmse" if data.classes is None else "log_loss"
+
+    @cached_property
+    def outputs(self) -> Array:
+        return self.data.table.map_rows(self.model.predict_prepared)
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        """The members' outputs on a sample."""
+        return _ask_members(self.model, self._member_sample)
+
+    @cached_property
+    def members(self) -> Any:
+        """The scores of the whole, in the first row, and of each member."""
+        data = self._member_sample
+        outputs = data.table.map_rows(self.model.predict_prepared)
+        whole = pd.DataFrame(
+            usual_scores(data, outputs, rejections(self.model, outputs)), ["whole"]
+        )
+        metric = "neg_root_mean_squared_error" if data.classes is None else None
+        each = self.predictions.scores(metric=metric)
+        each = each.rename(columns={"root_mean_squared_error": "rmse"})
+        return pd.concat([whole, each], join="inner")
+
+    @cached_property
+    def pairs(self) -> tuple[str, Any]:
+        """The name of a measure of how alike two members are, and its table."""
+        names = self.predictions.names[:MAX_PAIRED_MEMBERS]
+        if len(names) < 2:
+            raise NotApplicable("Diversity needs at least two members.")
+        measure = "correlation" if self.data.classes is None else "disagreement"
+        return measure, pairwise(self.predictions.select(names))[measure]
+
+    @cached_property
+    def curves(self) -> dict[str, list[float]]:
+        """The loss after each round or member: of the model, or of a committee's members."""
+        curves = dict(_curves(self.model, self._sample(SAMPLE_ROWS)))
+        if not curves:
+            raise NotApplicable("Only boosting and bagging grow member by member.")
+        return curves
+
+    @cached_property
+    def margins(self) -> Array:
+        """How far each row's class is ahead of the best other, from -1 to 1; or its residual."""
+        y = self.data.y
+        if self.data.classes is None:
+            return np.asarray(y - self.outputs)
+        is_own = y[:, None] == np.arange(len(self.data.classes))
+        return np.asarray(self.outputs[is_own] - np.where(is_own, 0, self.outputs).max(axis=1))
+
+    @cached_property
+    def calibration(self) -> Any:
+        """The mean prediction and mean outcome in bins of equally many rows.
+
+        That is the second class's probability if there are two, and with more the winner's.
+        """
+        predicted, observed = self.outputs, self.data.y
+        if predicted.ndim == 2 and predicted.shape[1] == 2:
+            predicted = predicted[:, 1]
+        elif predicted.ndim == 2:
+            predicted, observed = predicted.max(axis=1), predicted.argmax(axis=1) == observed
+        edges = np.quantile(predicted, np.linspace(0, 1, N_CALIBRATION_BINS + 1)[1:-1])
+        weight = np.ones(len(observed)) if self.data.weight is None else self.data.weight
+        terms = {"predicted": predicted * weight, "observed": observed * weight, "weight": weight}
+        sums = pd.DataFrame(terms).groupby(edges.searchsorted(predicted)).sum()
+        return sums[["predicted", "observed"]].div(sums["weight"], axis=0)
+
+    @cached_property
+    def importances(self) -> Any:
+        """By how much the loss rises when each column is shuffled, largest first.
+
+        Unlike split gains, this means the same for every kind of member.
+        """
+        schema = self.data.table.schema
+        names = schema.names or range(schema.n_columns)
+        data = self._sample(min(SHUFFLED_ROWS // schema.n_columns + 1, SAMPLE_ROWS))
+        if data.n_rows < min(50, self.data.n_rows):
+            if (own := getattr(self.model, "feature_importances_", None)) is None:
+                raise NotApplicable("There are too many columns to shuffle each in turn.")
+            return pd.Series(own, names, name="the model's own measure").sort_values(ascending=False)
+        result = permutation_importance(
+            self.model,
+            data.table.matrix if data.table.is_sparse else data.table.source,
+            data.y,
+            scoring=lambda model, X, _: -_loss(data, model.predict_prepared(model.conform(X))),
+            n_repeats=3,
+            random_state=0,
+        )
+        return pd.Series(result.importances_mean, names).sort_values(ascending=False)
+
+    def suspicious(self, n_rows: int = 15) -> tuple[Any, Any]:
+        """Return the rows whose target the model contradicts most: its verdicts, their features."""
+        data, outputs = self.data, self.outputs
+        if data.classes is None:
+            rows = np.argsort(-np.abs(self.margins), kind="stable")[:n_rows]
+            verdicts = {"target": data.y[rows], "predicted": outputs[rows]}
+        else:
+            rows = np.argsort(self.margins, kind="stable")[:n_rows]
+            rows = rows[self.margins[rows] < 0]
+            verdicts = {
+                "label": data.classes[data.y[rows]],
+                "predicted": data.classes[outputs[rows].argmax(axis=1)],
+                "probability of label": outputs[rows, data.y[rows]],
+            }
+        features = take_rows(data.table.source, rows)
+        if not isinstance(features, pd.DataFrame):
+            positions = rows if data.kept is None else data.kept[rows]
+            features = pd.DataFrame(
+                features.toarray() if data.table.is_sparse else features, positions
+            )
+        return pd.DataFrame(verdicts, features.index), features
+
+    @cached_property
+    def _member_sample(self) -> Dataset:
+        return _sample_for_members(self.model, self._sample(SAMPLE_ROWS))
+
+    def _sample(self, n_rows: int) -> Dataset:
+        return _sample(self.data, n_rows)
+
+
+def _sample(data: Dataset, n_rows: int) -> Dataset:
+    if data.n_rows <= n_rows:
+        return data
+    return data.take(np.sort(np.random.default_rng(0).choice(data.n_rows, n_rows, replace=False)))
+
+
+def _sample_for_members(model: Any, data: Dataset) -> Dataset:
+    width = 1 if data.classes is None else len(data.classes)
+    n_members = max(len(getattr(model, "estimators_", ())), 1)
+    return _sample(data, max(MEMBER_OUTPUTS // (n_members * width), 100))
+
+
+def _ask_members(model: Any, data: Dataset) -> Predictions:
+    if not hasattr(model, "predictions"):
+        raise NotApplicable("This model has no members that each predict the target.")
+    try:
+        predictions: Predictions = model.predictions(data.table.source)
+    except InputError as error:
+        raise NotApplicable(str(error)) from None
+    predictions.codes = data.y  # Given to the model, they would be weighted by its class_weight.
+    predictions.weight = predictions.weight if data.weight is None else data.weight
+    return predictions
+
+
+def _loss(data: Dataset, outputs: Array) -> float:
+    loss = resolve_metric(None, data.classes)(data.y, outputs, data.weight)
+    return float(loss**0.5) if data.classes is None else loss
+
+
+def _curves(model: Any, data: Dataset) -> Iterator[tuple[str, list[float]]]:
+    method = "staged_predict" if data.classes is None else "staged_predict_proba"
+    parameters = model.get_params(deep=False) if hasattr(model, "predictions") else {}
+    if parameters and hasattr(model, method):
+        yield (
+            "rounds",
+            [_loss(data, outputs) for outputs in getattr(model, method)(data.table.source)],
+        )
+    elif "n_estimators" in parameters:
+        data = _sample_for_members(model, data)
+        kind = "value" if data.classes is None else "proba"
+        each = _ask_members(model, data)
+        totals = accumulate(own.as_kind(kind, each.n_classes) for own in each.answers.values())
+        yield "mean of members", [_loss(data, total / n) for n, total in enumerate(totals, 1)]
+    elif parameters:
+        for name, member, columns in zip(
+            model.member_names_, model.estimators_, model.member_columns_, strict=True
+        ):
+            if np.array_equal(getattr(member, "classes_", None), data.classes):
+                for _, curve in islice(_curves(member, data.select(columns)), 1):
+                    yield name, curve

@@ -1,0 +1,36 @@
+"""`ensemble report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ensemble_core.cli.console import say
+from ensemble_core.cli.options import DataPath, Format, ModelPath, Target, with_groups
+from ensemble_core.runtime.progress import show_progress
+
+
+@with_groups
+def report(
+    model_path: ModelPath,
+    data_path: DataPath,
+    out: Annotated[Path, Option(metavar="FILE", help="The HTML page to write.")],
+    target: Target = None,
+    *,
+    form: Format,
+) -> None:
+    """Write one HTML page on how a model is built and how it does on labelled rows."""
+    from ensemble_core import load
+    from ensemble_core.analysis.report import render
+    from ensemble_core.analysis.trial import Trial
+    from ensemble_core.cli.tables.matching import read_labelled, warn_of_training_rows
+    from ensemble_core.cli.tables.writing import check_output
+
+    check_output(out, model_path, data_path)
+    model = load(model_path)
+    data = read_labelled(data_path, model, form, target)
+    warning = warn_of_training_rows(model, data)
+    with show_progress(True):
+        page = render(Trial(model, data), f"{model_path.name} on {data_path.name}", warning)
+    page.save(out)
+    say(f"Wrote {out}.")

@@ -1,0 +1,120 @@
+"""A fitted model in a few lines, for a terminal, a notebook or a report."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from ensemble_core.parts.part import Part, slots
+from ensemble_core.parts.specs import name_of
+from ensemble_core.runtime.errors import listed
+
+MAX_SHOWN = 12
+_UNTOLD = ("n_jobs", "random_state", "verbose")
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A model and its members, as a tree.
+
+    Attributes:
+        title: The part and the parameters that differ from its defaults.
+        facts: What it learned, a phrase each.
+        members: One for each member, or a single one for many that are alike.
+    """
+
+    title: str
+    facts: list[str] = field(default_factory=list)
+    members: list["Summary"] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        yield self.title
+        yield from (f"  {fact}" for fact in self.facts)
+        for member in self.members:
+            first, *rest = member._lines()
+            yield f"  - {first}"
+            yield from (f"    {line}" for line in rest)
+
+    def _repr_html_(self) -> str:
+        facts = "".join(f'<div style="opacity:.7">{escape(fact)}</div>' for fact in self.facts)
+        members = "".join(member._repr_html_() for member in self.members)
+        style = "border-left:3px solid #2a6fb088;margin:.4em 0 0;padding-left:.8em"
+        return f'<div style="{style}"><b>{escape(self.title)}</b>{facts}{members}</div>'
+
+
+def summarise(model: Any) -> Summary:
+    """Describe a fitted learner: what it predicts, from what, and how it is put together."""
+    schema, structure = model.schema_, _structure(model)
+    classes = getattr(model, "classes_", None)
+    target = "a number" if classes is None else f"one of {listed(classes, MAX_SHOWN)}"
+    n_categorical = sum(levels is not None for levels in schema.levels)
+    counts = {
+        "numeric": schema.n_columns - n_categorical - len(schema.dates),
+        "categorical": n_categorical,
+        "date": len(schema.dates),
+    }
+    columns = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    facts = [f"predicts {target}", f"columns: {columns}", *structure.facts]
+    return Summary(structure.title, facts, structure.members)
+
+
+def _structure(model: Any, prefix: str = "") -> Summary:
+    facts = []
+    if hasattr(model, "stop_reason_"):
+        facts.append(f"{model.n_estimators_:,} rounds; ended because {model.stop_reason_}")
+    if (combiner := getattr(model, "combiner_", None)) is not None:
+        facts.append(f"joined by {_title(combiner)}")
+    if hasattr(model, "oob_score_"):
+        facts.append(f"out-of-bag score {model.oob_score_:.4f}")
+    members = _members(model) if hasattr(model, "summary") else []
+    return Summary(prefix + _title(model), facts, members)
+
+
+def _members(model: Any) -> list[Summary]:
+    members = list(getattr(model, "estimators_", ()))
+    if not any(slot.many for slot in slots(type(model)).values()):  # Copies of one learner.
+        if len(members) < 2:
+            return list(map(_structure, members))
+        first = _structure(members[0], f"{len(members):,} x ")
+        if hasattr(members[0], "as_tree"):
+            leaves = np.mean([len(member.as_tree().values) for member in members])
+            return [Summary(first.title, [f"{leaves:,.0f} leaves on average"])]
+        facts = [f"the first: {fact}" for fact in first.facts]
+        return [Summary(first.title, facts, first.members)]
+    weights = np.reshape(model.estimator_weights_, (len(members), -1)).mean(axis=1)
+    notes = [f" (weight {w:.3g})" if np.ptp(weights) else "" for w in weights]
+    if len(members) > 1 and all(name.startswith("fold_") for name in model.member_names_):
+        first = _structure(members[0], f"{len(members)} folds x ")
+        return [Summary(first.title, [f"the first: {fact}" for fact in first.facts], first.members)]
+    seats = zip(members, model.member_names_, notes, strict=True)
+    return [_structure(member, f"{name}{note}: ") for member, name, note in seats]
+
+
+def _title(part: Any) -> str:
+    name = name_of(part).strip("'")
+    if not isinstance(part, BaseEstimator):
+        return name
+    defaults = inspect.signature(type(part)).parameters
+    held = slots(type(part)) if isinstance(part, Part) else {}
+    shown = []
+    for key, value in part.get_params(deep=False).items():
+        is_member = key in held and held[key].kind in ("learner", "combiner")
+        is_default = key not in defaults or repr(value) == repr(defaults[key].default)
+        if key == "scheme" or not (is_default or key in _UNTOLD or (is_member and key != "meta")):
+            shown.append(f"{key}={_value(value)}")
+    return f"{name}({', '.join(shown)})" if shown else name
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping) and "use" in value:
+        rest = ", ".join(f"{key}={_value(own)}" for key, own in value.items() if key != "use")
+        return f"{value['use']}({rest})" if rest else str(value["use"])
+    text = f"{value:.4g}" if isinstance(value, float) else " ".join(str(value).split())
+    return text if len(text) <= 60 else f"{text[:57]}..."
