@@ -2,6 +2,7 @@
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.schema import Schema
+from ensemble_core.data.sketch import QuantileSketch
 from ensemble_core.data.splits import hold_back
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.calibration import calibrated, fit_curves
@@ -78,6 +79,7 @@ __all__ = [
     "Parts",
     "Positive",
     "Problem",
+    "QuantileSketch",
     "Regressor",
     "Reweighting",
     "Roster",
