@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from ensemble_core.ensembles.committee import CommitteeClassifier as CommitteeClassifier
     from ensemble_core.ensembles.committee import CommitteeRegressor as CommitteeRegressor
     from ensemble_core.ensembles.held_out.predictions import Predictions as Predictions
+    from ensemble_core.parts.config import build as build
     from ensemble_core.parts.hooks import hookimpl as hookimpl
-    from ensemble_core.parts.specs import build as build
+    from ensemble_core.parts.registry import register as register
+    from ensemble_core.parts.resolved import to_config as to_config
     from ensemble_core.storage.model_file import load as load
     from ensemble_core.storage.model_file import save as save
 
@@ -28,10 +30,12 @@ _HOMES = {
     "CommitteeClassifier": "ensembles.committee",
     "CommitteeRegressor": "ensembles.committee",
     "Predictions": "ensembles.held_out.predictions",
-    "build": "parts.specs",
+    "build": "parts.config",
     "hookimpl": "parts.hooks",
     "load": "storage.model_file",
+    "register": "parts.registry",
     "save": "storage.model_file",
+    "to_config": "parts.resolved",
 }
 __all__ = list(_HOMES)
 

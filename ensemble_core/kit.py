@@ -15,6 +15,7 @@ from ensemble_core.parts.combiner import (
     Roster,
     WeightedSum,
 )
+from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Parts, hookimpl
 from ensemble_core.parts.learner import Classifier, Learner, Regressor
 from ensemble_core.parts.links import probabilities
@@ -31,7 +32,6 @@ from ensemble_core.parts.part import (
     Seed,
 )
 from ensemble_core.parts.problems import Gradients, Problem, Solution, Solver, Targets
-from ensemble_core.parts.registry import ByTask
 from ensemble_core.parts.reweighting import Reweighting, reweigh
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.sampler import Sample, Sampler

@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from ensemble_core.cli import blend, compare, demo, evaluate, fit, plugins, predict, report
+from ensemble_core.cli import blend, compare, config, demo, evaluate, fit, plugins, predict, report
 from ensemble_core.cli.console import say
 from ensemble_core.runtime.errors import InputError
 
@@ -28,6 +28,7 @@ app.command()(evaluate.evaluate)
 app.command()(compare.compare)
 app.command()(report.report)
 app.command()(blend.blend)
+app.command()(config.config)
 app.command()(plugins.plugins)
 
 

@@ -75,7 +75,7 @@ def _read_combiner(text: str | None) -> tuple[Any, tuple[Any, ...]]:
         spec = tomllib.loads(f"spec = {text}")["spec"] if text[:1] == "{" else {"use": text}
     except tomllib.TOMLDecodeError:
         raise InputError('Write --combiner as a name or as {use = "name", key = value}.') from None
-    return spec, getattr(find("combiner", str(spec.get("use"))), "tasks", ())
+    return spec, getattr(find("combiner", str(spec.get("use"))).factory, "tasks", ())
 
 
 def _fit(given: Any, spec: Any, has_truth: bool) -> Any:

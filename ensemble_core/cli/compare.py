@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ensemble_core.cli.console import print_table
-from ensemble_core.cli.options import DataPath, Format, Roles, Seed, with_groups
+from ensemble_core.cli.options import DataPath, Format, Overrides, Roles, Seed, with_groups
 from ensemble_core.runtime.progress import show_progress, steps
 
 
@@ -21,6 +21,7 @@ def compare(
         str | None,
         Option(metavar="NAME", help="A scikit-learn scorer to rank by; else log loss or RMSE."),
     ] = None,
+    overrides: Overrides = None,
     seed: Seed = 0,
     *,
     roles: Roles,
@@ -38,7 +39,7 @@ def compare(
     training = read_training(data_path, roles, form)
     data = training.data
     ranking = resolve_metric(metric or default_metric(data), data.classes)
-    models = {config: assemble(config, data.task, seed) for config in configs}
+    models = {config: assemble(config, data.task, seed, overrides) for config in configs}
     splits = make_splits(folds, data, True, np.random.default_rng(seed))
     training.describe()
     with show_progress(True):

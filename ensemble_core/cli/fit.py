@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from ensemble_core.cli.console import print_table, say
-from ensemble_core.cli.options import DataPath, Format, Roles, Seed, with_groups
+from ensemble_core.cli.options import DataPath, Format, Overrides, Roles, Seed, with_groups
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import show_progress
 
@@ -19,6 +19,7 @@ def fit(
     use: Annotated[
         str | None, Option(metavar="NAME", help="A learner or preset; by default auto.")
     ] = None,
+    overrides: Overrides = None,
     seed: Seed = 0,
     *,
     roles: Roles,
@@ -34,7 +35,7 @@ def fit(
         raise InputError("Give either --config or --use, not both.")
     check_output(out, data_path, config)
     training = read_training(data_path, roles, form)
-    model = assemble(config or use or "auto", training.data.task, seed)
+    model = assemble(config or use or "auto", training.data.task, seed, overrides)
     training.describe()
     with show_progress(True):
         title, scores = fit_and_score(model, training.data, seed)

@@ -9,15 +9,17 @@ import pandas as pd
 from ensemble_core.analysis.scores import score_table
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.splits import hold_back
-from ensemble_core.parts.specs import build
+from ensemble_core.parts.config import build
 from ensemble_core.runtime.errors import InputError
 
 HELD_BACK = 0.2
 
 
-def assemble(spec: Path | str | dict[str, Any], task: Task, seed: int) -> Any:
+def assemble(
+    spec: Path | str | dict[str, Any], task: Task, seed: int, overrides: list[str] | None = None
+) -> Any:
     """Return the unfitted model of a config file or name, ready for prepared data."""
-    model = build(spec, task)
+    model = build(spec, task, overrides=overrides or ())
     if not hasattr(model, "fit_prepared"):  # Another library's estimator has no schema or file.
         model = build({"use": "committee", "members": [model]}, task)
     if model.get_params(deep=False).get("random_state", 0) is None:

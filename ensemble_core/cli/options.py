@@ -17,6 +17,10 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Target = Annotated[
     str | None, Option(metavar="COL", help="The true values; by default the --target of the fit.")
 ]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a config's value. May be repeated."),
+]
 Seed = Annotated[int, Option(min=0, help="Seeds the splits, and a model that has no seed.")]
 
 

@@ -29,24 +29,17 @@ def plugins(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fal
 
 
 def _describe(entry: Any) -> dict[str, Any]:
-    from ensemble_core.parts.registry import ByTask
+    from ensemble_core.parts.tables import parameters_of
 
-    factory = entry.factory
-    factories = list(vars(factory).values()) if isinstance(factory, ByTask) else [factory]
-    parameters: dict[str, Any] = {}
-    for factory in factories:
-        # A preset's first parameter is the task, which users do not give.
-        own = list(inspect.signature(factory).parameters.values())[not inspect.isclass(factory) :]
-        for parameter in own:
-            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-                is_required = parameter.default is parameter.empty
-                parameters.setdefault(
-                    parameter.name, REQUIRED if is_required else parameter.default
-                )
+    parameters = {
+        name: REQUIRED if parameter.default is parameter.empty else parameter.default
+        for factory in entry.factories
+        for name, parameter in parameters_of(factory)[0].items()
+    }
     return {
         "kind": entry.kind,
         "name": entry.name,
         "origin": entry.origin,
-        "summary": (inspect.getdoc(factories[0]) or "").partition("\n")[0],
+        "summary": (inspect.getdoc(entry.factories[0]) or "").partition("\n")[0],
         "parameters": parameters,
     }

@@ -11,8 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.summary import Summary, summarise
+from ensemble_core.parts.faults import reporting_all_faults
 from ensemble_core.parts.learner import Learner
 from ensemble_core.parts.part import Seed
+from ensemble_core.parts.registry import Courier
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import show_progress
 from ensemble_core.runtime.threads import thread_limit
@@ -32,7 +34,6 @@ class Ensemble(Learner):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to a table X and its target y. Rows that share a group are never split up."""
         self.check_parameters()
-        self.check_parts(self.tasks[0])
         return self.fit_prepared(Dataset.check(X, y, self.tasks[0], sample_weight, groups))
 
     def fit_prepared(self, data: Dataset) -> Self:
@@ -53,6 +54,22 @@ class Ensemble(Learner):
         if not self.__sklearn_is_fitted__():
             return {"text/plain": repr(self), "text/html": estimator_html_repr(self)}
         return {"text/plain": repr(summary := self.summary()), "text/html": summary._repr_html_()}
+
+    def check_parameters(self) -> None:
+        """Refuse bad parameters and impossible assemblies at any depth, listing them all."""
+        with reporting_all_faults(self, self.tasks[0]):
+            super().check_parameters()
+            self.check_parts(self.tasks[0])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        # An unfitted model may be on its way to a worker, which must know the names in it.
+        if (courier := Courier()) and not self.__sklearn_is_fitted__():
+            state["_courier"] = courier
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({key: value for key, value in state.items() if key != "_courier"})
 
     @contextmanager
     def _training(self, data: Dataset) -> Iterator[Dataset]:

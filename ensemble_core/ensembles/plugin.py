@@ -3,8 +3,8 @@
 from ensemble_core.ensembles.bagging import BaggingClassifier, BaggingRegressor
 from ensemble_core.ensembles.boosting.estimators import BoostingClassifier, BoostingRegressor
 from ensemble_core.ensembles.committee import CommitteeClassifier, CommitteeRegressor
+from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Parts, hookimpl
-from ensemble_core.parts.registry import ByTask
 
 
 @hookimpl

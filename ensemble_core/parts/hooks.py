@@ -6,6 +6,9 @@ from typing import Any, Literal
 import pluggy
 
 GROUP = "ensemble_core"  # The entry-point group, and pluggy's project name.
+# Rises when a part written for the old contracts would misbehave. A plugin states the version
+# that it was written for as `ENSEMBLE_CONTRACT`; one that does not is taken to mean the first.
+CONTRACT = 1
 Kind = Literal["learner", "scheme", "sampler", "loss", "combiner"]
 HOOKS: dict[Kind, str] = {
     "learner": "ensemble_learners",

@@ -1,7 +1,8 @@
 """What all parts share: checked parameters, slots for other parts, and saving."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Self, get_type_hints
@@ -12,6 +13,7 @@ from sklearn.base import BaseEstimator, clone
 
 from ensemble_core.data.dataset import TASKS, Task
 from ensemble_core.parts.hooks import Kind
+from ensemble_core.parts.tables import as_table, factory_for, parameters_of
 from ensemble_core.runtime.errors import InputError, suggestion
 
 
@@ -84,17 +86,21 @@ class Part(BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters. `learner__max_depth` reaches into a name, a table or an instance."""
-        part_slots = slots(type(self))
         for key in sorted(parameters, key=lambda key: key.count("__")):
-            name, _, rest = key.partition("__")
-            if not (rest and name in part_slots):
+            name, *rest = key.split("__")
+            if name not in (accepted := parameters_of(type(self))[0]):
+                hint = suggestion(name, accepted)
+                raise InputError(f"{type(self).__name__} has no parameter {name!r}. {hint}")
+            if not (rest and (slot := slots(type(self)).get(name))):
                 super().set_params(**{key: parameters[key]})
                 continue
-            spec = getattr(self, name)
-            if spec is None:
-                raise InputError(f"Cannot set {key!r} while {name} is None: name the {name} first.")
-            spec = named_specs(spec) if part_slots[name].many else spec
-            setattr(self, name, _with_parameter(spec, rest, parameters[key]))
+            try:
+                spec = with_parameter(
+                    slot, getattr(self, name), rest, parameters[key], self.tasks[0]
+                )
+            except InputError as error:
+                raise InputError(f"Cannot set {key!r}. {error}") from None
+            setattr(self, name, spec)
         return self
 
 
@@ -123,17 +129,28 @@ def _validator(factory: Callable[..., Any], name: str) -> TypeAdapter[Any]:
     return TypeAdapter(annotations(factory).get(name, Any), config=config)
 
 
-def check_values(factory: Callable[..., Any], parameters: Mapping[str, Any], owner: str) -> None:
-    """Refuse values that do not fit the annotations of a class or preset."""
+def value_faults(
+    factory: Callable[..., Any], parameters: Mapping[str, Any], owner: str
+) -> Iterator[tuple[str, str]]:
+    """Yield each parameter whose value does not fit its annotation, with the reason."""
     for name, value in parameters.items():
         try:
             plain = value.item() if isinstance(value, np.generic) else value
             _validator(factory, name).validate_python(plain, strict=True)
         except ValidationError as error:
             wanted = dict.fromkeys(e["msg"].removeprefix("Input should ") for e in error.errors())
-            raise InputError(
-                f"Parameter {name!r} of {owner} should {' or '.join(wanted)}, not {value!r}."
-            ) from None
+            reason = (
+                f"Parameter {name!r} of {owner} should {' or '.join(wanted)}, not {value!r:.80}."
+            )
+            words = re.findall(r"'(\w+)'", " ".join(wanted)) if isinstance(value, str) else []
+            hint = suggestion(value, words)
+            yield name, f"{reason} {hint}" if hint.endswith("?") else reason
+
+
+def check_values(factory: Callable[..., Any], parameters: Mapping[str, Any], owner: str) -> None:
+    """Refuse values that do not fit the annotations of a class or preset."""
+    for _, reason in value_faults(factory, parameters, owner):
+        raise InputError(reason)
 
 
 def named_specs(members: Any) -> dict[str, Any]:
@@ -166,12 +183,42 @@ def _flatten(prefix: str, spec: Any) -> dict[str, Any]:
     return flat
 
 
-def _with_parameter(spec: Any, key: str, value: Any) -> Any:
-    """Return a copy of a spec with one parameter set; the caller's own is left alone."""
+def with_parameter(
+    slot: Slot | None, spec: Any, keys: Sequence[str], value: Any, task: Task
+) -> Any:
+    """Return a copy of what a slot (None: a plain table) holds, with the value at a key path."""
+    if not keys:
+        return value
     if hasattr(spec, "set_params"):
-        return clone(spec).set_params(**{key: value})
-    table = {"use": spec} if isinstance(spec, str) else dict(spec)
-    name, _, rest = key.partition("__")
-    if rest and name not in table:
-        raise InputError(f"Cannot set {key!r}: {name!r} is not given. {suggestion(name, table)}")
-    return table | {name: _with_parameter(table[name], rest, value) if rest else value}
+        return clone(spec).set_params(**{"__".join(keys): value})
+    key, *rest = keys
+    if spec is None and rest == [] and (slot is None or key == "use"):
+        return {key: value}
+    if spec is None:
+        raise InputError(f"No {slot.kind if slot else 'table'} is given there: name one first.")
+    if slot is None or slot.many:
+        if slot is None and not isinstance(spec, Mapping):
+            raise InputError(f"{spec!r:.80} has no parameter {key!r}.")
+        table = named_specs(spec)
+        if key not in table and rest not in ([], ["use"]):
+            raise InputError(f"There is no {key!r}. {suggestion(key, table)}")
+        inner = slot and Slot(slot.kind)
+        return table | {key: with_parameter(inner, table.get(key), rest, value, task)}
+    table = {"use": spec} if isinstance(spec, str) else spec
+    if not rest and isinstance(table, Mapping):
+        return {**table, key: value}
+    inner, held = _held_at(slot.kind, table, key, task)
+    return {**table, key: with_parameter(inner, held, rest, value, task)}
+
+
+def _held_at(kind: Kind, spec: Any, key: str, task: Task) -> tuple[Slot | None, Any]:
+    """Return a parameter's slot and its value: the one given, a preset's or the default."""
+    name, given = as_table(kind, spec)
+    factory = factory_for(kind, name, task)
+    accepted = parameters_of(factory)[0]
+    if key in accepted:
+        default = None if accepted[key].default is accepted[key].empty else accepted[key].default
+        return slots(factory).get(key), given.get(key, default)
+    if not inspect.isclass(factory) and isinstance(table := factory(task, **given), str | Mapping):
+        return _held_at(kind, table, key, task)
+    raise InputError(f"{name!r} has no parameter {key!r}. {suggestion(key, accepted)}")

@@ -1,78 +1,145 @@
 """The registry: which name means which part."""
 
+import os
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Self, TypeVar
 
-import pluggy
+from joblib import wrap_non_picklable_objects
 
-from ensemble_core.parts import hooks
-from ensemble_core.parts.hooks import GROUP, HOOKS, Kind
-from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.parts.discovery import Entry, Failure, discover, normalised
+from ensemble_core.parts.hooks import HOOKS, Kind
+from ensemble_core.runtime.errors import InputError, listed, suggestion
 
-SKLEARN_PREFIX = "sklearn."
+Factory = TypeVar("Factory", bound=Callable[..., Any])
+Local = dict[tuple[Kind, str], Entry]
 
+BLOCK_VARIABLE = "ENSEMBLE_BLOCK"
+LOCAL = "local"  # The origin of the parts that were given to `register`.
 
-@dataclass(frozen=True)
-class ByTask:
-    """One learner name for a classifier and a regressor."""
-
-    classification: type
-    regression: type
-
-    def __call__(self, task: str, **parameters: Any) -> Any:
-        return getattr(self, task)(**parameters)
+_registered: Local = {}
+_received: Local = {}  # Registered in the process that this one works for.
+_reported: set[Failure] = set()
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A registered part. `origin` is the distribution that brought it."""
-
-    kind: Kind
-    name: str
-    factory: Callable[..., Any]
-    origin: str
+class PluginWarning(UserWarning):
+    """A plugin could not be loaded. The others work."""
 
 
-@cache
+def register(kind: Kind, name: str, part: Factory) -> Factory:
+    """Name a part without packaging it, as from a notebook. Doing so again replaces it.
+
+    Args:
+        kind: "learner", "scheme", "sampler", "loss" or "combiner".
+        name: What specs will call it.
+        part: Its class; for a learner, also a `ByTask` pair or a preset.
+    """
+    if kind not in HOOKS:
+        raise InputError(f"There is no kind of part {kind!r}. {suggestion(kind, HOOKS)}")
+    _registered[kind, name] = Entry(kind, name, part, LOCAL)
+    return part
+
+
 def entries() -> tuple[Entry, ...]:
     """Return every registered part, loading the plugins on first use."""
-    manager = pluggy.PluginManager(GROUP)
-    manager.add_hookspecs(hooks)
-    manager.load_setuptools_entrypoints(GROUP)
-    origins = {plugin: dist.project_name for plugin, dist in manager.list_plugin_distinfo()}
-    return tuple(
-        Entry(kind, name, factory, origins[implementation.plugin])
-        for kind, hook in HOOKS.items()
-        for implementation in getattr(manager.hook, hook).get_hookimpls()
-        for name, factory in implementation.function().items()
-    )
+    installed, failed = _installed(os.environ.get(BLOCK_VARIABLE, ""))
+    for failure in failed:
+        if failure not in _reported:
+            _reported.add(failure)
+            advice = f"To silence this, set {BLOCK_VARIABLE}={failure.origin}."
+            warnings.warn(f"{failure} {advice}", PluginWarning, stacklevel=2)
+    return (*installed, *(_received | _registered).values())
 
 
-@cache
-def _sklearn_estimators() -> dict[str, type]:
-    from sklearn.utils import all_estimators
-
-    found = all_estimators(["classifier", "regressor"])
-    return {SKLEARN_PREFIX + name: estimator for name, estimator in found}
+def failures() -> list[Failure]:
+    """Return the plugins that could not be loaded."""
+    return _installed(os.environ.get(BLOCK_VARIABLE, ""))[1]
 
 
-def find(kind: Kind, name: str) -> Callable[..., Any]:
-    """Return the class, `ByTask` pair or preset with this name."""
-    known = {entry.name: entry.factory for entry in entries() if entry.kind == kind}
-    if kind == "learner" and name.startswith(SKLEARN_PREFIX):
-        known |= _sklearn_estimators()
-    if name not in known:
-        raise InputError(f"There is no {kind} named {name!r}. {suggestion(name, known)}")
-    return known[name]
+def find(kind: Kind, name: str) -> Entry:
+    """Return the one part of a kind that has this name, or this `distribution:name`."""
+    matches = [entry for entry in named(name) if entry.kind == kind]
+    if not matches:
+        raise InputError(f"There is no {kind} named {name!r}. {advice_on(name, kind)}")
+    if any(entry.factory != matches[0].factory for entry in matches):
+        choices = [entry.full_name for entry in matches]
+        raise InputError(
+            f"The {kind} name {name!r} is claimed more than once. Write one of {listed(choices)}, "
+            f"or hide the others by listing them in the environment variable {BLOCK_VARIABLE}."
+        )
+    return matches[0]
+
+
+def named(name: str) -> list[Entry]:
+    """Return the parts of any kind that answer to a name."""
+    origin, _, own = name.rpartition(":")
+    origin = origin and normalised(origin)
+    return [entry for entry in entries() if entry.name == own and origin in ("", entry.origin)]
+
+
+def advice_on(name: str, kind: Kind | None = None) -> str:
+    """Return what may help someone who asked for an unknown name."""
+    if others := named(name):
+        return f"That is the name of a {others[0].kind}."
+    known = [entry for entry in entries() if kind in (None, entry.kind)]
+    names = [entry.full_name if ":" in name else entry.name for entry in known]
+    blocked = os.environ.get(BLOCK_VARIABLE)
+    notes = [f"{BLOCK_VARIABLE} hides {blocked}."] if blocked else []
+    return " ".join([suggestion(name, names), *map(str, failures()), *notes])
+
+
+def find_saved(kind: Kind, name: str, origin: str) -> Entry:
+    """Return the part that a model file names, or say how to get it."""
+    # A part from a notebook may have been packaged since.
+    wanted = name if origin == LOCAL and not named(f"{LOCAL}:{name}") else f"{origin}:{name}"
+    if any(entry.kind == kind for entry in named(wanted)):
+        return find(kind, wanted)
+    needs = f"It needs the {kind!s:.20} {name!r:.99}"
+    if origin == LOCAL:
+        raise InputError(f"{needs}, which was not packaged. Call ensemble_core.register first.")
+    remedy = f"Install or upgrade that: `pip install --upgrade {origin!s:.99}`."
+    if {origin, wanted} & _blocked(os.environ.get(BLOCK_VARIABLE, "")):
+        remedy = f"Take it out of the environment variable {BLOCK_VARIABLE}."
+    remedy = next((str(failure) for failure in failures() if failure.origin == origin), remedy)
+    raise InputError(f"{needs} from {origin!r:.99}, which is not available. {remedy}")
 
 
 def entry_of(part_class: type) -> Entry | None:
     """Return the entry under which a class is registered, if it is."""
-    for entry in entries():
-        factory = entry.factory
-        is_pair = isinstance(factory, ByTask)
-        if part_class in (vars(factory).values() if is_pair else [factory]):
-            return entry
-    return None
+    return next((entry for entry in entries() if part_class in entry.factories), None)
+
+
+def shortest_name(entry: Entry) -> str:
+    """Return a part's name, with its origin only if another part claims it too."""
+    rivals = [other for other in named(entry.name) if other.kind == entry.kind]
+    return entry.name if len(rivals) == 1 else entry.full_name
+
+
+class Courier:
+    """Pickled along with a job, it gives a worker process the parts from `register`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, (wrap_non_picklable_objects(_received | _registered, keep_wrapper=False),)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __bool__(self) -> bool:
+        return bool(_registered or _received)
+
+
+def _receive(local: Local) -> None:
+    _received.update(local)
+
+
+def _blocked(setting: str) -> set[str]:
+    items = (item.partition(":") for item in setting.split(","))
+    return {normalised(origin) + colon + name.strip() for origin, colon, name in items}
+
+
+@cache
+def _installed(block_setting: str) -> tuple[list[Entry], list[Failure]]:
+    blocked = _blocked(block_setting)
+    found, failed = discover(blocked)
+    return [entry for entry in found if entry.full_name not in blocked], failed

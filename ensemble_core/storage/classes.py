@@ -3,9 +3,11 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ensemble_core.parts import registry
+from ensemble_core.parts.discovery import ByTask
+from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.part import Part
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.storable import STORABLE, storable_name
@@ -40,7 +42,7 @@ def reference_to(cls: type) -> Reference | None:
         return {"foreign": name}
     if entry := registry.entry_of(cls):
         reference = {"part": entry.name, "kind": entry.kind, "origin": entry.origin}
-        if isinstance(entry.factory, registry.ByTask):
+        if isinstance(entry.factory, ByTask):
             is_classifier = cls is entry.factory.classification
             reference["task"] = "classification" if is_classifier else "regression"
         return reference
@@ -104,20 +106,15 @@ def _find_class(reference: Reference) -> type:
         if found := foreign.find_class(name):
             return found
         raise InputError(f"It needs {name!s:.99}, which is not installed or not trusted.")
-    entries = registry.entries()  # Loading the plugins also makes their helpers known.
+    registry.entries()  # Loading the plugins also makes their helpers known.
     if name := reference.get("helper"):
         if name in STORABLE:
             return STORABLE[name]
         package, _, helper = name[:99].partition(":")
         raise InputError(f"It needs the class {helper}. Install and import {package} first.")
-    kind, name, origin = reference["kind"], reference["part"], reference["origin"]
-    for entry in entries:
-        if (entry.kind, entry.name, entry.origin) == (kind, name, origin):
-            factory = entry.factory
-            cls = vars(factory)[reference["task"]] if "task" in reference else factory
-            if inspect.isclass(cls):
-                return cls
-    raise InputError(
-        f"It needs the {kind!s:.20} {name!r:.99} from {origin!r:.99}, which is not available. "
-        f"Install or upgrade that: `pip install --upgrade {origin!s:.99}`."
-    )
+    kind = cast(Kind, reference["kind"])
+    factory = registry.find_saved(kind, reference["part"], reference["origin"]).factory
+    cls = vars(factory)[reference["task"]] if "task" in reference else factory
+    if not inspect.isclass(cls):
+        raise ValueError("it names a part that is no class")
+    return cls

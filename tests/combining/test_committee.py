@@ -65,6 +65,8 @@ class Untrainable(ClassifierMixin, BaseEstimator):
     def fit(self, X, y):
         pytest.fail("Training began.")
 
+    def predict(self, X): ...
+
     def predict_proba(self, X): ...
 
 
@@ -222,7 +224,7 @@ def test_bad_vote_weights_name_the_members(classes, weights):
 def test_faults_at_any_depth_are_found_before_training(classes, faulty, message):
     with pytest.raises(InputError, match=message) as caught:
         CommitteeClassifier({"first": Untrainable(), "faulty": faulty}).fit(*classes)
-    assert "'faulty'" in str(caught.value)
+    assert "faulty" in str(caught.value)
 
 
 def test_rows_never_held_out_are_left_out(numbers):

@@ -13,7 +13,7 @@ from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.parts.combiner import Combiner
 from ensemble_core.parts.part import named_specs
-from ensemble_core.parts.registry import entries
+from ensemble_core.parts.registry import entries, shortest_name
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
@@ -122,11 +122,11 @@ def _usable(held_out: "Predictions") -> dict[str, Any]:
     for entry in entries():
         variants: list[dict[str, Any]] = [{}, *getattr(entry.factory, "variants", ())]
         for variant in variants if entry.kind == "combiner" else ():
-            spec = {"use": entry.name, **variant}
+            spec = {"use": (name := shortest_name(entry)), **variant}
             with suppress(InputError):
                 held_out.check_usable(choose_combiner(spec, roster))
                 settings = ", ".join(f"{key}={value}" for key, value in variant.items())
-                usable[f"{entry.name}({settings})" if variant else entry.name] = spec
+                usable[f"{name}({settings})" if variant else name] = spec
     return usable
 
 

@@ -48,6 +48,10 @@ class LibraryLearner(Learner):
         self.parameters = parameters
         self.random_state = random_state
 
+    def as_table(self) -> dict[str, Any]:
+        """Return the spec that `to_config` writes, since only the preset has a name."""
+        return {"use": self.library, "options": self.parameters, "random_state": self.random_state}
+
     def learn(self, data: Dataset) -> None:
         data = data.without_empty_rows()
         rng, validation = np.random.default_rng(self.random_state), None
