@@ -1,0 +1,55 @@
+"""Bin edges, and the lookup of bins."""
+
+import numpy as np
+import pytest
+
+from ensemble_core.data.binning import bin_table, find_edges
+from ensemble_core.data.ruler import Ruler
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_edges", [0, 1, 15, 16, 255, 256, 5000])
+def test_the_ruler_is_a_sorted_search(dtype, n_edges):
+    rng = np.random.default_rng(n_edges)
+    edges = np.sort(rng.normal(size=n_edges))
+    near = edges[:: max(1, n_edges // 30)].astype(dtype)
+    values = [near, np.nextafter(near, np.inf), np.nextafter(near, -np.inf), rng.normal(size=300)]
+    values = np.concatenate([*values, [np.nan, np.inf, -np.inf]]).astype(dtype)
+    bins = np.empty((1, len(values)), np.uint16)
+    Ruler([0], [edges], dtype).measure(values[:, None], bins)
+    expected = np.where(np.isnan(values), 0, 1 + np.searchsorted(edges, values.astype(float)))
+    np.testing.assert_array_equal(bins[0], expected)
+
+
+def test_few_values_are_cut_halfway():
+    values = np.array([3, 1, np.nan, 1, 7, np.inf, -np.inf])
+    assert find_edges(values, None, 255).tolist() == [-np.inf, 2, 5, 7]
+    assert len(find_edges(np.full(3, np.nan), None, 255)) == 0
+
+
+def test_bins_hold_equal_weight_and_weights_equal_repeats():
+    rng = np.random.default_rng(0)
+    values, counts = rng.exponential(size=3000), rng.integers(1, 5, 3000)
+    edges = find_edges(values, counts.astype(float), 20)
+    np.testing.assert_array_equal(edges, find_edges(np.repeat(values, counts), None, 20))
+    np.testing.assert_array_equal(edges, find_edges(values, counts * 0.001, 20))
+    shares = np.bincount(np.searchsorted(edges, values), counts) / counts.sum()
+    np.testing.assert_allclose(shares, np.full(20, 0.05), atol=0.002)
+
+
+def test_a_common_value_gets_one_bin_and_leaves_the_rest_to_others():
+    values = np.append(np.zeros(19_000), np.random.default_rng(0).normal(size=1000))
+    edges = find_edges(values, None, 100)
+    bins = np.searchsorted(edges, values)
+    assert 90 < len(edges) < 100
+    assert (bins == bins[0]).sum() == 19_000
+
+
+def test_subsets_keep_their_bins():
+    matrix = np.random.default_rng(0).integers(300, size=(600, 3)).astype(float)
+    bins = bin_table(matrix, np.array([0, 300, 0]), None, 16)
+    np.testing.assert_array_equal(bins.by_row[:, 1], matrix[:, 1] + 1)
+    rows, columns = np.arange(599, 0, -2), np.array([1, 2])
+    subset = bins.take(rows).select(columns)
+    np.testing.assert_array_equal(subset.by_row, bins.by_row[rows][:, columns])
+    np.testing.assert_array_equal(subset.by_column, subset.by_row.T)

@@ -1,0 +1,165 @@
+"""The grower against brute force, and its two drivers against each other."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import xlogy
+from support.naive_trees import all_splits, rows_by_node, walk
+
+from ensemble_core.data.binning import bin_table
+from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.trees.allocation import Plan
+from ensemble_core.trees.grower import Grower, Growth
+from ensemble_core.trees.tree import LEAF
+
+N_LEVELS = np.array([0, 0, 0, 4])
+examples = settings(max_examples=12, deadline=None, derandomize=True, database=None)
+
+
+def messy_matrix(rng, n_rows):
+    matrix = np.round(rng.normal(size=(n_rows, 4)), 1)
+    matrix[:, 2] = rng.integers(3, size=n_rows)
+    matrix[:, 3] = rng.integers(4, size=n_rows)
+    matrix[rng.random(matrix.shape) < [0, 0.2, 0.1, 0.1]] = np.nan
+    return matrix
+
+
+def grow(matrix, growth, kind, first, second, weight=None, n_levels=N_LEVELS, **plan):
+    make = Plan.make
+    with pytest.MonkeyPatch.context() as patch, thread_limit(2):
+        patch.setattr(Plan, "make", lambda *a, **k: make(*a, **k)._replace(**plan))
+        n_classes = int(first.max()) + 1 if kind == "labels" else 0
+        grower = Grower(bin_table(matrix, n_levels, None, 255), growth, kind, n_classes)
+        load = grower.load(slice(None), first, second, weight)
+        grown = grower.grow([load], np.random.default_rng(0), wants_leaves=True)
+    grown.tree.check()
+    np.testing.assert_array_equal(grown.leaves, walk(grown.tree, matrix))
+    return grown
+
+
+def assert_greedy(tree, matrix, is_category, score, is_allowed, max_depth, least_gain):
+    """Every split is the best one, and no leaf has a split that it should have made."""
+    rows_of, depth = rows_by_node(tree, matrix)
+    for node, rows in rows_of.items():
+        sides = ((rows[mask], rows[~mask]) for mask in all_splits(matrix[rows], is_category))
+        merits = [score(a) + score(b) for a, b in sides if is_allowed(a) and is_allowed(b)]
+        if tree.flags[node] & LEAF:
+            best = max(merits, default=-np.inf)
+            assert depth[node] == max_depth or best - score(rows) <= least_gain + 1e-9
+        else:
+            left, right = rows_of[tree.child[node]], rows_of[tree.child[node] + 1]
+            assert depth[node] < max_depth and is_allowed(left) and is_allowed(right)
+            assert score(left) + score(right) == pytest.approx(max(merits), abs=1e-9)
+            assert max(merits) - score(rows) >= least_gain - 1e-9
+
+
+@pytest.mark.parametrize("by_level", [False, True])
+@examples
+@given(
+    seed=st.integers(0, 10_000),
+    l1=st.sampled_from([0.0, 0.4]),
+    l2=st.sampled_from([0.0, 2.0]),
+    min_gain=st.sampled_from([0.0, 0.3]),
+    min_rows=st.sampled_from([1, 4]),
+    min_weight=st.sampled_from([0.0, 2.5]),
+)
+def test_newton_splits_are_the_best(by_level, seed, l1, l2, min_gain, min_rows, min_weight):
+    rng = np.random.default_rng(seed)
+    matrix, g, h = messy_matrix(rng, 50), rng.normal(size=50), rng.uniform(0.1, 1, 50)
+    weight = rng.uniform(0.5, 2, 50)
+    # Sorting levels finds the best subset only if nothing is penalised or forbidden.
+    n_levels = N_LEVELS * (l1 + l2 + min_weight == 0 and min_rows == 1)
+    penalties = {"l1_regularization": l1, "l2_regularization": l2, "min_gain": min_gain}
+    growth = Growth(3, None, min_rows, min_weight, category_penalty=0.0, **penalties)
+    tree, _, leaves = grow(matrix, growth, "gradients", g, h, weight, n_levels, by_level=by_level)
+
+    def shrunk(rows):
+        total = g[rows] @ weight[rows]
+        return np.sign(total) * max(abs(total) - l1, 0)
+
+    def score(rows):
+        return shrunk(rows) ** 2 / (h[rows] @ weight[rows] + l2) / 2
+
+    def is_allowed(rows):
+        return len(rows) >= min_rows and h[rows] @ weight[rows] >= min_weight
+
+    assert_greedy(tree, matrix, n_levels > 0, score, is_allowed, 3, min_gain)
+    for leaf, value in enumerate(tree.values):
+        rows = np.flatnonzero(leaves == leaf)
+        assert value == pytest.approx(-shrunk(rows) / (h[rows] @ weight[rows] + l2), abs=1e-10)
+
+
+SCORES = {
+    "squared": lambda w: w @ w / w.sum(),
+    "error": lambda w: w.max(),
+    "entropy": lambda w: xlogy(w, w / w.sum()).sum(),
+    "exponential": lambda w: -np.sqrt(w * np.maximum(w.sum() - w, 0)).sum(),
+}
+
+
+@pytest.mark.parametrize("by_level", [False, True])
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("criterion", SCORES)
+def test_class_splits_are_the_best(by_level, n_classes, criterion):
+    rng = np.random.default_rng(n_classes)
+    matrix, y, weight = messy_matrix(rng, 60), np.arange(60) % n_classes, rng.uniform(0.1, 3, 60)
+    n_levels = N_LEVELS * (n_classes == 2)
+    growth = Growth(3, criterion=criterion, category_penalty=0.0)
+    tree, _, leaves = grow(matrix, growth, "labels", y, 1.0, weight, n_levels, by_level=by_level)
+
+    def totals(rows):
+        return np.bincount(y[rows], weight[rows], n_classes)
+
+    assert_greedy(tree, matrix, n_levels > 0, lambda r: SCORES[criterion](totals(r)), len, 3, 0)
+    for leaf, shares in enumerate(tree.values):
+        expected = totals(leaves == leaf)
+        np.testing.assert_allclose(shares, expected / expected.sum(), atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["gradients", "labels", "targets"])
+@pytest.mark.parametrize("limit", [{"max_depth": 4}, {"max_leaf_nodes": 11}])
+def test_drivers_shards_and_batches_give_one_tree(kind, limit):
+    rng = np.random.default_rng(1)
+    matrix, weight = messy_matrix(rng, 200), rng.integers(3, size=200).astype(float)
+    first = rng.integers(3, size=200) if kind == "labels" else rng.normal(size=200)
+    plans = [{"by_level": False}, *({"by_level": True, "n_shards": n} for n in (1, 2, 7))]
+    plans.append({"by_level": True, "n_shards": 2, "max_batch": 1})
+    trees = [grow(matrix, Growth(**limit), kind, first, 1.0, weight, **plan) for plan in plans]
+    for grown in trees[1:]:
+        np.testing.assert_array_equal(
+            grown.tree.values[grown.leaves], trees[0].tree.values[trees[0].leaves]
+        )
+    for grown in trees[2:4]:
+        np.testing.assert_array_equal(grown.tree.threshold, trees[1].tree.threshold)
+
+
+@pytest.mark.parametrize("by_level", [False, True])
+@pytest.mark.parametrize("random_cuts", [False, True])
+def test_nodes_draw_more_features_until_one_can_split(by_level, random_cuts):
+    matrix = np.zeros((16, 4))
+    matrix[:, 1] = y = np.arange(16.0)
+    growth = Growth(15, n_tried=1, random_cuts=random_cuts)
+    tree, gains, leaves = grow(matrix, growth, "targets", y, 1.0, by_level=by_level)
+    np.testing.assert_allclose(tree.values[leaves], y, atol=1e-10)
+    np.testing.assert_allclose(gains, [0, 16 * y.var(), 0, 0])
+
+
+def test_many_levels_are_ordered_exactly():
+    rng = np.random.default_rng(0)
+    effect, matrix = rng.normal(size=300), np.arange(600.0)[:, None] % 300
+    y = effect[matrix[:, 0].astype(int)]
+    growth = Growth(1, category_penalty=0.0)
+    grown = grow(matrix, growth, "targets", y, 1.0, n_levels=np.array([300]))
+    by_value = grow(y[:, None], growth, "targets", y, 1.0, n_levels=np.array([0]))
+    low, high = sorted((y[grown.leaves == leaf] for leaf in (0, 1)), key=np.mean)
+    assert low.max() < high.min()
+    assert grown.gains[0] >= by_value.gains[0] * (1 - 1e-9)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_gradients_that_are_not_finite_are_refused(bad):
+    with pytest.raises(ValueError, match="finite gradients"):
+        grow(np.eye(4), Growth(), "gradients", np.array([1, bad, 0, 0]), 1.0)
+    with pytest.raises(ValueError, match="finite gradients"):
+        grow(np.eye(4), Growth(), "gradients", np.ones(4), np.array([1, bad, 1, 1]))
