@@ -133,8 +133,8 @@ def _even_cuts(running: Array, max_bins: int) -> Array:
         running = np.append(0, np.cumsum(weights))
     # Slightly off the exact quantiles, so that rounding in the weights cannot move a cut.
     targets = (np.arange(1, max_bins) - 1e-6) * (running[-1] / max_bins)
-    cuts = np.unique(np.searchsorted(running, targets))
-    inner: Array = cuts[cuts < len(weights)]
+    cuts = np.unique(np.searchsorted(running[1:] - weights / 2, targets))
+    inner: Array = cuts[(cuts > 0) & (cuts < len(weights))]
     return inner
 
 
