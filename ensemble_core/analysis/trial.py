@@ -118,7 +118,9 @@ class Trial:
         if data.n_rows < min(50, self.data.n_rows):
             if (own := getattr(self.model, "feature_importances_", None)) is None:
                 raise NotApplicable("There are too many columns to shuffle each in turn.")
-            return pd.Series(own, names, name="the model's own measure").sort_values(ascending=False)
+            return pd.Series(own, names, name="the model's own measure").sort_values(
+                ascending=False
+            )
         result = permutation_importance(
             self.model,
             data.table.matrix if data.table.is_sparse else data.table.source,

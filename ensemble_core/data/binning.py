@@ -127,7 +127,7 @@ def _even_cuts(running: Array, max_bins: int) -> Array:
     # A very common value, such as 0, would use up the bins that the others need.
     for _ in range(20):
         cap = 2 * running[-1] / max_bins
-        if weights.max() <= 1.25 * cap:
+        if weights.max() <= 1.25 * cap or np.count_nonzero(weights) < max_bins:
             break
         weights = np.minimum(weights, cap)
         running = np.append(0, np.cumsum(weights))

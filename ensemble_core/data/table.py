@@ -76,6 +76,12 @@ class Table:
         """Return some columns, by position."""
         return _Subset(self, slice(None), columns, rebin=False)
 
+    def reweighted(self, weight: Array) -> "Table":
+        """Return the same table, with its bin edges to be placed by other weights."""
+        table = self.take(slice(None), rebin=True)
+        table._weight = weight
+        return table
+
     def map_rows(self, function: Callable[["Table"], Array]) -> Array:
         """Return a function's result for each row, without making all of a sparse table dense."""
         step = max(1, SPARSE_BLOCK_CELLS // self.schema.n_columns)

@@ -79,13 +79,13 @@ class Ensemble(Learner):
         weighted = data.with_class_weight(getattr(self, "class_weight", None))
         before = dict(vars(self))
         for name in self.get_state():
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         try:
             with thread_limit(self.n_jobs), show_progress(bool(self.verbose)):
                 yield weighted.without_empty_rows()
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _root_seed(self) -> int:

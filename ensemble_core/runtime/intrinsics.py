@@ -21,6 +21,8 @@ from ensemble_core.runtime.jit import Function
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
+int64: Callable[[Any], int] = np.int64  # Widens a narrow integer, which int() does not in numba.
+
 N_LANES = 256  # LLVM cuts a vector of this many bytes into real registers.
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _BYTES = ir.VectorType(_I8, N_LANES)
@@ -169,13 +171,20 @@ def count_below(edges: Array, start: int, value: float) -> int:
     return int((edges[start : start + 16] < value).sum())
 
 
-@_compiled_as(lambda builder, word: builder.bitcast(_spread(builder, word, N_LANES // 4), _BYTES), _LANES)
+@_compiled_as(
+    lambda builder, word: builder.bitcast(
+        _spread(builder, builder.trunc(word, _I32), N_LANES // 4), _BYTES
+    ),
+    _LANES,
+)
 def spread_lanes(word: int) -> Array:
     """Fill all lanes from a uint32 of four equal bytes, which loads faster than one byte."""
     return np.full(N_LANES // 4, word, np.uint32).view(np.uint8)
 
 
-@_compiled_as(lambda builder, source: builder.load(_at(builder, source, _I64(0), _BYTES), align=1), _LANES)
+@_compiled_as(
+    lambda builder, source: builder.load(_at(builder, source, _I64(0), _BYTES), align=1), _LANES
+)
 def load_lanes(source: Array) -> Array:
     """Read N_LANES bytes."""
     return source[:N_LANES].copy()

@@ -66,7 +66,9 @@ def lay_out(trees: Sequence[Tree], columns: Sequence[int]) -> Lanes | None:
     forks = np.hstack([tests.columns[splits] * N_LANES, in_bytes * _FOUR_TIMES]).astype(np.uint32)
 
     leaves = np.flatnonzero(~is_inner)
-    in_order = np.split(child[leaves[np.lexsort((leftmost[leaves], owner[leaves]))]], n_leaves.cumsum())
+    in_order = np.split(
+        child[leaves[np.lexsort((leftmost[leaves], owner[leaves]))]], n_leaves.cumsum()
+    )
     values = [tree.values[order].T.ravel() for tree, order in zip(trees, in_order, strict=False)]
     sizes, fork_starts = np.array([len(v) for v in values]), np.searchsorted(roots, node_starts)
     has_sets = np.bincount(owner[is_set], minlength=len(trees))

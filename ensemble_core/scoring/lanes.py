@@ -18,6 +18,7 @@ from ensemble_core.runtime.arrays import Array, aligned
 from ensemble_core.runtime.intrinsics import (
     N_LANES,
     and_lanes,
+    int64,
     load_lanes,
     pointer,
     pointers,
@@ -101,8 +102,10 @@ def _add_blocks(arrays: Program, bins: Array, totals: Array, scratch: Array, sum
 
 
 @inline
-def _choose(fork: Array, split: int, columns: Array, masked: bool, left: Array, right: Array) -> Array:
-    codes = load_lanes(pointer(columns, np.int64(fork[COLUMNS + split])))
+def _choose(
+    fork: Array, split: int, columns: Array, masked: bool, left: Array, right: Array
+) -> Array:
+    codes = load_lanes(pointer(columns, int64(fork[COLUMNS + split])))
     if masked:
         codes = and_lanes(codes, spread_lanes(fork[MASKS + split]))
     return where_above(codes, spread_lanes(fork[THRESHOLDS + split]), right, left)
@@ -120,7 +123,7 @@ def _choose_of_four(fork: Array, split: int, columns: Array, masked: bool) -> Ar
 
 @inline
 def _find_leaves(forks: Array, tree: Array, columns: Array, found: Array, masked: bool) -> None:
-    leaves = spread_lanes(np.uint32(0))
+    leaves = spread_lanes(0)
     for index in range(tree[FIRST_FORK], tree[END_FORK]):
         fork = pointer(forks, FORK_SIZE * index)
         left = _choose_of_four(fork, 1, columns, masked)
@@ -143,7 +146,9 @@ def _values_of(values: Array, head: Array, member: int, lane: int) -> Array:
 
 
 @inline
-def _add_values(values: Array, head: Array, count: int, lane: int, found: Array, sums: Array) -> None:
+def _add_values(
+    values: Array, head: Array, count: int, lane: int, found: Array, sums: Array
+) -> None:
     """Add the values of the leaves found, in tree order, so as to round as a walk does."""
     if count < GROUP:
         for member in range(count):

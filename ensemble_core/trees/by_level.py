@@ -6,13 +6,12 @@ task per shard. The first thread plans the steps, and all threads claim the task
 that is late or absent costs only time, because the others take its tasks.
 """
 
-import numpy as np
-
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import (
     atomic_add,
     atomic_load,
     atomic_max,
+    int64,
     pointer,
     pointers,
     yield_core,
@@ -78,7 +77,7 @@ def _histogram(work: Work, rules: Rules, store: Array, index: int) -> Array:
 def _lighter_child(work: Work, rules: Rules, parent: int) -> int:
     if parent == ROOT:
         return 0
-    left, n_lanes = np.int64(work.child[parent]), rules.width + 1
+    left, n_lanes = int64(work.child[parent]), rules.width + 1
     return int(
         left + (work.totals[(left + 2) * n_lanes - 1] < work.totals[(left + 1) * n_lanes - 1])
     )
@@ -149,7 +148,7 @@ def _fill(work: Work, rules: Rules, shard: int) -> None:
         else:
             divide(work, rules, parent, 2 * shard, -1)
         light = _lighter_child(work, rules, parent)
-        cells = _histogram(work, rules, work.histograms, np.int64(work.slot[light]))
+        cells = _histogram(work, rules, work.histograms, int64(work.slot[light]))
         if rules.n_shards > 1:
             cells = _histogram(work, rules, work.partials, shard * rules.max_batch + index)
         fill_all(work, rules, span_of(work, rules, light, 2 * shard), cells)
@@ -161,7 +160,7 @@ def _search(work: Work, rules: Rules, shard: int) -> None:
     n_features, n_lanes = rules.n_features, rules.width + 1
     for index in range(work.counts[N_BATCH]):
         light = _lighter_child(work, rules, work.batch[index])
-        cells = _histogram(work, rules, work.histograms, np.int64(work.slot[light]))
+        cells = _histogram(work, rules, work.histograms, int64(work.slot[light]))
         for feature in range(work.shares[shard], work.shares[shard + 1]):
             start, stop = work.bin_starts[feature] * n_lanes, work.bin_starts[feature + 1] * n_lanes
             merged = _histogram(work, rules, work.partials, index)
@@ -171,7 +170,7 @@ def _search(work: Work, rules: Rules, shard: int) -> None:
                     cells[cell] = merged[cell] + partial[cell]
                 merged = cells
             if light:
-                rest = _histogram(work, rules, work.histograms, np.int64(work.slot[_sibling(light)]))
+                rest = _histogram(work, rules, work.histograms, int64(work.slot[_sibling(light)]))
                 for cell in range(start, stop):
                     rest[cell] -= cells[cell]
             for side in range(2 if light else 1):
@@ -187,7 +186,7 @@ def _scan_feature(
     if not may_split(work, rules, node):
         return NO_MERIT
     start, stop = work.bin_starts[feature], work.bin_starts[feature + 1]
-    histogram = _histogram(work, rules, work.histograms, np.int64(work.slot[node]))
+    histogram = _histogram(work, rules, work.histograms, int64(work.slot[node]))
     cells = pointer(histogram, start * (rules.width + 1))
     n_listed = list_filled(cells, stop - start, rules.width, order_of(work, rules, shard))
     merit = scan(work, rules, shard, node, feature, cells, n_listed, False)

@@ -20,6 +20,7 @@ from ensemble_core.trees.tree import Tree
 from ensemble_core.trees.workspace import N_FREE, SUM_BITS, Rules
 
 Criterion = Literal["squared", "error", "entropy", "exponential"]
+Kind = Literal["labels", "targets", "gradients"]
 MAX_ROWS = 2**31 - 64
 MAX_COUNTED_ROWS = 2**26  # Beyond this, counting rows in H would leave the weights too coarse.
 
@@ -75,7 +76,7 @@ class Grower:
         self,
         bins: Bins,
         growth: Growth,
-        kind: Literal["labels", "targets", "gradients"],
+        kind: Kind,
         n_classes: int = 0,
     ) -> None:
         n_rows, n_features = bins.by_row.shape
@@ -140,6 +141,7 @@ class Grower:
         """Grow a tree on the loaded rows."""
         plan, work = self._plan, self._work
         rules = self._rules(loads, int(rng.integers(2**32)), wants_leaves)
+        work.features.sort()  # A tree must not depend on those grown here before it.
         if wants_leaves:
             work = work._replace(leaves=np.empty(rules.n_rows, np.int32))
         if plan.by_level:

@@ -1,9 +1,14 @@
 """Summing rows' lanes by bin, and listing the bins that hold anything."""
 
-import numpy as np
-
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import add_pair, lowest_bit, pointer, prefetch, take_flags
+from ensemble_core.runtime.intrinsics import (
+    add_pair,
+    int64,
+    lowest_bit,
+    pointer,
+    prefetch,
+    take_flags,
+)
 from ensemble_core.runtime.jit import inline, subroutine
 from ensemble_core.trees.workspace import LOOKAHEAD, Rules, Work
 
@@ -25,16 +30,16 @@ def _add_rows(
     """
     rows, pairs, n_features = work.rows, work.pairs, rules.n_features
     starts = work.tried_starts if n_tried else work.bin_starts
-    for position in range(np.int64(span[0]), np.int64(span[1])):
-        upcoming = np.int64(rows[position + LOOKAHEAD])
+    for position in range(int64(span[0]), int64(span[1])):
+        upcoming = int64(rows[position + LOOKAHEAD])
         prefetch(work.by_row, upcoming * n_features)
         prefetch(work.by_row, (upcoming + 1) * n_features - 1)
         prefetch(pairs, 2 * upcoming)
-        row = np.int64(rows[position])
+        row = int64(rows[position])
         bins, g, h = pointer(work.by_row, row * n_features), pairs[2 * row], pairs[2 * row + 1]
         for place in range(n_tried if n_tried else n_features):
             start = place * stride if stride else starts[place]
-            cell = start + np.int64(bins[tried[place] if n_tried else place])
+            cell = start + int64(bins[tried[place] if n_tried else place])
             if width == 1:
                 add_pair(cells, 2 * cell, g, h)
             else:

@@ -1,9 +1,7 @@
 """Per-row work: fixed-point lanes, dividing a node's rows, and telling rows their leaves."""
 
-import numpy as np
-
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import bits_of, float_of, pointer
+from ensemble_core.runtime.intrinsics import bits_of, float_of, int64, pointer
 from ensemble_core.runtime.jit import inline, kernel, subroutine
 from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT
 from ensemble_core.trees.workspace import N_NODES, UNDIVIDED, Rules, Work
@@ -88,7 +86,7 @@ def _send(
 ) -> None:
     """Apply a node's split to its rows: move them, or with `first_leaf`, record their leaves."""
     span = span_of(work, rules, node, part)
-    start, stop = np.int64(span[0]), np.int64(span[1])
+    start, stop = int64(span[0]), int64(span[1])
     rows, spare = work.rows, pointer(work.spare_rows, start)
     is_category = work.flags[node] & CATEGORY
     is_left = pointer(work.is_left, part // 2 * rules.most_bins)
@@ -99,7 +97,7 @@ def _send(
     cut, middle, n_right = work.cut[node] - shift, start, 0
     for position in range(start, stop):
         row = rows[position]
-        code = np.int64(bins[row * stride])
+        code = int64(bins[row * stride])
         goes_right = int(is_left[code] == 0 if is_category else (code - shift) & 0xFFFF > cut)
         if first_leaf >= 0:
             work.leaves[row] = first_leaf + goes_right
@@ -111,7 +109,7 @@ def _send(
     if first_leaf < 0:
         for position in range(n_right):
             rows[middle + position] = spare[position]
-        left = span_of(work, rules, np.int64(work.child[node]), part)
+        left = span_of(work, rules, int64(work.child[node]), part)
         right = pointer(left, 4 * rules.n_shards)
         left[0], left[1], right[0], right[1] = start, middle, middle, stop
 
@@ -119,7 +117,7 @@ def _send(
 @inline
 def divide_by_row(work: Work, rules: Rules, node: int) -> None:
     """Divide a node's rows, reading the cache lines that its histograms were filled from."""
-    bins = pointer(work.by_row, np.int64(work.feature[node]))
+    bins = pointer(work.by_row, int64(work.feature[node]))
     _send(work, rules, node, 0, bins, rules.n_features, -1)
 
 
@@ -142,7 +140,7 @@ def assign_leaves(work: Work, rules: Rules, shard: int) -> None:
     """Write the leaf of each of a shard's rows, those of weight 0 included."""
     for part in range(2 * shard, 2 * shard + 2):
         for node in range(work.counts[N_NODES]):
-            flags, child = work.flags[node], np.int64(work.child[node])
+            flags, child = work.flags[node], int64(work.child[node])
             if flags & LEAF and not flags & UNDIVIDED:
                 span = span_of(work, rules, node, part)
                 for position in range(span[0], span[1]):

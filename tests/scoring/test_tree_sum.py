@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.naive_trees import random_tree, walk
 
 from ensemble_core.scoring.lane_layout import lay_out
 from ensemble_core.scoring.tree_sum import TreeSum, find_leaves
 from ensemble_core.scoring.walks import Walks
+from support.naive_trees import random_tree, walk
 
 IS_CATEGORY = np.array([False, True, False, True])
 

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import xlogy
-from support.naive_trees import all_splits, rows_by_node, walk
 
 from ensemble_core.data.binning import bin_table
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.trees.allocation import Plan
 from ensemble_core.trees.grower import Grower, Growth
 from ensemble_core.trees.tree import LEAF
+from support.naive_trees import all_splits, rows_by_node, walk
 
 N_LEVELS = np.array([0, 0, 0, 4])
 examples = settings(max_examples=12, deadline=None, derandomize=True, database=None)

@@ -25,7 +25,9 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("limit", [{"max_depth": 3}, {"max_leaf_nodes": 9}, {"min_samples_leaf": 25}])
+@pytest.mark.parametrize(
+    "limit", [{"max_depth": 3}, {"max_leaf_nodes": 9}, {"min_samples_leaf": 25}]
+)
 def test_agrees_with_scikit_learn_when_every_value_has_a_bin(rng, limit):
     X, weight = rng.normal(size=(200, 4)).astype(np.float32), rng.uniform(0.5, 2, 200)
     y = X[:, 0] * X[:, 1] + rng.normal(size=200)
@@ -157,7 +159,10 @@ def test_bad_parameters_are_named(parameters, message):
         tree("regression", **parameters).fit(X, [1.0, 2, 3, 4])
 
 
-@pytest.mark.parametrize("spec", [{"use": "boosting"}, {"use": "boosting", "scheme": "adaboost"}, {"use": "random_forest"}])
+@pytest.mark.parametrize(
+    "spec",
+    [{"use": "boosting"}, {"use": "boosting", "scheme": "adaboost"}, {"use": "random_forest"}],
+)
 def test_threads_do_not_change_the_model(rng, spec):
     X = rng.normal(size=(70_000, 5))
     y = X[:, 0] * X[:, 1] > rng.normal(size=len(X))
@@ -165,3 +170,16 @@ def test_threads_do_not_change_the_model(rng, spec):
     first, *others = (model.fit(X, y).predict_proba(X[:500]) for model in models)
     for other in others:
         np.testing.assert_array_equal(other, first)
+
+
+class SteepAtTheTop(Scheme):
+    def pose(self, run):
+        return [Gradients(lambda rows: (-rows.y, np.where(rows.y < 80, 1e-3, 1.0)))]
+
+
+@pytest.mark.parametrize(("bin_weights", "edge"), [("sample", 49.5), ("hessian", 89.5)])
+def test_bin_edges_can_follow_the_hessians(bin_weights, edge):
+    stump = {"use": "stump", "max_bins": 2, "bin_weights": bin_weights}
+    x = np.arange(100.0)
+    model = BoostingRegressor(stump, SteepAtTheTop(), n_estimators=1).fit(x[:, None], x)
+    assert model.estimators_[0].tree_.threshold[0] == edge

@@ -35,7 +35,7 @@ from ensemble_core.kit import (
 
 Auto = Literal["auto"]
 Direction = Literal[-1, 0, 1]
-CRITERIA = {"gini": "squared", "squared_error": "squared", "log_loss": "entropy"}
+CRITERIA: dict[str, Any] = {"gini": "squared", "squared_error": "squared", "log_loss": "entropy"}
 # What "auto" means where the recipe gives no hint: a fully grown tree.
 ALONE = {
     "criterion": "squared",
@@ -64,6 +64,8 @@ class HistogramTree(Learner):
         splitter: "random" tries one random cut per column, as extra trees do.
         criterion: For classes: "gini", "entropy", "error", or "exponential" (Real AdaBoost's).
         max_bins: The most bins per numeric column. Every category has a bin of its own.
+        bin_weights: With "hessian", boosting places the bin edges anew in every round, by the
+            Hessians or the round's weights. That is several times slower, and helps with few bins.
         l1_regularization: Shrinks each leaf's gradient sum towards 0 by this much.
         l2_regularization: Is added to each leaf's weight or Hessian.
         min_gain: The least fall in the objective that is worth a split.
@@ -94,6 +96,7 @@ class HistogramTree(Learner):
             "auto", "gini", "squared_error", "entropy", "log_loss", "error", "exponential"
         ] = "auto",
         max_bins: Annotated[int, Field(ge=2, le=65_535)] = 255,
+        bin_weights: Literal["sample", "hessian"] = "sample",
         l1_regularization: NonNegative = 0.0,
         l2_regularization: NonNegative | Auto = "auto",
         min_gain: NonNegative = 0.0,
@@ -110,6 +113,7 @@ class HistogramTree(Learner):
         self.splitter = splitter
         self.criterion = criterion
         self.max_bins = max_bins
+        self.bin_weights = bin_weights
         self.l1_regularization = l1_regularization
         self.l2_regularization = l2_regularization
         self.min_gain = min_gain
@@ -121,9 +125,16 @@ class HistogramTree(Learner):
     def learn(self, data: Dataset) -> None:
         # Fixed-point sums keep more digits of a target that is centred.
         centre = float(np.average(data.y, weights=data.weight)) if data.classes is None else 0
-        grower = self.grower(data, {}, takes_gradients=False)
+        settings = self.settings(data, {}, takes_gradients=False)
+        # A forest's trees hand their growers on, because fresh memory is slow to touch.
+        idle: list[Grower] = data.table.prepared(("growers", self.max_bins, settings), list)
+        try:
+            grower = idle.pop()
+        except IndexError:
+            grower = Grower(data.table.bins(self.max_bins), *settings)
         load = grower.load(slice(None), data.y - centre, 1.0, data.weight)
         grown = grower.grow([load], np.random.default_rng(self.random_state))
+        idle.append(grower)
         grown.tree.values += centre
         self.tree_, self.gains_ = grown.tree, grown.gains
 
@@ -146,8 +157,10 @@ class HistogramTree(Learner):
         """Each column's share of the gain of all splits."""
         return np.asarray(self.gains_ / (self.gains_.sum() or 1))
 
-    def grower(self, data: Dataset, hints: Mapping[str, Any], *, takes_gradients: bool) -> Grower:
-        """Return a grower with these parameters, and the hints in place of "auto"."""
+    def settings(
+        self, data: Dataset, hints: Mapping[str, Any], *, takes_gradients: bool
+    ) -> tuple[Growth, Any, int]:
+        """Return a `Grower`'s arguments after the bins, with the hints in place of "auto"."""
         given = {name: getattr(self, name) for name in ALONE if getattr(self, name) != "auto"}
         if given.keys() & {"max_depth", "max_leaf_nodes"}:
             given = {"max_depth": None, "max_leaf_nodes": None} | given
@@ -171,7 +184,7 @@ class HistogramTree(Learner):
             **settings,
         )
         kind = "labels" if n_classes else "gradients" if takes_gradients else "targets"
-        return Grower(data.table.bins(self.max_bins), growth, kind, n_classes)
+        return growth, kind, n_classes
 
     def _directions(self, schema: Schema, n_classes: int) -> tuple[int, ...]:
         wanted = self.monotonic_cst
@@ -212,12 +225,8 @@ class TreeSolver:
     def solve(
         self, problem: Problem, run: Run, weight: Array | None, rng: np.random.Generator
     ) -> Solution:
-        data, is_newton = self._data, isinstance(problem, Gradients)
-        if is_newton not in self._growers:
-            self._growers[is_newton] = self._learner.grower(
-                data, self._hints, takes_gradients=is_newton
-            )
-        grower = self._growers[is_newton]
+        data = self._data
+        grower = self._grower(problem, run, weight)
 
         def load(rows: Rows) -> Any:
             multiplier = None if weight is None else weight[rows.span]
@@ -227,6 +236,17 @@ class TreeSolver:
         member = copy.copy(self._learner)
         member.tree_, member.gains_ = grown.tree, grown.gains
         return Solution(member.mark_fitted(data.table.schema, data.classes), grown.leaves)
+
+    def _grower(self, problem: Problem, run: Run, weight: Array | None) -> Grower:
+        learner, table, is_newton = self._learner, self._data.table, isinstance(problem, Gradients)
+        if learner.bin_weights == "hessian":
+            hessian = np.abs(run.gather(lambda rows: np.broadcast_arrays(*problem.values(rows))[1]))
+            table = table.reweighted(hessian if weight is None else hessian * weight)
+            self._growers.clear()
+        if is_newton not in self._growers:
+            settings = learner.settings(self._data, self._hints, takes_gradients=is_newton)
+            self._growers[is_newton] = Grower(table.bins(learner.max_bins), *settings)
+        return self._growers[is_newton]
 
 
 class TreeClassifier(Classifier, HistogramTree):

@@ -1,5 +1,7 @@
 """Squared error."""
 
+import numpy as np
+
 from ensemble_core.kit import Array, Loss, Run
 
 
@@ -9,7 +11,7 @@ class SquaredError(Loss):
     tasks = ("regression",)
 
     def value(self, y: Array, score: Array) -> Array:
-        return (score - y) ** 2 / 2
+        return np.asarray((score - y) ** 2 / 2)
 
     def derivatives(self, y: Array, score: Array) -> tuple[Array, float]:
         return score - y, 1.0
