@@ -5,6 +5,7 @@ one step before any takes the next, so that the processor overlaps their chains.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,20 @@ from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT, Tree
 
 N_WALKERS = 512
+# Scratch: each walker's split; its row's start times N_WALKERS plus its number; its leaf.
+PLACES, WALKERS, LEAVES = range(0, 3 * N_WALKERS, N_WALKERS)
 # A split is six int32: a float64 threshold, the feature, and where left, right and missing
 # values go. That is the position of another split, or ~leaf. A category split has ~feature,
 # and in place of a threshold the span of its levels.
 FEATURE, NEXT, SPLIT_SIZE = 2, 3, 6
 ROOT, FIRST_VALUE, COLUMN, WIDTH, TREE_SIZE = range(5)
 MAX_SPLITS = (2**31 - 1) // SPLIT_SIZE
+
+
+class _Forest(NamedTuple):
+    splits: Array
+    thresholds: Array  # The same memory, as float64.
+    levels: Array
 
 
 class Walks:
@@ -45,6 +54,7 @@ class Walks:
             np.concatenate([tree.set_levels for tree in trees]),
             np.concatenate([tree.values.ravel() for tree in trees]),
             np.column_stack([roots, starts[:-1, 1], columns, widths]).ravel(),
+            any(len(tree.set_starts) > 1 for tree in trees),
         )
 
     def add(self, matrix: Array, totals: Array) -> None:
@@ -94,17 +104,39 @@ def _is_among(levels: Array, start: int, stop: int, level: float) -> bool:
 
 
 @inline
-def _step(splits: Array, thresholds: Array, levels: Array, place: int, row: Array) -> int:
-    """Return where a row goes from the split at `place`."""
-    split = pointer(splits, place)
+def _step(forest: _Forest, place: int, row: Array, is_plain: bool) -> int:
+    """Return where a row goes from a split. `is_plain` rules out categories and NaN."""
+    split = pointer(forest.splits, place)
     feature = int64(split[FEATURE])
-    if feature >= 0:
+    if is_plain or feature >= 0:
         value = row[feature]
-        way = int(value > thresholds[place >> 1])
+        way = int(value > forest.thresholds[place >> 1])
     else:
         value = row[~feature]
-        way = int(value == value and not _is_among(levels, int64(split[0]), int64(split[1]), value))
-    return int64(split[NEXT + way + 2 * int(value != value)])
+        start, stop = int64(split[0]), int64(split[1])
+        way = int(value == value and not _is_among(forest.levels, start, stop, value))
+    return int64(split[NEXT + (way if is_plain else way + 2 * int(value != value))])
+
+
+@inline
+def _walk(forest: _Forest, cells: Array, scratch: Array, n_walking: int, is_plain: bool) -> None:
+    """Take walkers from their places to their leaves, which are written by walker."""
+    place, walkers = pointer(scratch, PLACES), pointer(scratch, WALKERS)
+    leaves, any_place = pointer(scratch, LEAVES), -1
+    while n_walking:
+        if any_place < 0:  # Those that have arrived drop out.
+            n_kept = 0
+            for index in range(n_walking):
+                own, walker = place[index], walkers[index]
+                leaves[walker % N_WALKERS] = ~own
+                place[n_kept], walkers[n_kept] = own, walker
+                n_kept += int(own >= 0)
+            n_walking = n_kept
+        any_place = 0
+        for index in range(n_walking):
+            row = pointer(cells, walkers[index] // N_WALKERS)
+            place[index] = _step(forest, place[index], row, is_plain)
+            any_place |= place[index]
 
 
 @kernel
@@ -114,14 +146,16 @@ def _add_walks(
     levels: Array,
     values: Array,
     trees: Array,
+    has_sets: bool,
     matrix: Array,
     totals: Array,
-    scratch: Array,
+    arrays: Array,
 ) -> None:
     (n_rows, stride), n_trees, n_totals = matrix.shape, len(trees) // TREE_SIZE, totals.shape[1]
-    forest = pointer(splits, 0), pointer(thresholds, 0), pointer(levels, 0)
-    walking, place = pointer(scratch, 0), pointer(scratch, N_WALKERS)
-    row_start = pointer(scratch, 2 * N_WALKERS)
+    forest = _Forest(pointer(splits, 0), pointer(thresholds, 0), pointer(levels, 0))
+    scratch, cells, n_missing = pointer(arrays, 0), pointer(matrix, 0), 0
+    for cell in range(n_rows * stride):
+        n_missing += int(cells[cell] != cells[cell])
     # Many rows pass through one tree while it is in cache; few rows go through many at once.
     block = min(max(n_rows, 1), N_WALKERS)
     group = N_WALKERS // block
@@ -131,32 +165,24 @@ def _add_walks(
             min(group, n_trees - first_tree),
         )
         for first_row in range(0, n_rows, block):
-            size, n_walking = min(block, n_rows - first_row), 0
-            cells = pointer(matrix, first_row * stride)
-            for row in range(size):
-                for member in range(n_members):
-                    walker = row * n_members + member
-                    place[walker], row_start[walker] = (
-                        members[member * TREE_SIZE + ROOT],
-                        row * stride,
-                    )
-                    walking[n_walking] = walker
-                    n_walking += int(place[walker] >= 0)
-            while n_walking:
-                n_kept = 0
-                for index in range(n_walking):
-                    walker = walking[index]
-                    row_cells = pointer(cells, row_start[walker])
-                    after = _step(forest[0], forest[1], forest[2], place[walker], row_cells)
-                    place[walker], walking[n_kept] = after, walker
-                    n_kept += int(after >= 0)  # One that has arrived drops out.
-                n_walking = n_kept
-            for row in range(size):
-                for member in range(n_members):
-                    tree = pointer(members, member * TREE_SIZE)
-                    leaf, width = ~place[row * n_members + member], tree[WIDTH]
-                    source = pointer(values, tree[FIRST_VALUE] + leaf * width)
-                    target = pointer(totals, (first_row + row) * n_totals + tree[COLUMN])
-                    target[0] += source[0]
-                    for lane in range(1, width):
-                        target[lane] += source[lane]
+            size, cells = min(block, n_rows - first_row), pointer(matrix, first_row * stride)
+            for member in range(n_members):
+                root = members[member * TREE_SIZE + ROOT]
+                for row in range(size):
+                    walker = member * size + row
+                    scratch[PLACES + walker] = root
+                    scratch[WALKERS + walker] = row * stride * N_WALKERS + walker
+            if has_sets or n_missing:
+                _walk(forest, cells, scratch, size * n_members, False)
+            else:
+                _walk(forest, cells, scratch, size * n_members, True)
+            for member in range(n_members):
+                tree, leaves = (
+                    pointer(members, member * TREE_SIZE),
+                    pointer(scratch, LEAVES + member * size),
+                )
+                source, width = pointer(values, tree[FIRST_VALUE]), tree[WIDTH]
+                target = pointer(totals, first_row * n_totals + tree[COLUMN])
+                for lane in range(width):
+                    for row in range(size):
+                        target[row * n_totals + lane] += source[leaves[row] * width + lane]
