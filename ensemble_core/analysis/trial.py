@@ -14,6 +14,7 @@ from ensemble_core.analysis.scores import rejections, usual_scores
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import take_rows
 from ensemble_core.ensembles.held_out.predictions import Predictions
+from ensemble_core.parts.combiner import OutputKind
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.metrics import resolve_metric
@@ -200,7 +201,7 @@ def _curves(model: Any, data: Dataset) -> Iterator[tuple[str, list[float]]]:
         )
     elif "n_estimators" in parameters:
         data = _sample_for_members(model, data)
-        kind = "value" if data.classes is None else "proba"
+        kind: OutputKind = "value" if data.classes is None else "proba"
         each = _ask_members(model, data)
         totals = accumulate(own.as_kind(kind, each.n_classes) for own in each.answers.values())
         yield "mean of members", [_loss(data, total / n) for n, total in enumerate(totals, 1)]
@@ -208,6 +209,7 @@ def _curves(model: Any, data: Dataset) -> Iterator[tuple[str, list[float]]]:
         for name, member, columns in zip(
             model.member_names_, model.estimators_, model.member_columns_, strict=True
         ):
-            if np.array_equal(getattr(member, "classes_", None), data.classes):
+            # A frozen member may have seen other classes.
+            if data.classes is None or np.array_equal(member.classes_, data.classes):
                 for _, curve in islice(_curves(member, data.select(columns)), 1):
                     yield name, curve

@@ -45,9 +45,6 @@ def main(arguments: list[str] | None = None) -> None:
             notes = getattr(error, "__notes__", [])
             if not (notes or isinstance(error, InputError | OSError)):
                 raise
-            say(
-                " ".join([f"Error: {str(error).rstrip('.')}.", *notes])
-                if notes
-                else f"Error: {error}"
-            )
+            message = " ".join([f"{str(error).rstrip('.')}.", *notes]) if notes else error
+            say(f"Error: {message}")
             sys.exit(1)

@@ -70,9 +70,7 @@ class Format:
         bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
     ] = None
     encoding: Annotated[str, Option(metavar="NAME", help="Of a text file.")] = "utf-8-sig"
-    sheet: Annotated[
-        str | None, Option(metavar="NAME", help="Of an Excel file; by default the first.")
-    ] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="Of an Excel file.")] = None
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -32,14 +32,14 @@ class Levels:
 
     @cached_property
     def _by_meaning(self) -> dict[str | float, float]:
-        meanings = [_meaning(level) for level in self.codes]
+        meanings = [meaning_of(level) for level in self.codes]
         counts = Counter(meanings)
         pairs = zip(meanings, self.codes.values(), strict=True)
         return {meaning: code for meaning, code in pairs if counts[meaning] == 1}
 
     @cached_property
     def _are_words(self) -> bool:
-        return bool(self.codes) and all(isinstance(_meaning(level), str) for level in self.codes)
+        return bool(self.codes) and all(isinstance(meaning_of(level), str) for level in self.codes)
 
     def encode(self, column: Any) -> Array:
         """Return the position of each value, or NaN if it is missing or unknown."""
@@ -54,7 +54,7 @@ class Levels:
 
     def _find(self, text: str) -> float:
         code = self.codes.get(text)
-        return self._by_meaning.get(_meaning(text), np.nan) if code is None else code
+        return self._by_meaning.get(meaning_of(text), np.nan) if code is None else code
 
 
 def find_levels(column: Any) -> Array | None:
@@ -108,7 +108,7 @@ def as_numbers(column: Any) -> Array:
     if infer_dtype(column) in _NUMERIC:
         return np.asarray(column.to_numpy(float, na_value=np.nan))
     rows, values = _distinct(column)
-    meanings = [_meaning(str(value).strip() or "nan") for value in values]
+    meanings = [meaning_of(str(value).strip() or "nan") for value in values]
     is_word = np.array([*(isinstance(meaning, str) for meaning in meanings), False])
     _refuse_unread(column, is_word[rows], "numbers", "a number")
     return np.array([*meanings, np.nan]).take(rows)
@@ -143,10 +143,10 @@ def _as_text(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _meaning(text: str) -> str | float:
-    """Return what stays the same when a value passes through another file format."""
-    text = unicodedata.normalize("NFKC", text).strip()
+def meaning_of(text: str) -> str | float:
+    """Return what stays the same when a value is typed again or saved in another format."""
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
     try:
         return float(text)
     except ValueError:
-        return _TRUTH.get(text.lower(), text)
+        return _TRUTH.get(text, text.removesuffix("."))

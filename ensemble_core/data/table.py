@@ -112,7 +112,8 @@ class Table:
         dtype = np.dtype(np.uint8 if max_bins < 256 else np.uint16)
         self._check_dense_size(2 * dtype.itemsize)
         by_row = np.empty((self.n_rows, len(n_levels)), dtype)
-        by_column, marks, source = np.empty(by_row.shape[::-1], dtype), [], self.source.tocsc()
+        by_column, source = np.empty(by_row.shape[::-1], dtype), self.source.tocsc()
+        marks: list[Array | int] = []
         for start in range(0, len(n_levels), step):
             columns = slice(start, start + step)
             dense = self.schema.encode(source[:, columns].tocsr())

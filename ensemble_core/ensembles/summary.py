@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ensemble_core.parts.part import Part, slots
+from ensemble_core.parts.part import Part, Slot, slots
 from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.errors import listed
 
@@ -79,7 +79,7 @@ def _structure(model: Any, prefix: str = "") -> Summary:
 
 def _members(model: Any) -> list[Summary]:
     members = list(getattr(model, "estimators_", ()))
-    if not any(slot.many for slot in slots(type(model)).values()):  # Copies of one learner.
+    if not any(slot.many for slot in _slots(model).values()):  # Copies of one learner.
         if len(members) < 2:
             return list(map(_structure, members))
         first = _structure(members[0], f"{len(members):,} x ")
@@ -102,7 +102,7 @@ def _title(part: Any) -> str:
     if not isinstance(part, BaseEstimator):
         return name
     defaults = inspect.signature(type(part)).parameters
-    held = slots(type(part)) if isinstance(part, Part) else {}
+    held = _slots(part)
     shown = []
     for key, value in part.get_params(deep=False).items():
         is_member = key in held and held[key].kind in ("learner", "combiner")
@@ -110,6 +110,11 @@ def _title(part: Any) -> str:
         if key == "scheme" or not (is_default or key in _UNTOLD or (is_member and key != "meta")):
             shown.append(f"{key}={_value(value)}")
     return f"{name}({', '.join(shown)})" if shown else name
+
+
+def _slots(part: Any) -> dict[str, Slot]:
+    kind: Any = type(part)
+    return slots(kind) if isinstance(part, Part) else {}
 
 
 def _value(value: Any) -> str:

@@ -230,3 +230,30 @@ def test_a_stray_zero_in_front_does_not_make_codes(read):
 def test_dates_with_and_without_a_time(read):
     matrix = read(column(["13/01/1970", "01/01/1970 00:01"])).table.matrix
     assert matrix[:, 0].tolist() == [12 * 86_400, 60]
+
+
+def test_slips_in_a_keyword_are_mended_and_said(read, capsys):
+    data = read("x,y,label\n" + "male,a,yes\nfemale,A,no\n" * 3 + "Male.,a,YES\n")
+    assert [levels.tolist() for levels in data.table.schema.levels] == [
+        ["female", "male"],
+        ["A", "a"],
+    ]
+    assert data.classes.tolist() == ["no", "yes"]
+    assert "Read 'Male.' as 'male'" in capsys.readouterr().err
+
+
+def test_the_sheet_with_the_target_is_read(read):
+    with pd.ExcelWriter(buffer := io.BytesIO()) as book:
+        pd.DataFrame({"Notes": ["none"]}).to_excel(book, sheet_name="cover")
+        pd.read_csv(io.StringIO(CLEAN)).to_excel(book, sheet_name="data", index=False)
+    assert_array_equal(read(buffer.getvalue(), name="t.xlsx").table.matrix, EXPECTED)
+    with pytest.raises(InputError, match="no column 'label'"):
+        read(buffer.getvalue(), name="t.xlsx", form=Format(sheet="cover"))
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "kept"), [("ROWID", 1, 0), ("paid", 3, 1), ("year", 1, 1)]
+)
+def test_distinct_integers_go_only_if_they_look_like_a_key(read, name, step, kept):
+    data = read(f"{name},x,label\n" + "".join(f"{n * step},0,{n % 2}\n" for n in range(30)))
+    assert data.table.schema.n_columns == 1 + kept

@@ -63,7 +63,7 @@ class TableFile:
             if suffix in (".parquet", ".pq"):
                 self._open_parquet(path)
             elif suffix in (".xlsx", ".xlsm"):
-                self._open_rows(sheet_rows(path, form.sheet), known, form.header)
+                self._open_rows(sheet_rows(path, form.sheet, known), known, form.header)
             else:
                 self._line_word = "line"
                 self.notation.numbers.separator, rows = text_rows(path, form.encoding, known)

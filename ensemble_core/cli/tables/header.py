@@ -27,7 +27,7 @@ class Header:
 
 def name_key(name: str) -> str:
     """Return what two spellings of a column's name have in common."""
-    return " ".join(name.casefold().split())
+    return "".join(name.casefold().replace("_", "").split())
 
 
 def rate_split(rows: list[Row], known: list[str]) -> tuple[float, ...]:
@@ -35,7 +35,7 @@ def rate_split(rows: list[Row], known: list[str]) -> tuple[float, ...]:
     rows = [[cell.strip() for cell in row] for row in rows if any(row)]
     if not rows:
         return ()
-    n_known, start = _row_with_names(rows, known)
+    n_known, start = row_with_names(rows, known)
     width = len(rows[start]) if n_known else _usual(map(len, rows))
     share = sum(_filled_width(row) <= width <= len(row) for row in rows[start:]) / len(rows[start:])
     is_regular = share > 0.5 and (width > 1 or n_known > 0)
@@ -45,7 +45,7 @@ def rate_split(rows: list[Row], known: list[str]) -> tuple[float, ...]:
 
 def find_header(rows: list[Row], known: list[str], has_header: bool | None) -> Header:
     """Find the header among non-blank rows: the row with the known names, if there is one."""
-    n_known, row = _row_with_names(rows, known)
+    n_known, row = row_with_names(rows, known)
     if not n_known or has_header is False:
         usual = _usual(map(_n_filled, rows))
         row = next(i for i, cells in enumerate(rows) if _n_filled(cells) > usual / 2)
@@ -62,13 +62,14 @@ def _starts_with_units(rows: list[Row]) -> bool:
     if len(rows) < 3 or any(map(_is_quantity, rows[0])):
         return False
     n_words = _n_words_above_numbers(rows[0], rows[1:])
-    return n_words > 1 or 0 < n_words == sum(cell not in MISSING for cell in rows[0]) < len(rows[0])
+    is_all_there_is = n_words == sum(cell not in MISSING for cell in rows[0]) < len(rows[0])
+    return n_words > 1 or (is_all_there_is and (n_words > 0 or "-" in rows[0]))
 
 
-def _row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
+def row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
     """Return the number of known names in the row that has most, and that row's position."""
     # A small number is a column's position, and would be found in the data.
-    width = max(map(len, rows))
+    width = max(map(len, rows), default=0)
     keys = {name_key(name) for name in known if not (name.isdecimal() and int(name) <= width)}
     best, fullest = (0, 0, 0), 0
     for position, row in enumerate(rows):
@@ -82,9 +83,10 @@ def _row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
 
 
 def _looks_like_names(row: Row, below: list[Row], known: list[str]) -> bool:
-    if _n_words_above_numbers(row, below):
+    n_words, numbers = _n_words_above_numbers(row, below), list(filter(_is_quantity, row))
+    if n_words > (len(numbers) > 1):  # One word among several numbers is a slip in the data.
         return True
-    if numbers := list(filter(_is_quantity, row)):  # Pandas numbers columns that have no names.
+    if numbers:  # Pandas numbers the columns that have no names.
         is_counting = len(numbers) > 2 and numbers == list(map(str, range(len(numbers))))
         return is_counting or 1 < len(numbers) == len(set(numbers).intersection(known))
     return not any(a and a == b for lower in below for a, b in zip(row, lower, strict=False))

@@ -1,5 +1,6 @@
 """A table file as input to a fitted model: its columns, found and read as in training."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,8 @@ class ModelInput:
                 )
             return features
         found = {name: file.find(name) for name in schema.names}
-        if missing := [name for name, own in found.items() if own is None]:
+        uses = Counter(found.values())  # One column must not stand in for two with like names.
+        if missing := [n for n, own in found.items() if not own or (own != n and uses[own] > 1)]:
             raise InputError(
                 f"{file.label}: The model needs columns that are missing: {listed(missing)}. "
                 f"The table has {listed(file.names)}."

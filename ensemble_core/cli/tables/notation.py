@@ -1,19 +1,26 @@
 """What a column of text holds: numbers, dates or categories."""
 
+import re
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from ensemble_core.cli.console import say
 from ensemble_core.cli.options import Format
 from ensemble_core.cli.tables.cells import MISSING, NO_WORD, Cells, matches
 from ensemble_core.cli.tables.dates import Dates
 from ensemble_core.cli.tables.numbers import FEW_VALUES, Numbers
+from ensemble_core.data.columns import meaning_of
 from ensemble_core.runtime.arrays import Array
 
 Kind = Literal["number", "date", "category", "text"]
 _CODE = r"^([A-Z]{2,5}|0\d+)$"
+_KEYWORD = re.compile(r"[^\W\d]{2}\D+|[Nn][Oo]\.?")  # Case matters in short codes and in keys.
+MAX_KEYWORDS = 100
 MOSTLY = 0.9  # With this share of numbers or dates, the rest of a column are mistakes.
 
 
@@ -90,9 +97,29 @@ class Notation:
         else:
             words = cells.without(NO_WORD).text.unique().drop_null()
             markers = NO_WORD - {"NA"} if matches(words, _CODE).all() else NO_WORD
-        text = pc.replace_substring(cells.without(markers).text, "\N{NO-BREAK SPACE}", " ")
+        cells = cells.without(markers)
+        cells = cells if cells.name in self.levels else with_one_spelling(cells)
+        text = pc.replace_substring(cells.text, "\N{NO-BREAK SPACE}", " ")
         values = text.dictionary_encode().to_pandas().array
         return values.reorder_categories(values.categories.sort_values())
+
+
+def with_one_spelling(cells: Cells) -> Cells:
+    """In a column of few words, replace slips such as "Male" and "male." by the usual "male"."""
+    rows, distinct = cells.distinct()
+    if len(distinct) > MAX_KEYWORDS:
+        return cells
+    words, counts = distinct.to_pylist(), np.bincount(rows + 1)[1:]
+    usual: dict[str | float, int] = {}
+    targets = np.arange(len(words))
+    for code in np.argsort(-counts, kind="stable"):
+        if _KEYWORD.fullmatch(words[code]):
+            targets[code] = usual.setdefault(meaning_of(words[code]), code)
+    slips = [f"{words[old]!r} as {words[new]!r}" for old, new in enumerate(targets) if old != new]
+    if not slips:
+        return cells
+    say(f"Column {cells.name!r}: Read {', '.join(slips)}.")
+    return replace(cells, text=distinct.take(pa.array(targets[rows], mask=rows < 0)))
 
 
 def _are_padded_codes(text: Any) -> bool:

@@ -16,7 +16,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.cli.tables.header import HEAD_ROWS, rate_split
+from ensemble_core.cli.console import say
+from ensemble_core.cli.tables.header import HEAD_ROWS, rate_split, row_with_names
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
 
@@ -122,8 +123,8 @@ def _refuse_open_quote() -> str:
     raise csv.Error
 
 
-def sheet_rows(path: Path, sheet: str | None) -> Iterator[Rows]:
-    """Yield the rows of an Excel sheet, by default the first."""
+def sheet_rows(path: Path, sheet: str | None, known: list[str]) -> Iterator[Rows]:
+    """Yield the rows of an Excel sheet, by default the first with the known column names."""
     from openpyxl import load_workbook
 
     with path.open("rb") as file:
@@ -133,14 +134,23 @@ def sheet_rows(path: Path, sheet: str | None) -> Iterator[Rows]:
             raise InputError(f"This is not an Excel workbook ({error}). Save it again.") from None
         if sheet is not None and sheet not in book.sheetnames:
             raise InputError(f"There is no sheet {sheet!r}. {suggestion(sheet, book.sheetnames)}")
-        worksheet = book.worksheets[0] if sheet is None else book[sheet]
-        worksheet.reset_dimensions()  # Some programs record a wrong size.
-        values, n_read = worksheet.iter_rows(values_only=True), 0
-        while block := list(islice(values, BLOCK_SHEET_ROWS)):
-            rows = [["" if cell is None else _cell_text(cell) for cell in row] for row in block]
-            lines = n_read + 1 + np.arange(len(block))
+        sheets = book.worksheets if sheet is None else [book[sheet]]
+        chosen = max(
+            sheets, key=lambda one: row_with_names(list(islice(_cells(one), HEAD_ROWS)), known)[0]
+        )
+        if len(sheets) > 1:
+            say(f"{path}: Reading the sheet {chosen.title!r}; --sheet picks another.")
+        values, n_read = _cells(chosen), 0
+        while rows := list(islice(values, BLOCK_SHEET_ROWS)):
+            lines = n_read + 1 + np.arange(len(rows))
             n_read = lines[-1]
             yield Rows.without_blanks(pa.array(rows, pa.large_list(pa.large_string())), lines)
+
+
+def _cells(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # Some programs record a wrong size.
+    for row in sheet.iter_rows(values_only=True):
+        yield ["" if cell is None else _cell_text(cell) for cell in row]
 
 
 def _cell_text(cell: object) -> str:

@@ -9,6 +9,7 @@ from ensemble_core.cli.console import say
 from ensemble_core.cli.options import Roles
 from ensemble_core.cli.tables.cells import MISSING
 from ensemble_core.cli.tables.files import TableFile
+from ensemble_core.cli.tables.notation import with_one_spelling
 from ensemble_core.data.columns import Levels
 from ensemble_core.data.dataset import Task
 from ensemble_core.runtime.arrays import Array
@@ -94,7 +95,10 @@ def _labels(file: TableFile, column: Any, may_be_quantity: bool) -> Any:
         return read_numbers(file, column) if column.dtype == object else column
     words = pd.Series(column.dropna().unique(), dtype="string")
     words = words[~words.isin(MISSING)]
-    if len(words) < 2 or not words.str.contains(r"\d").any() or words.str.fullmatch(r"0\d+").any():
+    if not words.str.contains(r"\d").any():
+        text = with_one_spelling(file.cells(column).without(frozenset("?"))).text
+        return pd.Series(text.to_pandas().array, column.index, name=column.name)
+    if len(words) < 2 or words.str.fullmatch(r"0\d+").any():
         return column.mask(column == "?")
     if words.str.fullmatch(r"[-+]?\d{1,15}([.,]0+)?").all():
         return read_numbers(file, column)

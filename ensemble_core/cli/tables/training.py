@@ -19,6 +19,7 @@ from ensemble_core.data.table import take_rows
 from ensemble_core.runtime.errors import InputError, listed
 
 MIN_IDENTIFIED_ROWS = 20
+_COUNTER_ENDINGS = ("id", "no", "nr", "num", "number", "#")
 _KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|rownames|unnamed: 0)|.*[a-z]I[Dd]")
 
 
@@ -109,7 +110,9 @@ def _is_identifier(column: Any, has_header: bool) -> bool:
         return False
     if isinstance(column.dtype, pd.CategoricalDtype):
         return bool(column.nunique() == len(column))
-    is_key = _KEY_NAME.fullmatch(column.name) or (has_header and column.name == "column_1")
-    if not is_key or column.dtype.kind not in "iuf":
+    if column.dtype.kind not in "iuf" or not (column.is_unique and (column % 1 == 0).all()):
         return False
-    return bool(column.is_unique and (column % 1 == 0).all())
+    if _KEY_NAME.fullmatch(column.name) or (has_header and column.name == "column_1"):
+        return True
+    is_run = column.max() - column.min() == len(column) - 1
+    return bool(is_run and column.name.casefold().rstrip(".").endswith(_COUNTER_ENDINGS))
