@@ -140,7 +140,8 @@ class Bagging(Combining):
         self.__dict__.pop("oob_score_", None)
 
     def forget_rows(self) -> None:
-        self._held_out = self._remembered = self._oob = None
+        super().forget_rows()
+        self._remembered = self._oob = None
 
     def _hold_back(self, bags: Bags) -> tuple[Bags, Dataset]:
         rng = np.random.default_rng(bags.seed)

@@ -31,8 +31,6 @@ class Combining(Recombinable):
         combiner_: The fitted combiner.
     """
 
-    _held_out: Predictions | None = None
-
     def predict_prepared(self, table: Table) -> Array:
         if self.n_jobs is None:
             return self._panel.predict(table)
@@ -57,15 +55,7 @@ class Combining(Recombinable):
     def held_out_scores(self, metric: MetricSpec = None) -> pd.DataFrame:
         """Score each member and, in the row "ensemble", the whole, all from `oof_`."""
         with thread_limit(self.n_jobs):
-            # A combiner that dropped members must be scored on choosing them, too.
-            has_dropped = self.combiner_.kept_ is not None
-            held_out = self._held_out if has_dropped else self._outputs_on(None, None)
-            if held_out is None:
-                raise InputError("The dropped members are gone, so pass held-out rows to score.")
-            return held_out.scores({"ensemble": self.combiner_}, metric)
-
-    def forget_rows(self) -> None:
-        self._held_out = None
+            return self._outputs_to_score().scores({"ensemble": self.combiner_}, metric)
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
@@ -98,6 +88,7 @@ class Combining(Recombinable):
         self.combiner_: Combiner = blend.combiner
         self.calibrators_: dict[str, list[Array]] = blend.calibrators
         self._panel = Panel(self._members(), blend, schema)
+        self._note_choice(blend)
 
     def _members(self) -> Members:
         seats = zip(self.estimators_, self.member_columns_, strict=True)

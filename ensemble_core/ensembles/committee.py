@@ -2,10 +2,13 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.schema import Schema
@@ -109,6 +112,7 @@ class Committee(Combining):
             cv = N_FOLDS if self.cv is None else self.cv
             splits = make_splits(cv, data, shuffle, np.random.default_rng(seed))
         members, trained = self._train(seats, data, splits)
+        self.forget_rows()
         pieces = {name: own.answers for name, own in trained.items()}
         self._held_out = Predictions.out_of_fold(pieces, data, splits) if splits else None
         self._seat_new(members, Blend.fit(combiner, roster, self._held_out), data.table.schema)
@@ -253,9 +257,13 @@ def _find_columns(member: str, wanted: Sequence[Any], schema: Schema) -> Array:
 
 def _check_frozen(name: str, member: Any, data: Dataset, wanted: Any) -> Any:
     """Refuse a fitted member that does not match the data; return the columns that it needs."""
+    try:
+        check_is_fitted(member.estimator)
+    except NotFittedError:
+        raise InputError(f"The frozen member {name!r} is not fitted; fit it first.") from None
     if data.classes is not None:
         if not hasattr(member, "classes_"):
-            raise InputError(f"The frozen member {name!r} is not a fitted classifier.")
+            raise InputError(f"The frozen member {name!r} is not a classifier.")
         if unknown := set(np.asarray(member.classes_).tolist()) - set(data.classes.tolist()):
             raise InputError(
                 f"The frozen member {name!r} has classes that y lacks: {listed(unknown)}. "

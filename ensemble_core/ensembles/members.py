@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+from contextlib import nullcontext, suppress
+from threading import Lock
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +13,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.svm import LinearSVC, LinearSVR
 from sklearn.utils.validation import has_fit_parameter
 
 from ensemble_core.data.dataset import Dataset, Task
@@ -21,9 +24,12 @@ from ensemble_core.parts.part import LearnerSpec
 from ensemble_core.parts.sampler import Sample
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.storable import storable
 from ensemble_core.runtime.threads import n_threads
+
+_global_generator = Lock()
 
 
 def fit_member(
@@ -52,12 +58,20 @@ def fit_member(
     try:
         return _fit_estimator(learner, data, data.labels, as_given)
     except ValueError as error:
-        if data.classes is None or "class" not in str(error):
-            raise
-        try:
-            return Renumbered(learner).fit_prepared(data)
-        except ValueError:
-            raise error from None
+        if data.classes is not None and "class" in str(error):
+            with suppress(ValueError):
+                return Renumbered(learner).fit_prepared(data)
+        raise _refusal(learner, data, error) from error
+
+
+def _refusal(estimator: Any, data: Dataset, error: ValueError) -> InputError:
+    message = f"The member {type(estimator).__name__} could not be fitted: {error}"
+    if data.table.schema.n_levels.any():
+        message += (
+            "\nX has text columns, and an estimator from another library gets them as they are. "
+            "Put it in a Pipeline that encodes them, or use a built-in learner."
+        )
+    return InputError(message)
 
 
 def fit_on_sample(learner: Any, data: Dataset, sample: Sample, rng: np.random.Generator) -> Any:
@@ -110,6 +124,10 @@ def counts_or_mean_one(weight: Array) -> Array:
     return weight if np.ptp(weight) > 0 and not (weight % 1).any() else weight / weight.mean()
 
 
+def _last_step(estimator: Any) -> Any:
+    return _last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
+
+
 def _has_weights(data: Dataset) -> bool:
     return data.weight is not None and bool(np.ptp(data.weight) > 0)
 
@@ -122,8 +140,18 @@ def _fit_estimator(estimator: Any, data: Dataset, y: Array, as_given: bool = Fal
         options[weight_keyword(estimator) or "sample_weight"] = weight
     if greedy := _greedy_thread_parameters(estimator):
         estimator.set_params(**dict.fromkeys(greedy, n_threads()))
-    estimator.fit(data.table.source, y, **options)
+    with _global_generator if _draws_globally(estimator, data) else nullcontext():
+        estimator.fit(data.table.source, y, **options)
     return estimator
+
+
+def _draws_globally(estimator: Any, data: Dataset) -> bool:
+    """Return whether it uses the one generator that liblinear and libsvm keep for all threads."""
+    own = _last_step(estimator)
+    if isinstance(own, LinearSVC | LinearSVR):  # Only the primal L2 solver draws nothing.
+        is_dual = data.n_rows < data.table.schema.n_columns if own.dual == "auto" else own.dual
+        return is_dual or "squared" not in own.loss or getattr(own, "penalty", None) == "l1"
+    return getattr(own, "probability", None) is True or getattr(own, "solver", None) == "liblinear"
 
 
 def _greedy_thread_parameters(estimator: Any) -> list[str]:
@@ -168,7 +196,13 @@ def richest_output(member: Any, task: Task) -> OutputKind:
         return "value"
     if is_prepared(member) or hasattr(member, "predict_proba"):
         return "proba"
-    return "score" if hasattr(member, "decision_function") else "label"
+    return "score" if _has_scores(member) else "label"
+
+
+def _has_scores(member: Any) -> bool:
+    """Return whether it has a score for each class; one for each pair of classes is no use."""
+    is_by_pair = getattr(_last_step(member), "decision_function_shape", None) == "ovo"
+    return hasattr(member, "decision_function") and not is_by_pair
 
 
 def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | None) -> Array:
@@ -186,7 +220,7 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
         return np.asarray(member.predict(X), np.float64).reshape(table.n_rows)
     if kind != "label" and hasattr(member, "predict_proba"):
         return _spread(member.predict_proba(X), member.classes_, classes, 0.0)
-    if kind == "score" and hasattr(member, "decision_function"):
+    if kind == "score" and _has_scores(member):
         scores = np.asarray(member.decision_function(X))
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
         return _spread(scores, member.classes_, classes, scores.min(axis=1, keepdims=True) - 1)

@@ -33,6 +33,8 @@ class Recombinable(Ensemble):
 
     combiner: CombinerSpec
     _panel: Panel
+    _held_out: Predictions | None = None  # Stored outputs, with those of dropped members.
+    _has_chosen = False  # Whether members were dropped for how they did on held-out rows.
     _how_to_get_outputs = "Pass rows X and y that no member was trained on."
 
     @property
@@ -63,7 +65,8 @@ class Recombinable(Ensemble):
     ) -> pd.DataFrame:
         """Score combiners on rows that they did not learn from, beside the best member."""
         with thread_limit(self.n_jobs):
-            return self._outputs_on(X, y).compare_combiners(combiners, metric)
+            held_out = self._outputs_to_score() if X is None else self._outputs_on(X, y)
+            return held_out.compare_combiners(combiners, metric)
 
     def predictions(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
@@ -84,7 +87,7 @@ class Recombinable(Ensemble):
 
     def forget_rows(self) -> None:
         """Let go of `oof_` and of the training table, to free their memory."""
-        raise NotImplementedError
+        self._held_out, self._has_chosen = None, False
 
     def _members(self) -> Members:
         raise NotImplementedError
@@ -111,6 +114,20 @@ class Recombinable(Ensemble):
             labels_only = kind_needed(combiner, roster.classes) == "label"
             held_out = self._outputs_on(X, y, weight, groups, labels_only)
         return Blend.fit(combiner, roster, held_out)
+
+    def _note_choice(self, blend: Blend) -> None:
+        self._has_chosen |= blend.combiner.learns and blend.combiner.kept_ is not None
+
+    def _outputs_to_score(self) -> Predictions:
+        """Return held-out outputs that had no say in which members they come from."""
+        if not self._has_chosen:
+            return self._outputs_on(None, None)
+        if self._held_out is None:
+            raise InputError(
+                "These members were chosen on the held-out rows, which would flatter their "
+                "scores. Pass new rows X and y, or compare on the model before pruning."
+            )
+        return self._held_out
 
     def _outputs_on(
         self, X: Any, y: Any, weight: Any = None, groups: Any = None, labels_only: bool = False

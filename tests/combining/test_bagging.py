@@ -11,7 +11,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.svm import SVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from ensemble_core import BaggingClassifier, BaggingRegressor, build
@@ -203,6 +203,22 @@ def test_swapping_combiners_after_the_fit(classes):
     assert model.compare_combiners(["soft"]).loc["soft", "accuracy"] == model.oob_score_
     with pytest.raises(InputError, match="no member was trained on"):
         pickle.loads(pickle.dumps(model)).with_combiner("weighted")
+
+
+def test_members_chosen_on_the_held_out_rows_are_not_scored_on_them(classes):
+    X, y = classes
+    pruned = BaggingClassifier(combiner="prune", n_estimators=10).fit(X[:200], y[:200])
+    for model in (pruned, pruned.with_combiner("soft")):
+        with pytest.raises(InputError, match="flatter"):
+            model.compare_combiners()
+    assert "stacking" in pruned.compare_combiners(X=X[200:], y=y[200:]).index
+
+
+@pytest.mark.filterwarnings("ignore:Liblinear failed")
+def test_members_that_share_a_global_generator_do_not_depend_on_threads(classes):
+    model = BaggingClassifier(LinearSVC(dual=True), n_estimators=6, random_state=0)
+    one, two = ([m.coef_ for m in model.set_params(n_jobs=n).fit(*classes).estimators_] for n in (1, 2))
+    assert_array_equal(one, two)
 
 
 def test_an_overwritten_table_is_noticed(numbers):

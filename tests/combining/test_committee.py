@@ -26,8 +26,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from threadpoolctl import threadpool_info
 
-from ensemble_core import CommitteeClassifier, CommitteeRegressor, build
-from ensemble_core.kit import InputError
+from ensemble_core import BaggingRegressor, CommitteeClassifier, CommitteeRegressor, build
+from ensemble_core.kit import InputError, WeightedSum
 
 CLASSIFIERS = [
     ("linear", LogisticRegression()),
@@ -219,12 +219,23 @@ def test_bad_vote_weights_name_the_members(classes, weights):
         ),
         (FrozenEstimator(Constant(("q",)).fit(None, None)), "classes that y lacks"),
         (FrozenEstimator(Ridge().fit([[0], [1]], [0, 1])), "classification"),
+        (FrozenEstimator(GaussianNB()), "not fitted"),
     ],
 )
 def test_faults_at_any_depth_are_found_before_training(classes, faulty, message):
     with pytest.raises(InputError, match=message) as caught:
         CommitteeClassifier({"first": Untrainable(), "faulty": faulty}).fit(*classes)
     assert "faulty" in str(caught.value)
+
+
+def test_scores_for_pairs_of_classes_are_not_taken_for_scores_of_classes(classes):
+    with pytest.raises(InputError, match="only labels"):
+        CommitteeClassifier([SVC(decision_function_shape="ovo")], "soft").fit(*classes)
+
+
+def test_a_member_that_refuses_the_table_is_named(classes):
+    with pytest.raises(InputError, match=r"(?s)SVC could not be fitted.*text columns"):
+        CommitteeClassifier(["linear", SVC()]).fit(classes[0].assign(word="a"), classes[1])
 
 
 def test_rows_never_held_out_are_left_out(numbers):
@@ -251,6 +262,30 @@ def test_no_group_is_on_both_sides_of_a_fold(cv):
     X, y = groups[:, None].astype(float), np.arange(90.0)
     model = CommitteeRegressor([Memory()], "stacking", cv).fit(X, y, groups=groups)
     assert not model.oof_["memory"].any()
+
+
+def test_groups_stay_whole_in_the_folds_of_nested_members():
+    class Witness(WeightedSum):
+        def learn(self, outputs):
+            assert not outputs.values.any()
+
+    groups = np.arange(90) % 15
+    inner = [CommitteeRegressor([Memory()], Witness()), BaggingRegressor(Memory(), combiner=Witness(), n_estimators=3)]
+    X, y = groups[:, None].astype(float), np.arange(90.0)
+    CommitteeRegressor(inner, "stacking").fit(X, y, groups=groups)
+    with pytest.raises(AssertionError):
+        CommitteeRegressor(inner, "stacking").fit(X, y)
+
+
+def test_a_member_that_stops_early_never_validates_on_the_fold_it_predicts():
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    y, is_first_fold = X[:, 0] + X[:, 1] ** 2, np.arange(600) < 300
+    boosted = {"use": "boosting", "n_estimators": "auto", "learning_rate": 0.5, "patience": 2}
+    model = CommitteeRegressor([boosted], cv=2, random_state=0)
+    before = model.fit(X, y).oof_["boosting"]
+    after = model.fit(X, np.where(is_first_fold, -y, y)).oof_["boosting"]
+    assert_array_equal(before[is_first_fold], after[is_first_fold])
+    assert (before != after)[~is_first_fold].all()
 
 
 @pytest.mark.filterwarnings("ignore:The groups parameter")

@@ -26,7 +26,8 @@ def excused(estimator):
 @parametrize_with_checks(
     [
         BaggingClassifier("sklearn.DecisionTreeClassifier", n_estimators=5),
-        BaggingRegressor("sklearn.DecisionTreeRegressor", n_estimators=5),
+        BaggingClassifier(n_estimators=5),
+        BaggingRegressor(n_estimators=5),
         CommitteeClassifier(["linear", "naive_bayes"]),
         CommitteeClassifier([GaussianNB(), DecisionTreeClassifier()], "stacking"),
         CommitteeRegressor(["linear", Ridge()], "stacking"),

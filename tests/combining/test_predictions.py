@@ -57,6 +57,17 @@ def test_random_labels_score_at_chance_in_a_committee():
     assert (table["log_loss"] > 0.68).all()
 
 
+def test_pruning_many_members_on_random_labels_still_scores_at_chance():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 100)), rng.integers(0, 2, 200)
+    columns = {str(column): [column] for column in range(100)}
+    members = dict.fromkeys(columns, "tree")
+    model = CommitteeClassifier(members, {"use": "prune", "keep": 15}, cv=4, columns=columns).fit(X, y)
+    assert model.oof_.scores("soft").loc["soft", "accuracy"] > 0.62  # What a leak would report.
+    assert model.compare_combiners("soft").loc["soft", "accuracy"] < 0.57
+    assert model.held_out_scores().loc["ensemble", "accuracy"] < 0.57
+
+
 def test_random_targets_score_at_chance_in_regression():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(600, 2)), rng.normal(size=600)

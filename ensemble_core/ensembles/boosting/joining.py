@@ -72,6 +72,7 @@ class Joining(Recombinable):
     )
 
     def forget_rows(self) -> None:
+        super().forget_rows()
         self._validation = None
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -83,6 +84,7 @@ class Joining(Recombinable):
 
     def _join(self, schema: Schema, classes: Array | None, validation: Dataset | None) -> None:
         """End a fit: apply the combiner, which may learn from the rows held back."""
+        self.forget_rows()
         self._validation = None if validation is None else Remembered(validation)
         self.mark_fitted(schema, classes)._recombine(None, None, None, None)
 
@@ -100,6 +102,7 @@ class Joining(Recombinable):
             return
         if self.combiner is not None:
             blend = self._fit_blend(self.combiner, X, y, weight, groups)
+            self._note_choice(blend)
             if not blend.combiner.only_selects:
                 self._seat(blend)
                 return

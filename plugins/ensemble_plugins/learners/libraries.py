@@ -70,7 +70,9 @@ class LibraryLearner(Learner):
             **{"random_state": int(seed), **settings, **self.parameters}
         )
         if validation is not None and validation.n_rows:
-            options["eval_set"] = [self._arrays(validation)]
+            X, y = self._arrays(validation)
+            is_apart = "eval_X" in inspect.signature(model.fit).parameters
+            options |= {"eval_X": X, "eval_y": y} if is_apart else {"eval_set": [(X, y)]}
         weight = None if data.weight is None else counts_or_mean_one(data.weight)
         self.model_ = model.fit(*self._arrays(data), sample_weight=weight, **options)
 
