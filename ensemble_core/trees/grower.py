@@ -34,7 +34,7 @@ class Growth:
     min_samples_leaf: int = 1
     min_child_weight: float = 0.0
     n_tried: int | None = None
-    random_cuts: bool = False
+    random_share: float = 0.0  # The chance that a tree tries one random cut per column.
     criterion: Criterion = "squared"
     l1_regularization: float = 0.0
     l2_regularization: float = 0.0
@@ -183,7 +183,7 @@ class Grower:
             max_depth=int(growth.max_depth or n_rows),
             best_first=growth.max_leaf_nodes is not None,
             n_tried=plan.n_tried,
-            random_cuts=growth.random_cuts,
+            random_cuts=seed < growth.random_share * 2**32,
             monotonic=any(growth.monotonic),
             criterion=getattr(workspace, growth.criterion.upper()),
             has_labels=has_labels,

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.boosting.additive import Additive
 from ensemble_core.ensembles.boosting.joining import Joining, check_joining
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
+from ensemble_core.ensembles.boosting.rehearsal import rehearse, trial_splits
 from ensemble_core.ensembles.boosting.stopping import EarlyStopping
 from ensemble_core.ensembles.recombining import Rejecting
 from ensemble_core.parts.learner import Regressor
@@ -35,7 +37,7 @@ from ensemble_core.runtime.progress import steps
 from ensemble_core.runtime.threads import thread_limit
 
 MAX_AUTO_ROUNDS = 2_000
-SMALL_TABLE_ROWS = 200  # Fewer rows leave too few to hold back, so "auto" does not stop early.
+SMALL_TABLE_ROWS = 100  # Fewer rows leave too few to hold back, so "auto" does not stop early.
 SMALL_TABLE_ROUNDS = 100
 
 Rounds = Count | Literal["auto"]
@@ -54,6 +56,8 @@ class Boosting(Joining):
         learning_rate: Scales each member; None for the scheme's default.
         validation_fraction: The share of rows that "auto" holds back, unless `fit` gets `X_val`.
         patience: How many rounds without a better validation score end the run.
+        refit: Whether "auto" only chooses the number of rounds on held-back rows, and then
+            learns from all rows. If False, the run that stopped early is the model.
         metric: Scores the validation rows: a scikit-learn scorer's name or a function.
         n_jobs: The number of threads; None for all the cores that this process may use.
         random_state: The seed. It gives the same model for any `n_jobs`.
@@ -75,7 +79,8 @@ class Boosting(Joining):
         learning_rate: Positive | None = None,
         *,
         validation_fraction: Share = 0.1,
-        patience: Count = 20,
+        patience: Count = 40,
+        refit: bool = True,
         metric: MetricSpec = None,
         n_jobs: Jobs = None,
         random_state: Seed = None,
@@ -89,6 +94,7 @@ class Boosting(Joining):
         self.learning_rate = learning_rate
         self.validation_fraction = validation_fraction
         self.patience = patience
+        self.refit = refit
         self.metric = metric
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -176,16 +182,27 @@ class Boosting(Joining):
         metric = resolve_metric(self.metric, data.classes)
         is_large = data.n_rows >= SMALL_TABLE_ROWS
         stops_early = validation is not None or (self.n_estimators == "auto" and is_large)
-        if (self._combiner_learns(parts, data.classes) or stops_early) and validation is None:
+        combiner_learns = self._combiner_learns(parts, data.classes)
+        rate = self.learning_rate or parts.scheme.default_rate
+        start = partial(Loop, parts, rate=rate, seed=seed)
+        curve = []
+        if stops_early and validation is None and self.refit and not combiner_learns:
+            splits = trial_splits(data, self.validation_fraction, seed)
+            curve = rehearse(splits, start, metric, self.patience, MAX_AUTO_ROUNDS)
+            stops_early = False
+            del splits
+        if (combiner_learns or stops_early) and validation is None:
             kept, held = hold_back(data, self.validation_fraction, np.random.default_rng(seed))
             if len(held):
                 data, validation = data.take(kept, rebin=True), data.take(held)
         if self.n_estimators != "auto":
             n_rounds = self.n_estimators
+        elif stops_early and validation:
+            n_rounds = MAX_AUTO_ROUNDS
         else:
-            n_rounds = MAX_AUTO_ROUNDS if stops_early and validation else SMALL_TABLE_ROUNDS
+            n_rounds = len(curve) or SMALL_TABLE_ROUNDS
 
-        loop = Loop(parts, data, self.learning_rate or parts.scheme.default_rate, seed)
+        loop = start(data)
         judged = validation if stops_early else None
         judge = judged and EarlyStopping(loop.model, judged, metric, self.patience)
         reason = None
@@ -198,10 +215,12 @@ class Boosting(Joining):
                     if judge.has_stalled:
                         reason = "the validation score stopped improving"
                 if reason is None and len(loop.history) == n_rounds:
-                    reason = "all rounds were run"
+                    reason = "the best round was reached" if curve else "all rounds were run"
                 step_done()
         if judge:
             judge.rewind()
+        for notes, score in zip(loop.history, curve, strict=False):
+            notes[f"validation_{metric.name}"] = score
         self.model_, self.history_, self.stop_reason_ = loop.model, loop.history, reason
         self.n_estimators_ = judge.best_n_rounds if judge else len(loop.history)
         if not loop.model.terms:
@@ -240,7 +259,8 @@ class BoostingClassifier(Rejecting, Boosting):
         learning_rate: Positive | None = None,
         *,
         validation_fraction: Share = 0.1,
-        patience: Count = 20,
+        patience: Count = 40,
+        refit: bool = True,
         metric: MetricSpec = None,
         class_weight: ClassWeight = None,
         n_jobs: Jobs = None,
@@ -256,6 +276,7 @@ class BoostingClassifier(Rejecting, Boosting):
             learning_rate,
             validation_fraction=validation_fraction,
             patience=patience,
+            refit=refit,
             metric=metric,
             n_jobs=n_jobs,
             random_state=random_state,

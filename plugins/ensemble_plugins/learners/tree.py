@@ -36,6 +36,7 @@ from ensemble_core.kit import (
 Auto = Literal["auto"]
 Direction = Literal[-1, 0, 1]
 CRITERIA: dict[str, Any] = {"gini": "squared", "squared_error": "squared", "log_loss": "entropy"}
+RANDOM_SHARES = {"best": 0.0, "mixed": 0.8, "random": 1.0}
 # What "auto" means where the recipe gives no hint: a fully grown tree.
 ALONE = {
     "criterion": "squared",
@@ -44,16 +45,20 @@ ALONE = {
     "min_samples_leaf": 1,
     "min_child_weight": 0.0,
     "max_features": None,
+    "splitter": "best",
     "l2_regularization": 0.0,
     "category_smoothing": 0.0,
 }
+
+SHAPE = ("max_depth", "max_leaf_nodes", "max_features", "splitter")
 
 
 class HistogramTree(Learner):
     """A decision tree on binned columns, with missing values and categories taken natively.
 
     A parameter left at "auto" suits the recipe: alone and in bagging the tree is grown in full,
-    and in boosting the scheme chooses. A limit on size that you set is the only one.
+    and in boosting the scheme chooses. A limit on size that you set is the only one, and such a
+    tree tries every cut of every column unless you say otherwise.
 
     Args:
         max_depth: The most splits on the way to a leaf; None for no limit.
@@ -61,7 +66,8 @@ class HistogramTree(Learner):
         min_samples_leaf: The fewest rows in a leaf.
         min_child_weight: The least weight or, in Newton boosting, Hessian in a leaf.
         max_features: How many columns each node draws: a count, a share, "sqrt" or "log2".
-        splitter: "random" tries one random cut per column, as extra trees do.
+        splitter: "random" tries one random cut per column, as extra trees do. With "mixed",
+            four trees in five do that, and the others find the best cuts.
         criterion: For classes: "gini", "entropy", "error", or "exponential" (Real AdaBoost's).
         max_bins: The most bins per numeric column. Every category has a bin of its own.
         bin_weights: With "hessian", boosting places the bin edges anew in every round, by the
@@ -91,7 +97,7 @@ class HistogramTree(Learner):
         min_samples_leaf: Count | Auto = "auto",
         min_child_weight: NonNegative | Auto = "auto",
         max_features: Count | Fraction | Literal["auto", "sqrt", "log2"] | None = "auto",
-        splitter: Literal["best", "random"] = "best",
+        splitter: Literal["auto", "best", "random", "mixed"] = "auto",
         criterion: Literal[
             "auto", "gini", "squared_error", "entropy", "log_loss", "error", "exponential"
         ] = "auto",
@@ -163,7 +169,7 @@ class HistogramTree(Learner):
         """Return a `Grower`'s arguments after the bins, with the hints in place of "auto"."""
         given = {name: getattr(self, name) for name in ALONE if getattr(self, name) != "auto"}
         if given.keys() & {"max_depth", "max_leaf_nodes"}:
-            given = {"max_depth": None, "max_leaf_nodes": None} | given
+            given = {name: ALONE[name] for name in SHAPE} | given
         settings = {name: hints.get(name, alone) for name, alone in ALONE.items()} | given
         criterion = settings.pop("criterion")
         criterion, n_classes = CRITERIA.get(criterion, criterion), 0
@@ -175,7 +181,7 @@ class HistogramTree(Learner):
             )
         growth = Growth(
             n_tried=_count_features(settings.pop("max_features"), data.table.schema.n_columns),
-            random_cuts=self.splitter == "random",
+            random_share=RANDOM_SHARES[settings.pop("splitter")],
             criterion=criterion,
             l1_regularization=self.l1_regularization,
             min_gain=self.min_gain,

@@ -28,7 +28,9 @@ class Newton(Scheme):
     hints = {
         "max_depth": 6,
         "l2_regularization": 1.0,
-        "min_child_weight": 1.0,
+        "min_child_weight": 0.01,
+        "max_features": 0.5,
+        "splitter": "mixed",
         "category_smoothing": 10.0,
     }
 

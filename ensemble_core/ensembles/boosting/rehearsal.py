@@ -1,0 +1,54 @@
+"""Choosing the number of rounds in trial runs, so that the model can learn from every row."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.splits import hold_back
+from ensemble_core.ensembles.boosting.loop import Loop
+from ensemble_core.ensembles.boosting.stopping import EarlyStopping, Progress
+from ensemble_core.runtime.metrics import Metric
+from ensemble_core.runtime.progress import steps
+
+ENOUGH_HELD_ROWS = 1_000  # One run's curve is too noisy with fewer, so several are averaged.
+MAX_TRIALS = 5
+
+
+def trial_splits(data: Dataset, fraction: float, seed: int) -> list[tuple[Dataset, Dataset]]:
+    """Return each trial's rows to train on and to score; none if no row can be spared."""
+    rng = np.random.default_rng(seed)
+    n_trials = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_rows)), MAX_TRIALS)
+    splits = (hold_back(data, fraction, rng) for _ in range(n_trials))
+    return [(data.take(kept), data.take(held)) for kept, held in splits if len(held)]
+
+
+def rehearse(
+    splits: list[tuple[Dataset, Dataset]],
+    start: Callable[[Dataset], Loop],
+    metric: Metric,
+    patience: int,
+    max_rounds: int,
+) -> list[float]:
+    """Run the trials in step, and return their mean validation score up to its best round."""
+    loops = [start(train) for train, _ in splits]
+    judges = [
+        EarlyStopping(loop.model, held, metric, patience)
+        for loop, (_, held) in zip(loops, splits, strict=True)
+    ]
+    progress, latest, curve = Progress(patience), {}, list[float]()
+    with steps("Choosing the number of rounds", None) as step_done:
+        while len(curve) < max_rounds and not progress.has_stalled:
+            scores = {
+                trial: judges[trial].observe(added)
+                for trial, loop in enumerate(loops)
+                if (added := loop.advance())
+            }
+            if not scores:
+                break
+            latest |= scores  # A run that its scheme has ended keeps its last score.
+            curve.append(sum(latest.values()) / len(latest))
+            progress.note(-curve[-1] if metric.greater_is_better else curve[-1])
+            step_done()
+    return curve[: progress.best_n_rounds]
