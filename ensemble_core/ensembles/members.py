@@ -3,8 +3,8 @@
 import copy
 import inspect
 from contextlib import nullcontext, suppress
-from threading import Lock
 from dataclasses import replace
+from threading import Lock
 from typing import Any
 
 import numpy as np

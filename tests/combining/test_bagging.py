@@ -217,7 +217,9 @@ def test_members_chosen_on_the_held_out_rows_are_not_scored_on_them(classes):
 @pytest.mark.filterwarnings("ignore:Liblinear failed")
 def test_members_that_share_a_global_generator_do_not_depend_on_threads(classes):
     model = BaggingClassifier(LinearSVC(dual=True), n_estimators=6, random_state=0)
-    one, two = ([m.coef_ for m in model.set_params(n_jobs=n).fit(*classes).estimators_] for n in (1, 2))
+    one, two = (
+        [m.coef_ for m in model.set_params(n_jobs=n).fit(*classes).estimators_] for n in (1, 2)
+    )
     assert_array_equal(one, two)
 
 

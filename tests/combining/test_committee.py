@@ -270,7 +270,10 @@ def test_groups_stay_whole_in_the_folds_of_nested_members():
             assert not outputs.values.any()
 
     groups = np.arange(90) % 15
-    inner = [CommitteeRegressor([Memory()], Witness()), BaggingRegressor(Memory(), combiner=Witness(), n_estimators=3)]
+    inner = [
+        CommitteeRegressor([Memory()], Witness()),
+        BaggingRegressor(Memory(), combiner=Witness(), n_estimators=3),
+    ]
     X, y = groups[:, None].astype(float), np.arange(90.0)
     CommitteeRegressor(inner, "stacking").fit(X, y, groups=groups)
     with pytest.raises(AssertionError):

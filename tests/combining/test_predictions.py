@@ -62,7 +62,9 @@ def test_pruning_many_members_on_random_labels_still_scores_at_chance():
     X, y = rng.normal(size=(200, 100)), rng.integers(0, 2, 200)
     columns = {str(column): [column] for column in range(100)}
     members = dict.fromkeys(columns, "tree")
-    model = CommitteeClassifier(members, {"use": "prune", "keep": 15}, cv=4, columns=columns).fit(X, y)
+    model = CommitteeClassifier(members, {"use": "prune", "keep": 15}, cv=4, columns=columns).fit(
+        X, y
+    )
     assert model.oof_.scores("soft").loc["soft", "accuracy"] > 0.62  # What a leak would report.
     assert model.compare_combiners("soft").loc["soft", "accuracy"] < 0.57
     assert model.held_out_scores().loc["ensemble", "accuracy"] < 0.57

@@ -5,6 +5,7 @@ import numpy as np
 from ensemble_core.kit import Array, Loss, Run, exp, kernel, pointer, probabilities
 
 LEAST_SHARE = 1e-12
+TILE = 256  # Rows whose scores stay in cache for all three passes.
 
 
 class LogLoss(Loss):
@@ -24,10 +25,12 @@ class LogLoss(Loss):
             signs, scores = np.ascontiguousarray(y, np.int8), np.ascontiguousarray(score, float)
             _two_classes(signs, scores, gradient, hessian)
             return gradient, hessian
-        gradient = probabilities(score)
-        hessian = gradient * (1 - gradient)
-        gradient[np.arange(len(y)), y] -= 1
-        return gradient, hessian
+        by_class = np.ascontiguousarray(score.T, float)
+        gradient, hessian = np.empty_like(by_class), np.empty_like(by_class)
+        _many_classes(
+            np.ascontiguousarray(y, np.int32), by_class, gradient, hessian, np.empty(2 * TILE)
+        )
+        return gradient.T, hessian.T
 
     def start(self, run: Run) -> Array | float:
         logs = np.log(np.maximum(run.class_shares(), LEAST_SHARE))
@@ -46,3 +49,29 @@ def _two_classes(y: Array, score: Array, gradient: Array, hessian: Array) -> Non
         odds = exp(2.0 * signs[row] * scores[row])
         wrong = 1 / (1 + odds)
         gradients[row], hessians[row] = -2.0 * signs[row] * wrong, 4 * wrong * (odds * wrong)
+
+
+@kernel
+def _many_classes(y: Array, score: Array, gradient: Array, hessian: Array, scratch: Array) -> None:
+    (n_classes, n_rows), top, total = score.shape, pointer(scratch, 0), pointer(scratch, TILE)
+    for first in range(0, n_rows, TILE):
+        size, labels = min(TILE, n_rows - first), pointer(y, first)
+        for row in range(size):
+            top[row], total[row] = -np.inf, 0.0
+        for k in range(n_classes):
+            scores = pointer(score, k * n_rows + first)
+            for row in range(size):
+                top[row] = max(top[row], scores[row])
+        for k in range(n_classes):
+            scores, odds = pointer(score, k * n_rows + first), pointer(gradient, k * n_rows + first)
+            for row in range(size):
+                odds[row] = exp(scores[row] - top[row])
+                total[row] += odds[row]
+        for k in range(n_classes):
+            slope, curve = (
+                pointer(gradient, k * n_rows + first),
+                pointer(hessian, k * n_rows + first),
+            )
+            for row in range(size):
+                share = slope[row] / total[row]
+                slope[row], curve[row] = share - (labels[row] == k), share * (1 - share)

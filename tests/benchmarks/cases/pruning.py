@@ -14,14 +14,20 @@ ROWS_TO_TEST = 2_000  # Small tables are split several times, until about this m
 
 def pruning(path):
     splits = [real_table(path)]
-    splits += [real_table(path, seed) for seed in range(1, min(10, ROWS_TO_TEST // len(splits[0].y_test)))]
+    splits += [
+        real_table(path, seed) for seed in range(1, min(10, ROWS_TO_TEST // len(splits[0].y_test)))
+    ]
     models = {OURS: [], "first 50": [], "all 500": []}
     for seed, split in enumerate(splits):
-        forest = build({"use": "random_forest", "n_estimators": 500, "random_state": seed}, split.task)
+        forest = build(
+            {"use": "random_forest", "n_estimators": 500, "random_state": seed}, split.task
+        )
         forest.fit(split.X[:MAX_ROWS], split.y[:MAX_ROWS])
         models[OURS].append(forest.with_combiner({"use": "prune", "keep": 50}))
         # The weights are equal, so the heaviest 50 are the first.
-        models["first 50"].append(forest.with_combiner({"use": "prune", "keep": 50, "by": "weight"}))
+        models["first 50"].append(
+            forest.with_combiner({"use": "prune", "keep": 50, "by": "weight"})
+        )
         models["all 500"].append(forest)
 
     def score(own):
