@@ -39,13 +39,17 @@ class TreeSum:
     ) -> None:
         columns = [0] * len(trees) if columns is None else columns
         for tree, column in zip(trees, columns, strict=True):
+            if not isinstance(tree, Tree) or 2 * len(tree.values) != len(tree.flags) + 1:
+                raise InputError("A tree does not have one output for each leaf.")
             if not 0 <= column <= width - tree.values.size // len(tree.values):
                 raise InputError("A tree has outputs that the model has no column for.")
         # Stable, so each column still adds its trees in their own order.
         order = sorted(range(len(trees)), key=columns.__getitem__)
         self._trees, self._columns = [trees[i] for i in order], [columns[i] for i in order]
         self._base = np.broadcast_to(np.asarray(base, np.float64), (1, width))
-        self._n_features = max((int(tree.feature.max()) + 1 for tree in trees), default=0)
+        # Read as unsigned, a negative column is beyond any table too.
+        highest = (int(tree.feature.view(np.uint32).max()) for tree in trees)
+        self._n_features = max(highest, default=-1) + 1
 
     @cached_property
     def _walks(self) -> Walks:

@@ -132,3 +132,12 @@ def test_a_tree_that_loops(path):
 
     edit_document(path, loop)
     assert "arrays of a tree" in refusal(path)
+
+
+def test_a_negative_column_never_reaches_a_kernel(tmp_path):
+    X, y = mixed_table()
+    model = build({"use": "bagging", "sampler": "subspace", "n_estimators": 2}).fit(X, y)
+    model.member_columns_[0] = model.member_columns_[0] - X.shape[1]
+    model.set_state(model.get_state())
+    with pytest.raises(InputError, match="column"):
+        model.predict(X)

@@ -15,6 +15,7 @@ import numpy as np
 
 from ensemble_core import load
 from ensemble_core.kit import InputError
+from ensemble_core.scoring import tree_sum
 from support.model_files import mixed_table, unzipped, zipped
 
 ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 2**31, 10**12, -(10**12), 0.5, 1e308, "", "x", [], {}]
@@ -108,6 +109,7 @@ def main(source, count, first=0):
     expected, outcomes = load(source).predict_proba(X), Counter()
     for seed in range(int(first), int(first) + int(count)):
         print(seed, file=sys.stderr, flush=True)  # After a crash, the last one is the culprit.
+        tree_sum.MIN_LANE_WORK = 0 if seed // 8 % 2 else np.inf  # Both ways to score trees.
         damaged, is_forged = mutant(content, entries, seed)
         (path := source.with_suffix(".damaged")).write_bytes(damaged)
         outcomes[result := outcome(path, is_forged, X, expected)] += 1
