@@ -15,6 +15,7 @@ import pytest
 
 from ensemble_core import build, load
 from ensemble_core.kit import InputError
+from ensemble_core.scoring.tree_sum import TreeSum
 from ensemble_core.storage.archive import VERSION
 from support.model_files import edit_document, mixed_table, unzipped, zipped
 
@@ -134,10 +135,8 @@ def test_a_tree_that_loops(path):
     assert "arrays of a tree" in refusal(path)
 
 
-def test_a_negative_column_never_reaches_a_kernel(tmp_path):
-    X, y = mixed_table()
-    model = build({"use": "bagging", "sampler": "subspace", "n_estimators": 2}).fit(X, y)
-    model.member_columns_[0] = model.member_columns_[0] - X.shape[1]
-    model.set_state(model.get_state())
-    with pytest.raises(InputError, match="column"):
-        model.predict(X)
+def test_a_checked_tree_that_other_state_spoils_never_reaches_a_kernel():
+    tree = build("stump", "regression").fit(*mixed_table(n_classes=0)).as_tree()
+    for spoilt in (tree.on_columns(np.array([-1, -1, -1])), tree.with_values(tree.values[:1])):
+        with pytest.raises(InputError, match="A tree"):
+            TreeSum([spoilt], 1)(np.zeros((4, 3)))
