@@ -30,12 +30,21 @@ USUAL_SLOPE = 2.0  # Of log-odds against margins; a few held-back rows move it o
 class _Machine(MatrixLearner):
     """A kernel expansion over support vectors."""
 
-    C: float
-    kernel: Kernel
-    gamma: Gamma
-    degree: int
-    coef0: float
-    max_samples: int | None
+    def __init__(
+        self,
+        C: Positive = 1.0,
+        kernel: Kernel = "rbf",
+        gamma: Gamma = "scale",
+        degree: Count = 3,
+        coef0: float = 0.0,
+        max_samples: Count | None = 10_000,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.max_samples = max_samples
 
     def cells_per_row(self) -> int:
         return len(self.support_vectors_) + 4 * len(self.intercepts_)
@@ -84,22 +93,6 @@ class SupportVectorClassifier(Classifier, _Machine):
         C, kernel, gamma, degree, coef0: As in scikit-learn's `SVC`, on the scaled columns.
         max_samples: Train on about this many rows at most, since time grows with their square.
     """
-
-    def __init__(
-        self,
-        C: Positive = 1.0,
-        kernel: Kernel = "rbf",
-        gamma: Gamma = "scale",
-        degree: Count = 3,
-        coef0: float = 0.0,
-        max_samples: Count | None = 10_000,
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.max_samples = max_samples
 
     def learn_matrix(self, data: Dataset) -> None:
         data = self._prepare(data)
@@ -165,13 +158,8 @@ class SupportVectorRegressor(Regressor, _Machine):
         epsilon: NonNegative = 0.1,
         max_samples: Count | None = 10_000,
     ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
+        super().__init__(C, kernel, gamma, degree, coef0, max_samples)
         self.epsilon = epsilon
-        self.max_samples = max_samples
 
     def learn_matrix(self, data: Dataset) -> None:
         from sklearn.svm import SVR  # Not needed to predict.
