@@ -14,11 +14,11 @@ from ensemble_core.parts.combiner import Combiner
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.loss import Loss
 from ensemble_core.parts.part import Part, check_values, slots, value_faults
-from ensemble_core.parts.registry import entry_of
+from ensemble_core.parts.registry import entries, entry_of
 from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.parts.tables import as_table, factory_for, parameters_of
-from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.errors import InputError, listed, suggestion
 
 _CONTRACTS = {"scheme": Scheme, "sampler": Sampler, "loss": Loss, "combiner": Combiner}
 
@@ -99,7 +99,13 @@ def _checked(kind: Kind, part: Any, task: Task) -> Any:
     else:
         is_suitable = not (is_regressor if task == "classification" else is_classifier)(part)
     if not is_suitable:
-        raise InputError(f"The {kind} {name_of(part)} cannot do {task}, which is needed here.")
+        able = [
+            e.name for e in entries() if e.kind == kind and task in getattr(e.factory, "tasks", ())
+        ]
+        hint = f" These can: {listed(able)}." if kind != "learner" else ""
+        raise InputError(
+            f"The {kind} {name_of(part)} cannot do {task}, which is needed here.{hint}"
+        )
     if isinstance(part, Part):
         part.check_parts(task)
     return part

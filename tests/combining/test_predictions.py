@@ -66,7 +66,7 @@ def test_pruning_many_members_on_random_labels_still_scores_at_chance():
         X, y
     )
     assert model.oof_.scores("soft").loc["soft", "accuracy"] > 0.62  # What a leak would report.
-    assert model.compare_combiners("soft").loc["soft", "accuracy"] < 0.57
+    assert (model.compare_combiners("soft")["accuracy"] < 0.57).all()
     assert model.held_out_scores().loc["ensemble", "accuracy"] < 0.57
 
 
@@ -130,6 +130,14 @@ def test_the_comparison_is_sorted_and_holds_the_best_member():
     (best,) = table.index[table["kind"] == "member"]
     assert table.loc[best, "log_loss"] == pytest.approx(min(losses.values()))
     assert held_out.compare_combiners(metric="f1_macro")["f1_macro"].is_monotonic_decreasing
+
+
+@pytest.mark.parametrize("metric", [None, "accuracy"])
+def test_a_member_that_is_truly_best_among_many_gets_its_own_score(metric):
+    held_out = noisy(0, n_members=12)
+    held_out = held_out.with_member("good", 0.7 * np.eye(3)[held_out.y] + 0.1)
+    table = held_out.compare_combiners([], metric)
+    assert table.loc["best member"].tolist() == held_out.scores([], metric).loc["good"].tolist()
 
 
 def test_outputs_from_elsewhere_are_aligned_by_label():

@@ -17,11 +17,13 @@ from ensemble_core.parts.registry import entries, shortest_name
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
+from ensemble_core.runtime.rows import winners
 
 if TYPE_CHECKING:
     from ensemble_core.ensembles.held_out.predictions import Predictions
 
 MAX_FOLDS = 10  # More, as from leave-one-out, are merged with their neighbours.
+FEW_MEMBERS = 10  # Among no more than these, the best one's own score is hardly flattered.
 _INNER_FOLDS = 4
 
 
@@ -88,32 +90,94 @@ def _splits(held_out: "Predictions", combiner: Combiner) -> Iterator[Split]:
 
 
 def compare_combiners(held_out: "Predictions", combiners: Any, metric: MetricSpec) -> pd.DataFrame:
-    """Return `score_all` with the best member alone among the members."""
-    table = score_all(held_out, _usable(held_out) if combiners is None else combiners, metric)
+    """Return a row for each combiner and one for the best member, best first."""
+    judge = _Judge(held_out, resolve_metric(metric, held_out.classes))
+    rows = judge.combiner_rows(_usable(held_out) if combiners is None else combiners)
+    if len(held_out.names) > FEW_MEMBERS:
+        return judge.table([*rows, judge.row("best member", "member", judge.best_member())])
+    table = judge.table(rows + judge.member_rows())
     return table[(table["kind"] == "combiner") | ~table["kind"].duplicated()]
 
 
-def score_all(held_out: "Predictions", combiners: Any, metric_spec: MetricSpec) -> pd.DataFrame:
+def score_all(held_out: "Predictions", combiners: Any, metric: MetricSpec) -> pd.DataFrame:
     """Return a row for each combiner and member, best first."""
-    metric, roster = resolve_metric(metric_spec, held_out.classes), held_out.roster()
-    is_one = isinstance(combiners, str | Combiner) or (
-        isinstance(combiners, dict) and "use" in combiners
-    )
-    specs = named_specs([combiners] if is_one else combiners)
-    chosen = {name: choose_combiner(spec, roster) for name, spec in specs.items()}
-    folds = _folds(held_out)
-    # The first fold in time has nothing before it to learn from, so nobody is scored on it.
-    is_scored = folds > 0 if held_out.ordered else np.ones(len(folds), bool)
-    rows = []
-    for name, combiner in chosen.items():
-        verdicts = cross_fit(held_out, combiner)
-        rows.append((name, "combiner", _score(verdicts, held_out, folds, is_scored, metric)))
-    for name in held_out.names:
-        verdicts = _member_verdicts(held_out, name)
-        rows.append((name, "member", _score(verdicts, held_out, folds, is_scored, metric)))
-    table = pd.DataFrame([{"name": name, "kind": kind, **row} for name, kind, row in rows])
-    ascending = not metric.greater_is_better
-    return table.set_index("name").sort_values(metric.name, ascending=ascending, kind="stable")
+    judge = _Judge(held_out, resolve_metric(metric, held_out.classes))
+    return judge.table(judge.combiner_rows(combiners) + judge.member_rows())
+
+
+class _Judge:
+    """Scores verdicts by one metric, overall and fold by fold."""
+
+    def __init__(self, held_out: "Predictions", metric: Metric) -> None:
+        self._held_out, self._metric, self._folds = held_out, metric, _folds(held_out)
+
+    def combiner_rows(self, combiners: Any) -> list[dict[str, Any]]:
+        is_table = isinstance(combiners, dict) and "use" in combiners
+        is_one = is_table or isinstance(combiners, str | Combiner)
+        specs, roster = named_specs([combiners] if is_one else combiners), self._held_out.roster()
+        chosen = {name: choose_combiner(spec, roster) for name, spec in specs.items()}
+        return [
+            self.row(name, "combiner", cross_fit(self._held_out, combiner))
+            for name, combiner in chosen.items()
+        ]
+
+    def member_rows(self) -> list[dict[str, Any]]:
+        held_out = self._held_out
+        return [self.row(n, "member", _member_verdicts(held_out, n)) for n in held_out.names]
+
+    def best_member(self) -> Verdicts:
+        """Answer each fold by the member that is best on the others; the best of many is lucky."""
+        folds, best = self._folds, None
+        sign = -1 if self._metric.greater_is_better else 1
+        least = np.full(folds.max() + 1, np.inf)
+        for name in self._held_out.names:
+            verdicts = _member_verdicts(self._held_out, name)
+            best = best or Verdicts(*map(np.zeros_like, verdicts))
+            for fold in range(len(least)):
+                others = folds < fold if self._held_out.ordered else folds != fold
+                if (loss := sign * self._measure(verdicts, others)) < least[fold]:
+                    least[fold] = loss
+                    for chosen, own in zip(best, verdicts, strict=True):
+                        chosen[folds == fold] = own[folds == fold]
+        assert best is not None
+        return best
+
+    def row(self, name: str, kind: str, verdicts: Verdicts) -> dict[str, Any]:
+        # The first fold in time has nothing before it to learn from, so nobody is scored on it.
+        folds = self._folds
+        rows = verdicts.answered & (folds >= self._held_out.ordered)
+        by_fold = [self._measure(verdicts, folds == fold) for fold in np.unique(folds[rows])]
+        row = {"name": name, "kind": kind, self._metric.name: self._measure(verdicts, rows)}
+        row["spread"] = pd.Series(by_fold, dtype=float).std()
+        if self._held_out.n_classes and rows.any():
+            row["accuracy"] = self._accuracy(verdicts, rows)
+            weight = self._held_out.weight[rows]
+            row["coverage"] = np.average(~verdicts.rejected[rows], weights=weight)
+        return row
+
+    def table(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
+        table, ascending = pd.DataFrame(rows).set_index("name"), not self._metric.greater_is_better
+        return table.sort_values(self._metric.name, ascending=ascending, kind="stable")
+
+    def _measure(self, verdicts: Verdicts, rows: Array) -> float:
+        """Return the metric on some rows; NaN if they are too few for it, or lack a class."""
+        if not (rows := rows & verdicts.answered).any():
+            return np.nan
+        if self._metric.name == "accuracy":
+            return self._accuracy(verdicts, rows)
+        y, weight = self._held_out.targets[rows], self._held_out.weight[rows]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self._metric.measure(y, verdicts.combined[rows], weight)
+        except InputError:
+            raise
+        except ValueError:
+            return np.nan
+
+    def _accuracy(self, verdicts: Verdicts, rows: Array) -> float:
+        is_right = winners(verdicts.combined[rows]) == self._held_out.targets[rows]
+        weight = self._held_out.weight[rows]
+        return float(np.average(is_right & ~verdicts.rejected[rows], weights=weight))
 
 
 def _usable(held_out: "Predictions") -> dict[str, Any]:
@@ -136,35 +200,6 @@ def _member_verdicts(held_out: "Predictions", name: str) -> Verdicts:
         return cross_fit(alone, choose_combiner("soft", alone.roster()))
     combined = own.as_kind("proba" if held_out.n_classes else "value", held_out.n_classes)
     return Verdicts(combined, np.zeros(len(alone), bool), alone.present()[0])
-
-
-def _score(
-    verdicts: Verdicts, held_out: "Predictions", folds: Array, is_scored: Array, metric: Metric
-) -> dict[str, float]:
-    rows = np.flatnonzero(is_scored & verdicts.answered)
-    if not len(rows):
-        return {metric.name: np.nan}
-    y, weight, folds = held_out.targets[rows], held_out.weight[rows], folds[rows]
-    combined, rejected = verdicts.combined[rows], verdicts.rejected[rows]
-    is_right = (combined.argmax(axis=1) == y) & ~rejected if held_out.n_classes else None
-
-    def measure(part: Any) -> float:
-        if is_right is not None and metric.name == "accuracy":
-            return float(np.average(is_right[part], weights=weight[part]))
-        return metric.measure(y[part], combined[part], weight[part])
-
-    by_fold = []
-    with warnings.catch_warnings(action="ignore"):  # A small fold may lack a class.
-        for fold in np.unique(folds):
-            try:
-                by_fold.append(measure(folds == fold))
-            except ValueError:
-                by_fold.append(np.nan)
-    row = {metric.name: measure(slice(None)), "spread": float(pd.Series(by_fold).std())}
-    if is_right is not None:
-        row["accuracy"] = float(np.average(is_right, weights=weight))
-        row["coverage"] = float(np.average(~rejected, weights=weight))
-    return row
 
 
 def coverage(held_out: "Predictions", spec: Any) -> pd.DataFrame:
