@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from ensemble_core.data.home import MEMORY, Home
 from ensemble_core.data.ruler import TILE_ROWS, Ruler
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
@@ -27,11 +28,42 @@ class Bins:
             has more than 256 bins.
         by_column: The same, transposed, for dividing rows.
         marks: For each column, its ascending edges, or its number of categories.
+        home: Where they live, and where a grower's per-row arrays go.
     """
 
     by_row: Array
     by_column: Array
     marks: tuple[Array | int, ...]
+    home: Home = MEMORY
+
+    @classmethod
+    def empty(cls, n_rows: int, marks: tuple[Array | int, ...], home: Home = MEMORY) -> Self:
+        """Return room for the bins of some rows, to `fill`."""
+        dtype = np.uint8 if max(map(count_bins, marks)) <= BYTE_BINS else np.uint16
+        shape = n_rows, len(marks)
+        return cls(home.empty(shape, dtype), home.empty(shape[::-1], dtype), marks, home)
+
+    def fill(self, matrix: Array, first: int = 0) -> Self:
+        """Bin some rows of `Table.matrix`, and make them the rows from `first` on."""
+        ruler = Ruler(range(len(self.marks)), self.marks, matrix.dtype.type)
+
+        def bin_rows(rows: slice) -> None:
+            ruler.measure(matrix[rows], self.by_column, first + rows.start)
+            _transpose(self.by_column, self.by_row, first + rows.start, first + rows.stop)
+
+        n_tasks = min(len(matrix), -(-matrix.size // CELLS_PER_TASK))
+        parallel_map(bin_rows, even_slices(len(matrix), n_tasks))
+        return self
+
+    def cut_to(self, n_rows: int) -> Self:
+        """Return the first rows, in the same memory. This object is then of no use."""
+        if n_rows == len(self.by_row):
+            return self
+        by_column = self.by_column.ravel()[: len(self.marks) * n_rows]
+        by_column = by_column.reshape(len(self.marks), n_rows)
+        for shorter, longer in zip(by_column, self.by_column, strict=True):
+            shorter[:] = longer[:n_rows]
+        return replace(self, by_row=self.by_row[:n_rows], by_column=by_column)
 
     @cached_property
     def is_category(self) -> Array:
@@ -61,8 +93,13 @@ class Bins:
         return replace(self, by_row=by_row, by_column=by_column)
 
     def select(self, columns: Array) -> Self:
-        marks = tuple(self.marks[column] for column in columns)
-        return type(self)(self.by_row.take(columns, axis=1), self.by_column[columns], marks)
+        marks, (n_rows, _) = tuple(self.marks[column] for column in columns), self.by_row.shape
+        by_row = self.home.empty((n_rows, len(columns)), self.by_row.dtype)
+        by_column = self.home.empty((len(columns), n_rows), self.by_row.dtype)
+        # In its default mode, `take` would fill a temporary array first.
+        self.by_row.take(columns, axis=1, out=by_row, mode="wrap")
+        self.by_column.take(columns, axis=0, out=by_column, mode="wrap")
+        return type(self)(by_row, by_column, marks, self.home)
 
 
 def count_bins(marks: Array | int) -> int:
@@ -72,18 +109,7 @@ def count_bins(marks: Array | int) -> int:
 
 def bin_table(matrix: Array, n_levels: Array, weight: Array | None, max_bins: int) -> Bins:
     """Bin `Table.matrix`. Every category has a bin of its own, whatever `max_bins` is."""
-    n_rows, n_columns = matrix.shape
-    marks = _find_marks(matrix, n_levels, weight, max_bins)
-    dtype = np.uint8 if max(map(count_bins, marks)) <= BYTE_BINS else np.uint16
-    by_row, by_column = np.empty(matrix.shape, dtype), np.empty((n_columns, n_rows), dtype)
-    ruler = Ruler(range(n_columns), marks, matrix.dtype.type)
-
-    def bin_rows(rows: slice) -> None:
-        ruler.measure(matrix[rows], by_column, rows.start)
-        _transpose(by_column, by_row, rows.start, rows.stop)
-
-    parallel_map(bin_rows, even_slices(n_rows, min(n_rows, -(-matrix.size // CELLS_PER_TASK))))
-    return Bins(by_row, by_column, marks)
+    return Bins.empty(len(matrix), _find_marks(matrix, n_levels, weight, max_bins)).fill(matrix)
 
 
 def _find_marks(

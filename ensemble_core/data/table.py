@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ensemble_core.data.home import MEMORY, Home
 from ensemble_core.data.schema import Schema, as_two_dimensional
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
@@ -30,7 +31,10 @@ class Table:
         schema: The columns.
         n_rows: The number of rows.
         is_sparse: Whether `source` is a sparse matrix, so that `matrix` may be far larger.
+        home: Where the rows live. On a cluster, `n_rows` counts this worker's alone.
     """
+
+    home: Home = MEMORY
 
     def __init__(self, source: Any, schema: Schema, weight: Array | None = None) -> None:
         self.schema = schema
@@ -40,6 +44,12 @@ class Table:
         self._weight = weight  # Places the bin edges.
         self._prepared: dict[Any, Any] = {}
         self._lock = RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": {}, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=RLock())
 
     @staticmethod
     def conform(X: Any, schema: Schema, owner: str) -> "Table":
@@ -137,7 +147,7 @@ class _Subset(Table):
         self.schema = parent.schema if columns is None else parent.schema.select(columns)
         self.n_rows = len(range(parent.n_rows)[rows] if isinstance(rows, slice) else rows)
         self._weight = None if parent._weight is None else parent._weight[rows]
-        self.is_sparse = parent.is_sparse
+        self.is_sparse, self.home = parent.is_sparse, parent.home
         self._prepared, self._lock = {}, RLock()
         self._parent, self._rows, self._columns, self._rebin = parent, rows, columns, rebin
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ensemble_core.data.binning import Bins
 from ensemble_core.runtime.arrays import aligned
+from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import n_threads
 from ensemble_core.trees.categories import SORT_SPACE
 from ensemble_core.trees.splits import EXTRA_CELLS, ORDER_HEAD
@@ -34,7 +35,8 @@ class Plan(NamedTuple):
     def make(
         cls, bins: Bins, width: int, max_depth: int | None, max_leaves: int | None, n_tried: int
     ) -> Self:
-        n_rows, n_features = bins.by_row.shape
+        n_here, n_features = bins.by_row.shape
+        n_rows = bins.home.count(n_here)
         depth = min(max_depth or n_rows, n_rows)
         n_leaves = int(min(max_leaves or n_rows, 2 ** min(depth, 32), n_rows))
         n_bins, sizes = int(bins.starts[-1]), np.diff(bins.starts)
@@ -48,7 +50,14 @@ class Plan(NamedTuple):
             and n_leaves * n_bins * (width + 1) <= 2 * n_rows * n_features * n_leaves.bit_length()
             and n_slots * histogram_bytes <= MAX_HISTOGRAM_BYTES
         )
-        most_shards = min(n_rows * n_features // MIN_SHARD_CELLS, n_rows // MIN_SHARD_ROWS)
+        if bins.home.is_shared:  # Node by node, the workers would do little but wait.
+            by_level = True
+            if n_slots * histogram_bytes > MAX_HISTOGRAM_BYTES:
+                raise InputError(
+                    "On a cluster a tree's histograms must fit in memory, and these would take "
+                    f"{n_slots * histogram_bytes / 2**30:,.0f} GiB. Lower max_depth or max_bins."
+                )
+        most_shards = min(n_here * n_features // MIN_SHARD_CELLS, n_here // MIN_SHARD_ROWS)
         most_levels = int(sizes[bins.is_category].max(initial=0))
         return cls(
             by_level=by_level,
@@ -80,9 +89,9 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         bin_starts=bins.starts,
         is_category=bins.is_category.view(np.uint8),
         direction=np.array(monotonic or [0] * n_features, np.int64),
-        pairs=aligned(2 * n_rows, np.int64).reshape(n_rows, 2),
-        rows=np.empty(n_rows + LOOKAHEAD, np.int32),
-        spare_rows=np.empty(n_rows, np.int32),
+        pairs=bins.home.empty((n_rows, 2), np.int64),
+        rows=bins.home.empty(n_rows + LOOKAHEAD, np.int32),
+        spare_rows=bins.home.empty(n_rows, np.int32),
         leaves=np.empty(0, np.int32),
         feature=np.empty(n_nodes, np.int32),
         child=np.empty(n_nodes, np.int32),
@@ -90,6 +99,7 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         cut=np.empty(n_nodes, np.int32),
         set_size=np.empty(n_nodes, np.int32),
         depth=np.empty(n_nodes, np.int32),
+        path=np.empty(n_nodes, np.int64),
         gain=np.empty(n_nodes),
         totals=np.empty(max(n_nodes, n_shards) * n_lanes, np.int64),
         left_totals=np.empty(n_nodes * n_lanes, np.int64),

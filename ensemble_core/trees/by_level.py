@@ -22,7 +22,15 @@ from ensemble_core.trees.merits import NO_MERIT
 from ensemble_core.trees.nodes import has_room, may_split, number_leaves, offer, plant, split
 from ensemble_core.trees.rows import assign_leaves, divide, span_of, start_rows
 from ensemble_core.trees.splits import beats, order_of, record, scan
-from ensemble_core.trees.workspace import N_BATCH, N_FREE, N_OPEN, Rules, Work, draw
+from ensemble_core.trees.workspace import (
+    N_BATCH,
+    N_FREE,
+    N_OPEN,
+    Rules,
+    Work,
+    draw_feature,
+    put_back_features,
+)
 
 START, FILL, SEARCH, ASSIGN, END = range(5)  # Steps.
 N_STEPS = 8
@@ -33,19 +41,26 @@ PATIENCE = 2_000  # Spins before a waiting thread starts to offer its core to ot
 
 
 @kernel
-def grow_by_level(arrays: Work, rules: Rules, board: Array, seat: int) -> None:
-    """Work on one tree until it is finished. Seat 0 leads; `board` starts as zeros."""
+def grow_by_level(arrays: Work, rules: Rules, board: Array, seat: int) -> bool:
+    """Work on one tree until it is finished. Seat 0 leads; `board` starts as zeros.
+
+    If the rules say so, the leader returns True whenever `new_sums` has some. Called again, it
+    goes on from there.
+    """
     work, posts = pointers(arrays), pointer(board, 0)
-    turn, step = 0, END
+    turn = resumed = 0 if seat else posts[TURN] // N_STEPS
+    step = posts[TURN] % N_STEPS if resumed else END
     while True:
         if seat == 0:
             _wait(posts, N_DONE, turn * rules.n_shards)
+            if rules.pauses and turn > resumed and step in (START, FILL):
+                return True
             turn, step = turn + 1, _plan(work, rules, step)
             atomic_max(posts, TURN, turn * N_STEPS + step)
         else:
             turn, step = divmod(_wait(posts, TURN, (turn + 1) * N_STEPS), N_STEPS)
         if step == END:
-            return
+            return False
         for offset in range(rules.n_shards):  # Its own shard first: that is in its cache.
             shard = (seat + offset) % rules.n_shards
             if atomic_max(posts, CLAIMS + shard, turn) < turn:
@@ -56,6 +71,21 @@ def grow_by_level(arrays: Work, rules: Rules, board: Array, seat: int) -> None:
                 else:
                     _fill(work, rules, shard)
                 atomic_add(posts, N_DONE, 1)
+
+
+def new_sums(work: Work, rules: Rules) -> list[Array]:
+    """Return what the last step summed: for each histogram, a view with a row per shard."""
+    n_lanes, batch = rules.width + 1, work.batch[: work.counts[N_BATCH]]
+    n_cells = work.bin_starts[-1] * n_lanes
+    if rules.n_shards > 1:
+        partials = work.partials.reshape(rules.n_shards, rules.max_batch, n_cells)
+        sums = [partials[:, index] for index in range(len(batch))]
+    else:
+        slots = work.histograms.reshape(-1, 1, n_cells)
+        sums = [slots[work.slot[_lighter_child(work, rules, parent)]] for parent in batch]
+    if batch[0] == ROOT:
+        sums.append(work.totals[: rules.n_shards * n_lanes].reshape(rules.n_shards, n_lanes))
+    return sums
 
 
 @inline
@@ -207,10 +237,10 @@ def _choose_splits(work: Work, rules: Rules) -> None:
             if rules.n_tried < n_features:
                 if place % rules.n_tried == 0 and best != NO_MERIT:
                     break
-                pick = place + draw(rules, node, place, n_features - place)
-                features[pick], features[place] = features[place], features[pick]
+                draw_feature(work, rules, node, place)
             if beats(merits[features[place]], best):
                 best, chosen = merits[features[place]], features[place]
+        put_back_features(work, n_features)
         if best != NO_MERIT:
             _scan_feature(work, rules, 0, node, chosen, True)
         if not offer(work, rules, node, best):

@@ -13,7 +13,14 @@ from ensemble_core.trees.rows import (
     start_rows,
 )
 from ensemble_core.trees.splits import beats, order_of, record, scan
-from ensemble_core.trees.workspace import N_NODES, N_OPEN, Rules, Work, draw
+from ensemble_core.trees.workspace import (
+    N_NODES,
+    N_OPEN,
+    Rules,
+    Work,
+    draw_feature,
+    put_back_features,
+)
 
 
 @kernel
@@ -50,8 +57,7 @@ def _search(work: Work, rules: Rules, node: int) -> float:
     while best == NO_MERIT and first < rules.n_features:  # Draw more only if none can split.
         n_tried = min(rules.n_tried, rules.n_features - first)
         for place in range(first, first + n_tried if rules.n_tried < rules.n_features else 0):
-            pick = place + draw(rules, node, place, rules.n_features - place)
-            features[pick], features[place] = features[place], features[pick]
+            draw_feature(work, rules, node, place)
         fill_tried(work, rules, span, pointer(features, first), n_tried)
         for place in range(n_tried):
             start, feature = work.tried_starts[place], features[first + place]
@@ -63,4 +69,5 @@ def _search(work: Work, rules: Rules, node: int) -> float:
                 best = merit
                 record(work, rules, shard, node, feature, n_listed, merit)
         first += n_tried
+    put_back_features(work, first)
     return best

@@ -12,7 +12,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.trees import workspace
 from ensemble_core.trees.allocation import Plan, allocate
-from ensemble_core.trees.by_level import CLAIMS, DISMISSED, TURN, grow_by_level
+from ensemble_core.trees.by_level import CLAIMS, DISMISSED, TURN, grow_by_level, new_sums
 from ensemble_core.trees.by_node import grow_by_node
 from ensemble_core.trees.export import export
 from ensemble_core.trees.rows import load_rows
@@ -44,14 +44,21 @@ class Growth:
     monotonic: tuple[int, ...] = ()
 
 
+class Spread(NamedTuple):
+    """Sums over some rows, from which follows the gain that noise gives a category level."""
+
+    squares: float  # About `mean`.
+    mean: Array | float
+    total_h: float
+    size: float  # The sum of the weights for gradients, and of their squares otherwise.
+
+
 class Load(NamedTuple):
-    """What `Grower.load` saw of some rows. The sums are taken only if there are categories."""
+    """What `Grower.load` saw of some rows. The spread is taken only if there are categories."""
 
     top_g: float
     top_h: float
-    squares: float = 0.0
-    total_h: float = 0.0
-    size: float = 0.0
+    spread: Spread | None = None
 
 
 class Grown(NamedTuple):
@@ -79,7 +86,7 @@ class Grower:
         kind: Kind,
         n_classes: int = 0,
     ) -> None:
-        n_rows, n_features = bins.by_row.shape
+        n_rows, n_features = bins.home.count(len(bins.by_row)), len(bins.marks)
         counts_rows = growth.min_samples_leaf > 1
         if n_rows > (limit := MAX_COUNTED_ROWS if counts_rows else MAX_ROWS):
             advice = " with min_samples_leaf above 1; use min_child_weight" if counts_rows else ""
@@ -118,22 +125,30 @@ class Grower:
             sign = float(self._kind == "targets")
             second, weight = ones, second if weight is None else second * weight
         tops = load_rows(first, second, weight, sign, pairs)
-        return Load(*tops, *(self._spread(first, second, weight) if self._has_categories else ()))
+        return Load(*tops, self._spread(first, second, weight) if self._has_categories else None)
 
-    def _spread(self, first: Array, second: Array, weight: Array) -> tuple[float, float, float]:
-        """Sum what sets the gain that noise alone gives a category level."""
+    def _spread(self, first: Array, second: Array, weight: Array) -> Spread:
         total_h = float((second * weight).sum())
         if self._kind == "gradients":
-            return float((first * first * weight).sum()), total_h, float(weight.sum())
-        if self._kind == "labels":
-            by_class = np.bincount(first.astype(np.intp), weight)
-            impurity = total_h - float(by_class @ by_class) / (total_h or 1)
-            squares = impurity * (2 if self._plan.width == 1 else 1)
+            return Spread(float((first * first * weight).sum()), 0.0, total_h, float(weight.sum()))
+        if self._kind == "labels" and self._plan.width > 1:
+            mean = np.bincount(first.astype(np.intp), weight, self._plan.width) / (total_h or 1)
+            squares = total_h * (1 - mean @ mean)
         else:
-            squares = float(((first - (first * weight).sum() / (total_h or 1)) ** 2 * weight).sum())
-        # Rows of unequal weight are noisier than as many equal ones.
-        effective_rows = total_h**2 / (float((weight * weight).sum()) or 1)
-        return squares, total_h, effective_rows
+            first = 2 * first if self._kind == "labels" else first  # Two classes are -1 and +1.
+            mean = (first * weight).sum() / (total_h or 1)
+            squares = ((first - mean) ** 2 * weight).sum()
+        return Spread(float(squares), mean, total_h, float((weight * weight).sum()))
+
+    def _noise(self, spreads: tuple[Spread, ...]) -> tuple[float, float]:
+        """Return a level's gain by chance and a typical row's H, however the rows were cut."""
+        squares, means, totals, sizes = map(np.array, zip(*spreads, strict=True))
+        total_h, size = totals.sum(), sizes.sum() or 1
+        if self._kind == "gradients":
+            return float(squares.sum() / (total_h or 1)), float(total_h / size)
+        between = totals @ (means - totals @ means / total_h) ** 2
+        n_rows = total_h**2 / size  # Rows of unequal weight are noisier than as many equal ones.
+        return float((squares.sum() + between.sum()) / n_rows), float(total_h / n_rows)
 
     def grow(
         self, loads: list[Load], rng: np.random.Generator, *, wants_leaves: bool = False
@@ -141,9 +156,8 @@ class Grower:
         """Grow a tree on the loaded rows."""
         plan, work = self._plan, self._work
         rules = self._rules(loads, int(rng.integers(2**32)), wants_leaves)
-        work.features.sort()  # A tree must not depend on those grown here before it.
         if wants_leaves:
-            work = work._replace(leaves=np.empty(rules.n_rows, np.int32))
+            work = work._replace(leaves=self._bins.home.empty(rules.n_rows, np.int32))
         if plan.by_level:
             work.free_slots[:] = np.arange(plan.n_slots)[::-1]
             work.counts[N_FREE] = plan.n_slots - 1  # The root has slot 0.
@@ -151,8 +165,9 @@ class Grower:
             for seat in range(1, min(plan.n_shards, threads.n_threads())):
                 threads.start(grow_by_level, work, rules, board, seat)
             try:
-                grow_by_level(work, rules, board, 0)
-            except BaseException:  # Ctrl-C before the leader began would leave the rest waiting.
+                while grow_by_level(work, rules, board, 0):
+                    self._bins.home.add_up(new_sums(work, rules))
+            except BaseException:  # Ctrl-C or a lost worker would leave the rest waiting.
                 board[TURN] = DISMISSED
                 raise
         else:
@@ -161,18 +176,18 @@ class Grower:
 
     def _rules(self, loads: list[Load], seed: int, wants_leaves: bool) -> Rules:
         growth, plan, has_labels = self._growth, self._plan, self._kind == "labels"
-        n_rows, n_features = self._bins.by_row.shape
-        top_g, top_h, squares, total_h, size = zip(*loads, strict=True)
+        n_here, n_features = self._bins.by_row.shape
+        n_rows = self._bins.home.count(n_here)
+        top_g, top_h, spreads = zip(*loads, strict=True)
         if not (math.isfinite(sum(top_g) + sum(top_h)) and max(top_h) > 0):
             raise InputError(f"A tree needs finite {self._kind}, and a row of positive weight.")
         room = n_rows.bit_length()
         h_scale = _scale(max(top_h), min(SUM_BITS, 62 - self._count_bits) - room)
         g_scale = 1.0 if has_labels else _scale(max(top_g), SUM_BITS - room)
         merit_scale = h_scale if has_labels else g_scale / h_scale * g_scale
-        row_h = sum(total_h) / (sum(size) or 1)
-        chance = sum(squares) / (sum(total_h if self._kind == "gradients" else size) or 1)
+        chance, row_h = self._noise(spreads) if self._has_categories else (0.0, 0.0)
         return Rules(
-            n_rows=n_rows,
+            n_rows=n_here,
             n_features=n_features,
             n_shards=plan.n_shards,
             width=plan.width,
@@ -190,6 +205,7 @@ class Grower:
             needs_gain=self._kind == "gradients"
             or growth.min_gain + growth.l1_regularization + growth.l2_regularization > 0,
             wants_leaves=wants_leaves,
+            pauses=self._bins.home.is_shared,
             count_bits=self._count_bits,
             min_rows=int(growth.min_samples_leaf) if self._count_bits else 0,
             seed=seed,

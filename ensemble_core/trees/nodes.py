@@ -17,7 +17,7 @@ from ensemble_core.trees.workspace import N_LEVELS, N_NODES, N_OPEN, TIE, UNDIVI
 def plant(work: Work) -> None:
     """Start a tree that is only its root."""
     work.counts[N_NODES], work.counts[N_OPEN], work.counts[N_LEVELS] = 1, 0, 0
-    work.flags[0], work.depth[0] = LEAF, 0
+    work.flags[0], work.depth[0], work.path[0] = LEAF, 0, 0
     work.bounds[0], work.bounds[1] = -math.inf, math.inf
 
 
@@ -71,6 +71,8 @@ def split(work: Work, rules: Rules, node: int) -> bool:
         work.totals[left * n_lanes + lane] = share
         work.totals[(left + 1) * n_lanes + lane] = work.totals[node * n_lanes + lane] - share
     work.depth[left] = work.depth[left + 1] = work.depth[node] + 1
+    work.path[left] = (work.path[node] * 0x2545F491 + 1) & 0xFFFFFFFF
+    work.path[left + 1] = work.path[left] ^ 0x5BD1E995
     if rules.monotonic:
         _bound_children(work, rules, node, left)
     goes_on = may_split(work, rules, left) | may_split(work, rules, left + 1)

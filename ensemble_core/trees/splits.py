@@ -70,8 +70,10 @@ def _accumulate(
 
 
 @inline
-def _random_bin(rules: Rules, node: int, feature: int, order: Array, n_listed: int) -> int:
-    return int(order[0] + draw(rules, node, ~feature, order[n_listed - 1] - order[0]))
+def _random_bin(
+    work: Work, rules: Rules, node: int, feature: int, order: Array, n_listed: int
+) -> int:
+    return int(order[0] + draw(work, rules, node, ~feature, order[n_listed - 1] - order[0]))
 
 
 @inline
@@ -108,9 +110,9 @@ def scan(
     first, last = 0, n_listed
     if rules.random_cuts and n_listed > 1:
         if is_category:
-            first = draw(rules, node, ~feature, n_listed - 1)
+            first = draw(work, rules, node, ~feature, n_listed - 1)
         else:
-            chosen = _random_bin(rules, node, feature, order, n_listed)
+            chosen = _random_bin(work, rules, node, feature, order, n_listed)
             while order[first + 1] <= chosen:
                 first += 1
         last = first + 1
@@ -179,7 +181,7 @@ def record(
     elif cut == n_listed - 1:  # Present against missing.
         work.cut[node] = work.bin_starts[feature + 1] - work.bin_starts[feature] - 1
     elif rules.random_cuts:
-        work.cut[node] = _random_bin(rules, node, feature, order, n_listed)
+        work.cut[node] = _random_bin(work, rules, node, feature, order, n_listed)
     else:
         work.cut[node] = (order[cut] + order[cut + 1] - 1) >> 1
 

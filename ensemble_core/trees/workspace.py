@@ -47,6 +47,7 @@ class Rules(NamedTuple):
     has_labels: bool
     needs_gain: bool  # If not, an impure node is split even for no gain, as XOR requires.
     wants_leaves: bool
+    pauses: bool  # For other processes' sums, after each step that fills histograms.
     count_bits: int
     min_rows: int
     seed: int
@@ -81,6 +82,7 @@ class Work(NamedTuple):
     cut: Array  # The last bin that goes left; for categories, the start in `set_levels`.
     set_size: Array
     depth: Array
+    path: Array  # A hash of the turns from the root, which keys the node's random draws.
     gain: Array
     totals: Array  # (max_nodes, width + 1)
     left_totals: Array  # The same for the left child, from choosing the split until making it.
@@ -115,9 +117,26 @@ def as_float(lane: int) -> float:
 
 
 @inline
-def draw(rules: Rules, node: int, index: int, n_choices: int) -> int:
+def draw(work: Work, rules: Rules, node: int, index: int, n_choices: int) -> int:
     """Return a random integer below `n_choices` that depends only on the seed and its place."""
-    state = rules.seed
-    for word in (node, index, node):
+    state, path = rules.seed, work.path[node]
+    for word in (path, index, path):
         state = ((state ^ (state >> 15) ^ word) * 0x2C1B3C6D + 0x297A2D39) & 0xFFFFFFFF
     return ((state ^ (state >> 13)) * 0x45D9F3B & 0xFFFFFFFF) * n_choices >> 32
+
+
+@inline
+def draw_feature(work: Work, rules: Rules, node: int, place: int) -> None:
+    """Move a feature that the node has not drawn yet to this place in `work.features`."""
+    features, pick = work.features, place + draw(work, rules, node, place, rules.n_features - place)
+    features[pick], features[place] = features[place], features[pick]
+
+
+@inline
+def put_back_features(work: Work, n_drawn: int) -> None:
+    """Undo a node's draws, so that a tree does not depend on the order of its nodes."""
+    for place in range(n_drawn):
+        feature = work.features[place]
+        if feature >= n_drawn:
+            work.features[feature] = feature
+        work.features[place] = place

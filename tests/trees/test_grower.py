@@ -118,7 +118,9 @@ def test_class_splits_are_the_best(by_level, n_classes, criterion):
 
 
 @pytest.mark.parametrize("kind", ["gradients", "labels", "targets"])
-@pytest.mark.parametrize("limit", [{"max_depth": 4}, {"max_leaf_nodes": 11}])
+@pytest.mark.parametrize(
+    "limit", [{"max_depth": 4}, {"max_leaf_nodes": 11}, {"max_depth": 4, "n_tried": 2}]
+)
 def test_drivers_shards_and_batches_give_one_tree(kind, limit):
     rng = np.random.default_rng(1)
     matrix, weight = messy_matrix(rng, 200), rng.integers(3, size=200).astype(float)
