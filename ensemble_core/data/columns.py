@@ -59,18 +59,28 @@ class Levels:
 
 def find_levels(column: Any) -> Array | None:
     """Return the sorted categories of a column as text, or None if it holds numbers."""
+    counts = count_levels(column)
+    return None if counts is None else keep_levels(counts, len(counts), len(column))
+
+
+def count_levels(column: Any) -> Any:
+    """Return a Series of how often each category occurs, or None if the column holds numbers."""
     if column.dtype.kind == "c":
         raise InputError(f"Complex data not supported (column {column.name!r}).")
     if column.dtype.kind in "biufm" or infer_dtype(column) in _NUMERIC:
         return None
     rows, values = _distinct(column)
     counts = np.bincount(rows + 1, minlength=len(values) + 1)[1:]
+    return pd.Series(counts, pd.Index(values, dtype=object, tupleize_cols=False))
+
+
+def keep_levels(counts: Any, n_distinct: int, n_rows: int) -> Array:
+    """Return the categories that are worth a bin, sorted and as text."""
     # In a column of names or keys, a value seen once teaches nothing, and keeping it would put
     # the training rows into the model.
-    is_identifier = len(values) >= max(MIN_IDENTIFIERS, len(column) / 2)
-    commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
-    kept = commonest[counts[commonest] > is_identifier]
-    return np.array(sorted({_as_text(values[code]) for code in kept.tolist()}), dtype=object)
+    is_identifier = n_distinct >= max(MIN_IDENTIFIERS, n_rows / 2)
+    kept = counts[counts > is_identifier].nlargest(MAX_LEVELS).index
+    return np.array(sorted(set(map(_as_text, kept))), dtype=object)
 
 
 def holds_dates(column: Any) -> bool:

@@ -44,14 +44,9 @@ class Dataset:
         X = as_two_dimensional(X)
         n_rows, kept = X.shape[0], None
         y = check_target(y, n_rows, task)
-        if groups is not None:
-            groups, _ = pd.factorize(_one_per_row(groups, "groups", n_rows), sort=True)
-            if (groups < 0).any():
-                raise InputError(
-                    f"groups is missing in row {groups.argmin()}; every row needs one."
-                )
+        groups = None if groups is None else check_groups(groups, n_rows)
         if weight is not None:
-            weight = _check_weight(weight, n_rows)
+            weight = check_weight(weight, n_rows)
             if not weight.all():
                 kept = np.flatnonzero(weight)
                 X, y, weight = take_rows(X, kept), y[kept], weight[kept]
@@ -68,7 +63,7 @@ class Dataset:
         """Check rows to score a fitted learner on, against its columns and classes."""
         fitted = cls(model.conform(X), np.empty(0), getattr(model, "classes_", None))
         data = fitted.held_out(fitted.table.source, y, type(model).__name__)
-        return data if weight is None else data.scaled(_check_weight(weight, data.n_rows))
+        return data if weight is None else data.scaled(check_weight(weight, data.n_rows))
 
     @property
     def task(self) -> Task:
@@ -126,7 +121,7 @@ class Dataset:
                 hint = suggestion(label, labels)
                 raise InputError(f"class_weight names {label!r}, which is not a class. {hint}")
             factors[positions[label]] = factor
-        return self.scaled(_check_weight(factors, len(factors), "class_weight")[self.y])
+        return self.scaled(check_weight(factors, len(factors), "class_weight")[self.y])
 
     def held_out(self, X: Any, y: Any, owner: str) -> Self:
         """Check a user's validation rows against these columns and classes."""
@@ -165,6 +160,14 @@ def check_target(y: Any, n_rows: int, task: Task) -> Array:
     return np.asarray(y)
 
 
+def check_groups(groups: Any, n_rows: int) -> Array:
+    """Return the number of each row's group."""
+    codes, _ = pd.factorize(_one_per_row(groups, "groups", n_rows), sort=True)
+    if (codes < 0).any():
+        raise InputError(f"groups is missing in row {codes.argmin()}; every row needs one.")
+    return np.asarray(codes)
+
+
 def _one_per_row(values: Any, name: str, n_rows: int) -> Array:
     values = np.asarray(values)
     if values.ndim != 1:
@@ -176,7 +179,8 @@ def _one_per_row(values: Any, name: str, n_rows: int) -> Array:
     return np.asarray(values)
 
 
-def _check_weight(weight: Any, n_rows: int, name: str = "sample_weight") -> Array:
+def check_weight(weight: Any, n_rows: int, name: str = "sample_weight") -> Array:
+    """Return a finite weight per row; none is negative, and some are positive."""
     weight = np.asarray(weight, np.float64)
     if weight.ndim > 1:
         raise InputError(f"{name} must have one number per row, but has shape {weight.shape}.")

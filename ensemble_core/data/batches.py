@@ -1,0 +1,200 @@
+"""A table that arrives a batch at a time: from Parquet, from CSV or from an iterator."""
+
+import pickle
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ensemble_core.data.dataset import Task, check_groups, check_target, check_weight
+from ensemble_core.data.mapped import needing_disk, scratch_file
+from ensemble_core.data.schema import as_two_dimensional
+from ensemble_core.data.table import take_rows
+from ensemble_core.runtime.errors import InputError, suggestion
+
+BATCH_CELLS = 1 << 21
+ROLES = ("y", "sample_weight", "groups")
+
+
+class Batch(NamedTuple):
+    """Some rows. Until `checked`, each part but X may be the name of a column of X."""
+
+    X: Any
+    y: Any = None
+    weight: Any = None
+    groups: Any = None
+
+    def checked(self, task: Task) -> Self | None:
+        """Return the rows of positive weight, checked as any input is; None if there are none."""
+        if not np.shape(self.X)[0]:
+            return None
+        X, (y, weight, groups) = split_off(as_two_dimensional(self.X), self[1:])
+        n_rows = X.shape[0]
+        if weight is not None and not np.any(np.asarray(weight)):
+            return None
+        weight = None if weight is None else check_weight(weight, n_rows)
+        if groups is not None:
+            check_groups(groups, n_rows)
+            groups = np.asarray(groups).ravel()
+        batch = type(self)(X, check_target(y, n_rows, task), weight, groups)
+        return batch if weight is None or weight.all() else batch.take(np.flatnonzero(weight))
+
+    def take(self, rows: Any) -> Self:
+        return type(self)(*(None if part is None else take_rows(part, rows) for part in self))
+
+    @property
+    def n_cells(self) -> int:
+        return int(np.prod(self.X.shape))
+
+    def cut(self) -> Iterator[Self]:
+        """Yield the rows in dense batches of bounded size."""
+        n_rows = self.X.shape[0]
+        step = -(-n_rows // max(1, self.n_cells // BATCH_CELLS))
+        for start in range(0, n_rows, step):
+            batch = self if step == n_rows else self.take(slice(start, start + step))
+            yield batch._replace(X=batch.X.toarray()) if sparse.issparse(batch.X) else batch
+
+
+def split_off(X: Any, parts: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """Return X without the columns that some parts name, and the parts with those in place."""
+    names, known = [part for part in parts if isinstance(part, str)], getattr(X, "columns", ())
+    for name in set(names).difference(known):
+        raise InputError(f"There is no column {name!r}. {suggestion(name, known)}")
+    parts = [X[part] if isinstance(part, str) else part for part in parts]
+    return as_two_dimensional(X.drop(columns=names)) if names else X, parts
+
+
+def is_stream(X: Any) -> bool:
+    """Say whether `fit` was given a path or batches, rather than a table."""
+    is_list_of_tables = isinstance(X, list) and bool(X) and _is_batch(X[0])
+    return is_list_of_tables or isinstance(X, str | PathLike | Iterator)
+
+
+def _is_batch(item: Any) -> bool:
+    table = item[0] if isinstance(item, tuple) and item else item
+    return len(getattr(table, "shape", ())) == 2
+
+
+@contextmanager
+def blamed(place: str) -> Iterator[None]:
+    """Say which rows an error is about, because the row numbers in it are their own."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {place}: {error}") from None
+
+
+@contextmanager
+def open_batches(given: Batch, task: Task) -> Iterator[Callable[[], Iterator[Batch]]]:
+    """Yield a function that goes through the checked rows, each time in the same batches.
+
+    Parquet is read again. Anything else is read once, and copied to a scratch file.
+    """
+    for role, part in zip(ROLES, given[1:], strict=True):
+        if not (part is None or isinstance(part, str)):
+            raise InputError(f"With a file or batches, {role} must be the name of a column.")
+    source = given.X
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        if not path.exists():
+            raise InputError(f"There is no file or folder {str(path)!r}.")
+        if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
+            yield lambda: _evened(_checked(_read_parquet(path), given, task))
+            return
+        source = _read_csv(path)
+    unread, offsets = _evened(_checked(source, given, task)), list[int]()
+    with scratch_file() as file:
+        yield lambda: _spooled(unread, file, offsets)
+
+
+def _spooled(unread: Iterator[Batch], file: IO[bytes], offsets: list[int]) -> Iterator[Batch]:
+    for offset in offsets:
+        file.seek(offset)
+        yield pickle.load(file)  # No other process can open this file.
+    for batch in unread:
+        with needing_disk():
+            offsets.append(file.tell())
+            pickle.dump(batch, file, pickle.HIGHEST_PROTOCOL)
+            file.flush()
+        yield batch
+
+
+def _checked(items: Iterable[Any], roles: Batch, task: Task) -> Iterator[Batch]:
+    first = 0
+    for item in items:
+        parts = item if isinstance(item, tuple) else (item,)
+        with blamed(f"the batch that starts at row {first:,}"):
+            if not _is_batch(item) or len(parts) > len(roles):
+                raise InputError("A batch must be a table, (X, y) or (X, y, sample_weight).")
+            batch = Batch(*parts, *roles[len(parts) :]).checked(task)
+        first += parts[0].shape[0]
+        yield from () if batch is None else batch.cut()
+
+
+def _evened(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Join small batches, because each costs some time per column."""
+    waiting: list[Batch] = []
+    n_cells = 0
+    for batch in batches:
+        if waiting and (2 * n_cells >= BATCH_CELLS or _form(batch) != _form(waiting[0])):
+            yield join_batches(waiting)
+            waiting, n_cells = [], 0
+        waiting.append(batch)
+        n_cells += batch.n_cells
+    if waiting:
+        yield join_batches(waiting)
+
+
+def _form(batch: Batch) -> list[Any]:
+    X = batch.X
+    columns = list(X.dtypes.items()) if isinstance(X, pd.DataFrame) else (X.shape[1], X.dtype)
+    return [columns, *(None if part is None else part.dtype.kind for part in batch[1:])]
+
+
+def join_batches(batches: list[Batch]) -> Batch:
+    """Return the rows of several batches as one."""
+
+    def join(parts: tuple[Any, ...]) -> Any:
+        if parts[0] is None or len(parts) == 1:
+            return parts[0]
+        return pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
+
+    return Batch(*map(join, zip(*batches, strict=True)))
+
+
+def _read_parquet(path: Path) -> Iterator[Any]:
+    import pyarrow as pa
+    from pyarrow import dataset, parquet
+
+    try:
+        files = dataset.dataset(path, format="parquet", partitioning="hive")
+        for fragment in sorted(files.get_fragments(), key=lambda part: natural_order(part.path)):
+            keys = dataset.get_partition_keys(fragment.partition_expression)
+            # With a buffer, a row group is decoded bit by bit, however large it is.
+            with parquet.ParquetFile(fragment.path, buffer_size=1 << 16, pre_buffer=False) as file:
+                for batch in file.iter_batches(-(-BATCH_CELLS // len(files.schema))):
+                    yield batch.to_pandas(split_blocks=True).assign(**keys)
+    except pa.ArrowException as error:
+        raise InputError(f"{path} cannot be read as Parquet: {error}") from None
+
+
+def natural_order(path: str) -> list[str]:
+    """Return a key that puts part.2 before part.10."""
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", path)]
+
+
+def _read_csv(path: Path) -> Iterator[Any]:
+    separator = "\t" if ".tsv" in path.suffixes else ","
+    try:
+        n_columns = len(pd.read_csv(path, sep=separator, nrows=0).columns)
+        size = -(-BATCH_CELLS // n_columns)
+        with pd.read_csv(path, sep=separator, chunksize=size, low_memory=False) as reader:
+            yield from reader
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read as CSV: {error}") from None
