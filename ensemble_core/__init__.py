@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ensemble_core.cluster.session import on_cluster as on_cluster
     from ensemble_core.ensembles.bagging import BaggingClassifier as BaggingClassifier
     from ensemble_core.ensembles.bagging import BaggingRegressor as BaggingRegressor
     from ensemble_core.ensembles.boosting.estimators import BoostingClassifier as BoostingClassifier
@@ -33,6 +34,7 @@ _HOMES = {
     "build": "parts.config",
     "hookimpl": "parts.hooks",
     "load": "storage.model_file",
+    "on_cluster": "cluster.session",
     "register": "parts.registry",
     "save": "storage.model_file",
     "to_config": "parts.resolved",

@@ -27,7 +27,7 @@ from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.members import fit_on_sample, is_frozen, richest_output
 from ensemble_core.ensembles.panel import Members
 from ensemble_core.ensembles.recombining import Rejecting, ask_all
-from ensemble_core.ensembles.workers import map_members
+from ensemble_core.ensembles.workers import train_members
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner, Roster
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import CombinerSpec, Count, LearnerSpec, SamplerSpec, Seed
@@ -35,7 +35,6 @@ from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.progress import steps
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -193,12 +192,9 @@ class Bagging(Combining):
 def _fit_members(learner: Any, bags: Bags, names: list[str]) -> Members:
     def fit(number: int) -> tuple[Any, Array | None]:
         sample, rng = bags.draw(number)
-        member = fit_on_sample(learner, bags.data, sample, rng)
-        advance()
-        return member, sample.columns
+        return fit_on_sample(learner, bags.data, sample, rng), sample.columns
 
-    with steps("Fitting members", len(names)) as advance:
-        return dict(zip(names, map_members(fit, range(len(names))), strict=True))
+    return dict(zip(names, train_members(fit, range(len(names))), strict=True))
 
 
 class BaggingClassifier(Rejecting, Bagging):

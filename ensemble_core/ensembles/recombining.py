@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 
 from ensemble_core.data.dataset import Dataset, check_target
+from ensemble_core.data.lazy import by_partition
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import Ensemble
 from ensemble_core.ensembles.blend import Blend, choose_combiner, kind_needed, must_learn
@@ -171,10 +172,12 @@ def labelled(
 class Rejecting(Classifier):
     """A classifier whose combiner, if it has one, may leave a row unanswered."""
 
+    @by_partition(lambda model: model._decide(np.empty((0, len(model.classes_)))))
     def predict(self, X: Any) -> Array:
         """Return each row's label, or `reject_label_`. A tie goes to the first class."""
         return self._decide(self.predict_proba(X))
 
+    @by_partition(lambda model: np.empty(0, bool))
     def rejected(self, X: Any) -> Array:
         """Return the mask of the rows that get no answer."""
         return self._rejects(self.predict_proba(X))

@@ -3,18 +3,41 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from ensemble_core.cluster.session import current_client
+from ensemble_core.parts.registry import Courier
+from ensemble_core.runtime.progress import steps
 from ensemble_core.runtime.threads import n_threads, parallel_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _blas_is_limited = Lock()
+
+
+def train_members(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Like `map_members`, with a progress bar, and inside `on_cluster` on its workers."""
+
+    def train(item: Item) -> Result:
+        result = job(item)
+        advance()
+        return result
+
+    with steps("Fitting members", len(items)) as advance:
+        if (client := current_client()) is None:
+            return map_members(train, items)
+        from ensemble_core.cluster.members import map_on_workers
+
+        return map_on_workers(client, partial(_alone, job, Courier()), items, advance)
+
+
+def _alone(job: Callable[[Item], Result], _: Courier, item: Item) -> Result:
+    return map_members(job, [item])[0]
 
 
 def map_members(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -16,6 +16,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.lazy import by_partition
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.parts.part import Part, check_values
@@ -94,10 +95,12 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
 
     tasks = ("classification",)
 
+    @by_partition(lambda model: np.empty((0, len(model.classes_))))
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each of `classes_`, shape (n_rows, n_classes)."""
         return self.conform(X).map_rows(self.predict_prepared)
 
+    @by_partition(lambda model: model.classes_[:0])
     def predict(self, X: Any) -> Array:
         """Return the likeliest label of each row; a tie goes to the first class."""
         codes = self.predict_proba(X).argmax(axis=1)
@@ -110,6 +113,7 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
 
     tasks = ("regression",)
 
+    @by_partition(lambda model: np.empty(0))
     def predict(self, X: Any) -> Array:
         """Return the prediction for each row, shape (n_rows,)."""
         return self.conform(X).map_rows(self.predict_prepared)

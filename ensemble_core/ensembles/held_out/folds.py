@@ -11,9 +11,8 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.splits import Split
 from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.ensembles.members import fit_member, is_frozen, one_hot
-from ensemble_core.ensembles.workers import map_members
+from ensemble_core.ensembles.workers import train_members
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.progress import steps
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import n_threads
 
@@ -42,35 +41,42 @@ class Trained:
     answers: list[Answers] = field(default_factory=list)
 
 
+class _Sides:
+    """Lets the members in one process share a fold's rows, bins and encodings."""
+
+    def __init__(self, data: Dataset, splits: Sequence[Split]) -> None:
+        self._arguments = data, splits
+        self.of = lru_cache(n_threads() + 1)(lambda fold: tuple(map(data.take, splits[fold])))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+
 def train_seats(
     seats: Sequence[Seat], data: Dataset, splits: Sequence[Split], refitted: Collection[str]
 ) -> dict[str, Trained]:
     """Fit each seat on each split, and the `refitted` ones on all rows, all side by side."""
 
-    @lru_cache(maxsize=n_threads() + 1)  # Members share a fold's rows, bins and encodings.
-    def sides(fold: int) -> tuple[Dataset, Dataset]:
-        return data.take(splits[fold][0]), data.take(splits[fold][1])
+    sides = _Sides(data, splits)
 
     def train(job: tuple[Seat, int]) -> tuple[Any, Answers | None]:
         seat, fold = job
-        rows = data if fold < 0 else sides(fold)[0]
+        rows = data if fold < 0 else sides.of(fold)[0]
         rng = np.random.default_rng([*seat.seed, fold + 1])
         try:
             model = fit_member(seat.learner, rows.select(seat.columns), rng, as_given=True)
             answers = None
             if fold >= 0:
-                table = sides(fold)[1].select(seat.columns).table
+                table = sides.of(fold)[1].select(seat.columns).table
                 answers = Answers.ask(model, table, data.classes, labels_only=False)
         except Exception as error:
             error.add_note(f"This happened in the member {seat.name!r}.")
             raise
-        advance()
         return (None if fold >= 0 and seat.name in refitted else model), answers
 
     jobs = [(seat, -1) for seat in seats if seat.name in refitted or is_frozen(seat.learner)]
     jobs += [(seat, fold) for fold in range(len(splits)) for seat in seats]
-    with steps("Fitting members", len(jobs)) as advance:
-        results = map_members(train, jobs)
+    results = train_members(train, jobs)
     trained = {seat.name: Trained() for seat in seats}
     for (seat, _), (model, answers) in zip(jobs, results, strict=True):
         if answers is None:

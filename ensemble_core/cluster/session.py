@@ -1,0 +1,59 @@
+"""Which cluster, if any, the running code uses."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from importlib.util import find_spec
+from typing import Any
+
+from ensemble_core.runtime.errors import InputError
+
+CONNECT_SECONDS = 10
+_client: ContextVar[Any] = ContextVar("cluster_client", default=None)
+
+
+class ClusterError(OSError):
+    """The cluster could not do the work. The message names the worker and the cause."""
+
+
+def current_client() -> Any:
+    """Return the client of the enclosing `on_cluster`, or None."""
+    return _client.get()
+
+
+@contextmanager
+def on_cluster(scheduler: Any = None) -> Iterator[Any]:
+    """Fit the members and folds of bagging and committees on a Dask cluster; yield its client.
+
+    Args:
+        scheduler: An address such as "tcp://10.0.0.1:8786", a cluster or a `Client`. By default,
+            the client that was made last.
+    """
+    if not find_spec("distributed"):
+        raise InputError('A cluster needs Dask: install this package with its extra "dask".')
+    from distributed import Client
+
+    with ExitStack() as stack:
+        client = scheduler or current_client() or default_client()
+        if client is None:
+            raise InputError("There is no cluster. Give an address, or make a Client first.")
+        if not isinstance(client, Client):
+            try:
+                client = stack.enter_context(Client(scheduler, timeout=CONNECT_SECONDS))
+            except (OSError, ValueError) as error:
+                raise ClusterError(
+                    f"No Dask scheduler answers at {scheduler}: {error}. Start one with "
+                    "`dask scheduler`, and give the address that it prints."
+                ) from None
+        stack.callback(_client.reset, _client.set(client))
+        yield client
+
+
+def default_client() -> Any:
+    """Return the Dask client that was made last, or None."""
+    from distributed import Client
+
+    try:
+        return Client.current()
+    except ValueError:
+        return None

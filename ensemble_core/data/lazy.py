@@ -1,0 +1,119 @@
+"""Dask DataFrames and arrays as input. Dask is imported only when one is given."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ensemble_core.data.batches import split_off
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.parcel import Parcel
+from ensemble_core.runtime.threads import thread_limit
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def is_lazy(value: Any) -> bool:
+    """Say whether something is a Dask collection."""
+    return hasattr(type(value), "__dask_graph__")
+
+
+def partitions_of(given: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Return the delayed parts of each partition, given X and then y and the like.
+
+    None and names of columns are repeated for each.
+    """
+    X, *others = given
+    X = _whole_rows(X)
+    parts = [_delayed(X)]
+    for other in others:
+        is_plain = other is None or isinstance(other, str)
+        parts.append([other] * X.npartitions if is_plain else _delayed(_cut_like(X, other)))
+        if len(parts[-1]) != X.npartitions:
+            raise InputError(
+                f"X has {X.npartitions} partitions, but y, sample_weight or groups has "
+                f"{len(parts[-1])}. Partition them alike, or name a column of X."
+            )
+    return list(zip(*parts, strict=True))
+
+
+def collected(given: Sequence[Any]) -> list[Any]:
+    """Return X, y and the like in memory, with names of columns replaced by the columns."""
+    import dask
+
+    X, *others = dask.compute(*given, traverse=False)
+    X, others = split_off(X, others)
+    return [X, *others]
+
+
+def by_partition(blank: Callable[[Any], Array]) -> Callable[[Method], Method]:
+    """Let a model's method of X also take a Dask collection, for a lazy array of its results.
+
+    `blank(model)` gives its result for no rows.
+    """
+
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def dispatch(model: Any, X: Any) -> Any:
+            if not is_lazy(X):
+                return method(model, X)
+            check_is_fitted(model)
+            return _map_partitions(model, method.__name__, _whole_rows(X), blank(model))
+
+        return cast(Method, dispatch)
+
+    return decorate
+
+
+def _map_partitions(model: Any, name: str, X: Any, blank: Array) -> Any:
+    import dask.array
+
+    sent, ask = dask.delayed(Parcel(model), traverse=False), dask.delayed(_ask)
+    sizes = X.chunks[0] if _is_array(X) else [np.nan] * X.npartitions
+    pieces = [
+        dask.array.from_delayed(ask(sent, name, rows, blank), (size, *blank.shape[1:]), meta=blank)
+        for rows, size in zip(_delayed(X), sizes, strict=True)
+    ]
+    return dask.array.concatenate(pieces, allow_unknown_chunksizes=True)
+
+
+def _ask(model: Parcel, name: str, X: Any, blank: Array) -> Any:
+    with thread_limit(1):  # Dask runs a task on each of its threads.
+        return getattr(model.open(), name)(X) if X.shape[0] else blank
+
+
+def _is_array(collection: Any) -> bool:
+    return hasattr(type(collection), "chunks")
+
+
+def _has_sizes(collection: Any) -> bool:
+    return _is_array(collection) and not np.isnan(collection.shape[0])
+
+
+def _delayed(collection: Any) -> list[Any]:
+    # Not optimised one by one, so that X and y share the reading of their file.
+    pieces = collection.to_delayed(optimize_graph=False)
+    return list(pieces.ravel() if _is_array(collection) else pieces)
+
+
+def _whole_rows(X: Any) -> Any:
+    return X.rechunk({1: -1}) if _is_array(X) and X.ndim == 2 else X
+
+
+def _cut_like(X: Any, column: Any) -> Any:
+    import dask.array
+
+    if is_lazy(column) and not _has_sizes(column):
+        return column
+    sizes = X.chunks[0] if _has_sizes(X) else dask.compute(*map(dask.delayed(len), _delayed(X)))
+    if len(column) != sum(sizes):
+        raise InputError(
+            f"X has {sum(sizes):,} rows, but y, sample_weight or groups has {len(column):,}."
+        )
+    chunks = (sizes, *np.shape(column)[1:])
+    if is_lazy(column):
+        return column.rechunk(chunks)
+    return dask.array.from_array(np.asarray(column), chunks)

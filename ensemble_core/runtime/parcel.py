@@ -1,0 +1,45 @@
+"""An object on its way to other processes."""
+
+import pickle
+from threading import Lock
+from typing import Any
+
+from ensemble_core.runtime.errors import InputError
+
+_opening = Lock()
+
+
+class Parcel:
+    """Is pickled once, and unpickled once in each process, when a task opens it.
+
+    Dask would unpickle the object outside any task, where a missing plugin ends the worker's
+    connection instead of raising an error.
+    """
+
+    def __init__(self, content: Any) -> None:
+        import cloudpickle  # Comes with Dask. It sends the classes of a notebook by value.
+
+        self._buffers: list[Any] = []
+        try:
+            self._pickled = cloudpickle.dumps(content, 5, buffer_callback=self._buffers.append)
+        except (pickle.PicklingError, TypeError) as error:
+            raise InputError(f"The model cannot be sent to the workers: {error}.") from None
+
+    def open(self) -> Any:
+        with _opening:
+            if "_content" not in vars(self):
+                try:
+                    self._content = pickle.loads(self._pickled, buffers=self._buffers)
+                except (ImportError, AttributeError) as error:
+                    raise InputError(
+                        f"A worker lacks part of the model: {error}. Install the same packages "
+                        "and plugins on every worker as on this machine."
+                    ) from None
+        return self._content
+
+    def __getstate__(self) -> dict[str, Any]:
+        buffers = [pickle.PickleBuffer(buffer) for buffer in self._buffers]
+        return {"_pickled": self._pickled, "_buffers": buffers}
+
+    def __sizeof__(self) -> int:
+        return len(self._pickled) + sum(memoryview(buffer).nbytes for buffer in self._buffers)
