@@ -124,7 +124,7 @@ class TableFile:
             column = block.columns.pop(name)
             column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
             values[name] = self._values(Cells(name, column, block.lines, self._line_word), kind)
-        return pd.DataFrame(values, pd.Index(block.lines, name=self._line_word), copy=False)
+        return pd.DataFrame(values, pd.Index(block.lines, name=self._line_word))
 
     def _values(self, cells: Cells, kind: Kind | None) -> Any:
         stored = cells.text.type

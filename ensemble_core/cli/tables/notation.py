@@ -125,7 +125,8 @@ def with_one_spelling(cells: Cells) -> Cells:
 def _are_padded_codes(text: Any) -> bool:
     """Say whether zeros in front belong to the values, as in postcodes, and are no slip."""
     sample = text[:1000]
-    if not pc.starts_with(sample, "0").true_count or not matches(sample, r"^0\d+$").any():
+    digits = sample.filter(pc.and_(pc.starts_with(sample, "0"), pc.ascii_is_decimal(sample)))
+    if not len(digits) or not matches(digits, "..").any():
         return False
     distinct = text.unique().drop_null()
     return len(distinct) <= FEW_VALUES or len(pc.binary_length(distinct).unique()) == 1

@@ -79,7 +79,7 @@ class Numbers:
         readings = {mark: _parse(digits, mark) for mark in ".,"}
         if len(best := most_complete(readings)) == 1:
             return readings[best[0]]
-        is_twofold = np.abs(readings["."] - readings[","]) > 0
+        is_twofold = (readings["."] != readings[","]) & ~np.isnan(readings["."])
         mark = self._likely_decimal(has_comma=bool(matches(digits, ",").any()))
         if mark is None and is_twofold.any() and not np.isnan(readings["."]).any():
             problem = "which may mean thousands or decimals. Pass --decimal . or --decimal ,"

@@ -19,7 +19,11 @@ from ensemble_core.data.table import take_rows
 from ensemble_core.runtime.errors import InputError, listed
 
 MIN_IDENTIFIED_ROWS = 20
-_COUNTER_ENDINGS = ("id", "no", "nr", "num", "number", "#")
+_KEY_ENDINGS = (
+    *("id", "key", "index", "row", "rownames", "unnamed: 0", "column_1"),
+    *("no", "nr", "num", "number", "#"),
+)
+# Other names with those endings, such as "paid", are keys only if they count up without a gap.
 _KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|rownames|unnamed: 0)|.*[a-z]I[Dd]")
 
 
@@ -94,7 +98,13 @@ def _columns(file: TableFile, references: list[str] | None) -> list[str]:
 
 def _without_useless(X: Any, file: TableFile, categorical: list[str]) -> Any:
     empty = X.columns[X.isna().all()].tolist()
-    keys = [n for n in X if n not in categorical and _is_identifier(X[n], file.has_header)]
+    suspects = (
+        name
+        for name, dtype in X.dtypes.items()
+        if dtype.kind == "O" or name.casefold().rstrip(".").endswith(_KEY_ENDINGS)
+        if name not in categorical and len(X) >= MIN_IDENTIFIED_ROWS
+    )
+    keys = [name for name in suspects if _is_identifier(X[name], file.has_header)]
     for names, reason in ((empty, "empty"), (keys, "identifiers, different in every row")):
         if names:
             say(f"Left out as {reason}: {listed(names)}.")
@@ -106,13 +116,10 @@ def _without_useless(X: Any, file: TableFile, categorical: list[str]) -> Any:
 
 def _is_identifier(column: Any, has_header: bool) -> bool:
     """A row number must go: in a file sorted by the target, it gives the answer away."""
-    if len(column) < MIN_IDENTIFIED_ROWS:
-        return False
     if isinstance(column.dtype, pd.CategoricalDtype):
         return bool(column.nunique() == len(column))
     if column.dtype.kind not in "iuf" or not (column.is_unique and (column % 1 == 0).all()):
         return False
-    if _KEY_NAME.fullmatch(column.name) or (has_header and column.name == "column_1"):
-        return True
-    is_run = column.max() - column.min() == len(column) - 1
-    return bool(is_run and column.name.casefold().rstrip(".").endswith(_COUNTER_ENDINGS))
+    if column.name == "column_1":  # Pandas and R write their row numbers without a name.
+        return has_header
+    return bool(_KEY_NAME.fullmatch(column.name) or np.ptp(column) == len(column) - 1)
