@@ -2,18 +2,47 @@
 
 import hashlib
 import inspect
+import logging
+import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.core import event
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without numba's runtime a kernel cannot allocate, and pays for no reference counts.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Says once why the program has gone quiet, if one of our kernels takes long to compile."""
+
+    def __init__(self) -> None:
+        self.kernels: set[Any] = set()
+        self._patience = 1.0  # Seconds.
+        self._since: float | None = None
+
+    def on_start(self, compilation: Any) -> None:
+        if compilation.data["dispatcher"] in self.kernels:
+            self._since = time.monotonic()
+        elif self._since and time.monotonic() - self._since > self._patience:
+            self._patience = float("inf")
+            logging.getLogger("ensemble_core").warning(
+                "Compiling the kernels for this processor. They are cached for later runs."
+            )
+
+    def on_end(self, compilation: Any) -> None:
+        if compilation.data["dispatcher"] in self.kernels:
+            self._since = None
+
+
+_notice = _CompileNotice()
+event.register("numba:compile", _notice)
 
 
 @cache
@@ -34,9 +63,11 @@ def kernel(function: Function) -> Function:
     # __qualname__, so a digest there extends that to the files of the kernel's callees.
     function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
     try:
-        return cast(Function, njit(nogil=True, cache=True, **_OPTIONS)(function))
+        compiled = njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder is writable, so every process compiles for itself.
-        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
+        compiled = njit(nogil=True, **_OPTIONS)(function)
+    _notice.kernels.add(compiled)
+    return cast(Function, compiled)
 
 
 def inline(function: Function) -> Function:
