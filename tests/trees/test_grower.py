@@ -141,7 +141,7 @@ def test_drivers_shards_and_batches_give_one_tree(kind, limit):
 def test_nodes_draw_more_features_until_one_can_split(by_level, random_cuts):
     matrix = np.zeros((16, 4))
     matrix[:, 1] = y = np.arange(16.0)
-    growth = Growth(15, n_tried=1, random_cuts=random_cuts)
+    growth = Growth(15, n_tried=1, random_share=float(random_cuts))
     tree, gains, leaves = grow(matrix, growth, "targets", y, 1.0, by_level=by_level)
     np.testing.assert_allclose(tree.values[leaves], y, atol=1e-10)
     np.testing.assert_allclose(gains, [0, 16 * y.var(), 0, 0])
