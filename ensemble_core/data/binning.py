@@ -1,17 +1,20 @@
 """Cutting columns into bins by weighted quantiles. `ruler` says how bins are numbered."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
 from ensemble_core.data.home import MEMORY, Home
 from ensemble_core.data.ruler import TILE_ROWS, Ruler
+from ensemble_core.data.sparse_bins import DENSE, Entries, list_entries
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
-from ensemble_core.runtime.threads import even_slices, parallel_map
+from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map
 
 SAMPLE_ROWS = 50_000  # Enough to place each of 255 edges within a few percent of a bin.
 BYTE_BINS = 256
@@ -86,6 +89,11 @@ class Bins:
                 upper[start + 1 : start + 1 + len(marks)] = marks
         return upper
 
+    @cached_property
+    def entries(self) -> Entries:
+        """The uncommon cells, if they are few and the table is held in memory."""
+        return list_entries(self.by_row, self.starts) if self.home is MEMORY else DENSE
+
     def take(self, rows: Array | slice) -> Self:
         by_row = np.ascontiguousarray(self.by_row[rows])
         by_column = np.empty(by_row.shape[::-1], by_row.dtype)
@@ -112,12 +120,46 @@ def bin_table(matrix: Array, n_levels: Array, weight: Array | None, max_bins: in
     return Bins.empty(len(matrix), _find_marks(matrix, n_levels, weight, max_bins)).fill(matrix)
 
 
+def bin_sparse(source: Any, weight: Array | None, max_bins: int) -> Bins:
+    """Return what `bin_table` would for a CSR matrix made dense, reading only its entries."""
+    rows = _sample_rows(source.shape[0], max_bins)
+    sample, whole = source[rows].tocsc(), source.tocsc()
+    weight = np.ones(sample.shape[0]) if weight is None else weight[rows]
+    total = weight.sum()
+
+    def columns_of(matrix: Any) -> Iterator[tuple[Array, Array]]:
+        matrix.sum_duplicates()
+        values = matrix.data.astype(np.float64)
+        for start, stop in pairwise(matrix.indptr.tolist()):
+            yield matrix.indices[start:stop], values[start:stop]
+
+    marks: list[Array] = []
+    for stored, values in columns_of(sample):
+        weights = weight[stored]
+        if len(stored) < len(weight):
+            values, weights = np.append(values, 0), np.append(weights, total - weights.sum())
+        marks.append(find_edges(values, weights, max_bins))
+    bins = Bins.empty(source.shape[0], tuple(marks))
+    for target, edges, (stored, values) in zip(
+        bins.by_column, marks, columns_of(whole), strict=True
+    ):
+        target[:] = 1 + edges.searchsorted(0)
+        target[stored] = (1 + edges.searchsorted(values)) * (values == values)
+    parts = even_slices(source.shape[0], n_threads())
+    parallel_map(lambda part: _transpose(bins.by_column, bins.by_row, part.start, part.stop), parts)
+    return bins
+
+
+def _sample_rows(n_rows: int, max_bins: int) -> Array | slice:
+    if n_rows <= (size := SAMPLE_ROWS * max(1, max_bins // 255)):
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+
+
 def _find_marks(
     matrix: Array, n_levels: Array, weight: Array | None, max_bins: int
 ) -> tuple[Array | int, ...]:
-    rows: Array | slice = slice(None)
-    if len(matrix) > (size := SAMPLE_ROWS * max(1, max_bins // 255)):
-        rows = np.sort(np.random.default_rng(0).choice(len(matrix), size, replace=False))
+    rows = _sample_rows(len(matrix), max_bins)
     weight = None if weight is None else weight[rows]
 
     def mark_columns(columns: slice) -> list[Array | int]:

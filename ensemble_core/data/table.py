@@ -114,23 +114,12 @@ class Table:
             )
 
     def _bin(self, max_bins: int) -> "Bins":
-        from ensemble_core.data.binning import Bins, bin_table  # Numba is slow to import.
+        from ensemble_core.data.binning import bin_sparse, bin_table  # Numba is slow to import.
 
-        n_levels, step = self.schema.n_levels, max(1, SPARSE_BLOCK_CELLS // self.n_rows)
-        if not self.is_sparse or len(n_levels) <= step:
-            return bin_table(self.matrix, n_levels, self._weight, max_bins)
-        dtype = np.dtype(np.uint8 if max_bins < 256 else np.uint16)
-        self._check_dense_size(2 * dtype.itemsize)
-        by_row = np.empty((self.n_rows, len(n_levels)), dtype)
-        by_column, source = np.empty(by_row.shape[::-1], dtype), self.source.tocsc()
-        marks: list[Array | int] = []
-        for start in range(0, len(n_levels), step):
-            columns = slice(start, start + step)
-            dense = self.schema.encode(source[:, columns].tocsr())
-            block = bin_table(dense, n_levels[columns], self._weight, max_bins)
-            by_row[:, columns], by_column[columns] = block.by_row, block.by_column
-            marks += block.marks
-        return Bins(by_row, by_column, tuple(marks))
+        if not self.is_sparse or self.schema.n_levels.any():
+            return bin_table(self.matrix, self.schema.n_levels, self._weight, max_bins)
+        self._check_dense_size(2 if max_bins < 256 else 4)
+        return bin_sparse(self.source, self._weight, max_bins)
 
 
 def take_rows(source: Any, rows: Array | slice) -> Any:

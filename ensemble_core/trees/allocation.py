@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ensemble_core.data.binning import Bins
+from ensemble_core.data.sparse_bins import DENSE
 from ensemble_core.runtime.arrays import aligned
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import n_threads
@@ -83,10 +84,14 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         histograms = aligned(plan.n_slots * n_bins * n_lanes, np.int64)
     else:
         histograms = np.zeros(n_tried_bins * n_lanes, np.int64)
+    entries = bins.entries if plan.by_level else DENSE
     return Work(
         by_row=bins.by_row,
         by_column=bins.by_column,
         bin_starts=bins.starts,
+        common_bin=entries.common,
+        entry_starts=entries.starts,
+        entry_cells=entries.cells,
         is_category=bins.is_category.view(np.uint8),
         direction=np.array(monotonic or [0] * n_features, np.int64),
         pairs=bins.home.empty((n_rows, 2), np.int64),
@@ -109,6 +114,7 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         counts=np.zeros(N_COUNTS, np.int64),
         open_nodes=np.empty(n_nodes // 2 + 1, np.int64),
         batch=np.empty(plan.max_batch, np.int64),
+        smaller=np.empty(plan.max_batch, np.int64),
         set_levels=np.empty(plan.max_levels, np.int32),
         histograms=histograms,
         partials=aligned((n_shards > 1) * n_shards * plan.max_batch * n_bins * n_lanes, np.int64),

@@ -1,6 +1,6 @@
 """Growing a tree of limited size on several threads, a batch of nodes at a time.
 
-Every node keeps a histogram of all features. Only the lighter child's is filled; the heavier
+Every node keeps a histogram of all features. Only the smaller child's is filled; the larger
 child's is what is then left of its parent's. A tree is a series of steps, each cut into one
 task per shard. The first thread plans the steps, and all threads claim the tasks. A thread
 that is late or absent costs only time, because the others take its tasks.
@@ -17,7 +17,7 @@ from ensemble_core.runtime.intrinsics import (
     yield_core,
 )
 from ensemble_core.runtime.jit import inline, kernel, subroutine
-from ensemble_core.trees.histograms import fill_all, list_filled
+from ensemble_core.trees.histograms import fill_all, fill_common_bin, list_filled
 from ensemble_core.trees.merits import NO_MERIT
 from ensemble_core.trees.nodes import has_room, may_split, number_leaves, offer, plant, split
 from ensemble_core.trees.rows import assign_leaves, divide, span_of, start_rows
@@ -32,7 +32,7 @@ from ensemble_core.trees.workspace import (
     put_back_features,
 )
 
-START, FILL, SEARCH, ASSIGN, END = range(5)  # Steps.
+START, DIVIDE, FILL, SEARCH, ASSIGN, END = range(6)  # Steps.
 N_STEPS = 8
 TURN, N_DONE, CLAIMS = 0, 8, 16  # Positions on the board, each on a cache line of its own.
 DISMISSED = (1 << 60) + END  # A turn that sends every thread home.
@@ -68,6 +68,9 @@ def grow_by_level(arrays: Work, rules: Rules, board: Array, seat: int) -> bool:
                     _search(work, rules, shard)
                 elif step == ASSIGN:
                     assign_leaves(work, rules, shard)
+                elif step == DIVIDE:
+                    for index in range(work.counts[N_BATCH]):
+                        divide(work, rules, work.batch[index], 2 * shard, -1)
                 else:
                     _fill(work, rules, shard)
                 atomic_add(posts, N_DONE, 1)
@@ -82,7 +85,7 @@ def new_sums(work: Work, rules: Rules) -> list[Array]:
         sums = [partials[:, index] for index in range(len(batch))]
     else:
         slots = work.histograms.reshape(-1, 1, n_cells)
-        sums = [slots[work.slot[_lighter_child(work, rules, parent)]] for parent in batch]
+        sums = [slots[work.slot[node]] for node in work.smaller[: len(batch)]]
     if batch[0] == ROOT:
         sums.append(work.totals[: rules.n_shards * n_lanes].reshape(rules.n_shards, n_lanes))
     return sums
@@ -104,13 +107,15 @@ def _histogram(work: Work, rules: Rules, store: Array, index: int) -> Array:
 
 
 @inline
-def _lighter_child(work: Work, rules: Rules, parent: int) -> int:
-    if parent == ROOT:
-        return 0
-    left, n_lanes = int64(work.child[parent]), rules.width + 1
-    return int(
-        left + (work.totals[(left + 2) * n_lanes - 1] < work.totals[(left + 1) * n_lanes - 1])
-    )
+def _size(work: Work, rules: Rules, node: int) -> int:
+    """Return a node's rows or, since other processes' rows are not known here, its weight."""
+    if rules.pauses:
+        return int64(work.totals[(node + 1) * (rules.width + 1) - 1])
+    n_rows = 0
+    for shard in range(rules.n_shards):
+        span = span_of(work, rules, node, 2 * shard)
+        n_rows += span[1] - span[0]
+    return n_rows
 
 
 @inline
@@ -129,7 +134,7 @@ def _plan(work: Work, rules: Rules, finished: int) -> int:
     """Do the serial work that follows a step, and return the next step."""
     if finished == END:
         plant(work)
-        work.slot[0], work.batch[0], work.counts[N_BATCH] = 0, ROOT, 1
+        work.slot[0], work.batch[0], work.smaller[0], work.counts[N_BATCH] = 0, ROOT, 0, 1
         return START
     if finished == START:
         n_lanes = rules.width + 1
@@ -137,12 +142,15 @@ def _plan(work: Work, rules: Rules, finished: int) -> int:
             work.totals[lane % n_lanes] += work.totals[lane]
     if finished in (START, FILL):
         return SEARCH
+    if finished == DIVIDE:
+        _hand_on_slots(work, rules)
+        return FILL
     if finished == ASSIGN:
         return END
     _choose_splits(work, rules)
     _take_batch(work, rules)
     if work.counts[N_BATCH]:
-        return FILL
+        return DIVIDE
     number_leaves(work)
     return ASSIGN if rules.wants_leaves else END
 
@@ -160,28 +168,35 @@ def _take_batch(work: Work, rules: Rules) -> None:
             if not split(work, rules, node):
                 _release(work, node)
                 continue
-            light = _lighter_child(work, rules, node)
-            counts[N_FREE] -= 1
-            work.slot[light] = work.free_slots[counts[N_FREE]]
-            work.slot[_sibling(light)] = work.slot[node]
             work.batch[counts[N_BATCH]] = node
             counts[N_BATCH] += 1
 
 
 @inline
-def _fill(work: Work, rules: Rules, shard: int) -> None:
-    """Divide the shard's rows of each node in the batch, and sum the lighter child's."""
+def _hand_on_slots(work: Work, rules: Rules) -> None:
+    """Give each parent's histogram to its larger child, and a free one to its smaller."""
     for index in range(work.counts[N_BATCH]):
         parent = work.batch[index]
-        if parent == ROOT:  # Until the first split, the nodes after the root lend their totals.
-            start_rows(work, rules, shard, pointer(work.totals, shard * (rules.width + 1)))
-        else:
-            divide(work, rules, parent, 2 * shard, -1)
-        light = _lighter_child(work, rules, parent)
-        cells = _histogram(work, rules, work.histograms, int64(work.slot[light]))
+        left = int64(work.child[parent])
+        small = work.smaller[index] = left + (
+            _size(work, rules, left + 1) < _size(work, rules, left)
+        )
+        work.counts[N_FREE] -= 1
+        work.slot[small] = work.free_slots[work.counts[N_FREE]]
+        work.slot[_sibling(small)] = work.slot[parent]
+
+
+@inline
+def _fill(work: Work, rules: Rules, shard: int) -> None:
+    """Sum the shard's rows of each smaller child."""
+    if work.batch[0] == ROOT:  # Until the first split, the nodes after the root lend their totals.
+        start_rows(work, rules, shard, pointer(work.totals, shard * (rules.width + 1)))
+    for index in range(work.counts[N_BATCH]):
+        small = work.smaller[index]
+        cells = _histogram(work, rules, work.histograms, int64(work.slot[small]))
         if rules.n_shards > 1:
             cells = _histogram(work, rules, work.partials, shard * rules.max_batch + index)
-        fill_all(work, rules, span_of(work, rules, light, 2 * shard), cells)
+        fill_all(work, rules, span_of(work, rules, small, 2 * shard), cells)
 
 
 @inline
@@ -189,8 +204,8 @@ def _search(work: Work, rules: Rules, shard: int) -> None:
     """Complete the batch's histograms and scan them, for this task's share of the features."""
     n_features, n_lanes = rules.n_features, rules.width + 1
     for index in range(work.counts[N_BATCH]):
-        light = _lighter_child(work, rules, work.batch[index])
-        cells = _histogram(work, rules, work.histograms, int64(work.slot[light]))
+        small = work.smaller[index]
+        cells = _histogram(work, rules, work.histograms, int64(work.slot[small]))
         for feature in range(work.shares[shard], work.shares[shard + 1]):
             start, stop = work.bin_starts[feature] * n_lanes, work.bin_starts[feature + 1] * n_lanes
             merged = _histogram(work, rules, work.partials, index)
@@ -199,12 +214,16 @@ def _search(work: Work, rules: Rules, shard: int) -> None:
                 for cell in range(start, stop):
                     cells[cell] = merged[cell] + partial[cell]
                 merged = cells
-            if light:
-                rest = _histogram(work, rules, work.histograms, int64(work.slot[_sibling(light)]))
+            if rules.is_sparse:
+                own, totals = pointer(cells, start), pointer(work.totals, small * n_lanes)
+                n_bins = work.bin_starts[feature + 1] - work.bin_starts[feature]
+                fill_common_bin(own, n_bins, work.common_bin[feature], totals, rules.width)
+            if small:
+                rest = _histogram(work, rules, work.histograms, int64(work.slot[_sibling(small)]))
                 for cell in range(start, stop):
                     rest[cell] -= cells[cell]
-            for side in range(2 if light else 1):
-                node = _sibling(light) if side else light
+            for side in range(2 if small else 1):
+                node = _sibling(small) if side else small
                 merit = _scan_feature(work, rules, shard, node, feature, False)
                 work.feature_merits[(2 * index + side) * n_features + feature] = merit
 
@@ -230,8 +249,8 @@ def _choose_splits(work: Work, rules: Rules) -> None:
     """Open each node just searched with its best feature, which is scanned again to record it."""
     n_features, features = rules.n_features, work.features
     for entry in range(2 * work.counts[N_BATCH] - (work.batch[0] == ROOT)):
-        light = _lighter_child(work, rules, work.batch[entry // 2])
-        node = _sibling(light) if entry % 2 else light
+        small = work.smaller[entry // 2]
+        node = _sibling(small) if entry % 2 else small
         merits, best, chosen = pointer(work.feature_merits, entry * n_features), NO_MERIT, 0
         for place in range(n_features):
             if rules.n_tried < n_features:

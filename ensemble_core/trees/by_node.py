@@ -2,7 +2,7 @@
 
 from ensemble_core.runtime.intrinsics import pointer, pointers
 from ensemble_core.runtime.jit import inline, kernel
-from ensemble_core.trees.histograms import fill_tried, list_flagged
+from ensemble_core.trees.histograms import fill_tried, list_filled, list_flagged
 from ensemble_core.trees.merits import NO_MERIT
 from ensemble_core.trees.nodes import has_room, may_split, number_leaves, offer, plant, split
 from ensemble_core.trees.rows import (
@@ -58,12 +58,16 @@ def _search(work: Work, rules: Rules, node: int) -> float:
         n_tried = min(rules.n_tried, rules.n_features - first)
         for place in range(first, first + n_tried if rules.n_tried < rules.n_features else 0):
             draw_feature(work, rules, node, place)
-        fill_tried(work, rules, span, pointer(features, first), n_tried)
+        is_flagged = fill_tried(work, rules, span, pointer(features, first), n_tried)
         for place in range(n_tried):
             start, feature = work.tried_starts[place], features[first + place]
             n_bins, order = work.tried_starts[place + 1] - start, order_of(work, rules, shard)
-            n_listed = list_flagged(pointer(work.occupied, start), n_bins, order)
             cells = pointer(work.histograms, start * (rules.width + 1))
+            if is_flagged:
+                n_listed = list_flagged(pointer(work.occupied, start), n_bins, order)
+            else:
+                n_bins = work.bin_starts[feature + 1] - work.bin_starts[feature]
+                n_listed = list_filled(cells, n_bins, rules.width, order)
             merit = scan(work, rules, shard, node, feature, cells, n_listed, True)
             if beats(merit, best):
                 best = merit

@@ -128,9 +128,11 @@ class Grower:
         return Load(*tops, self._spread(first, second, weight) if self._has_categories else None)
 
     def _spread(self, first: Array, second: Array, weight: Array) -> Spread:
-        total_h = float((second * weight).sum())
+        total_h = float(np.einsum("i,i", second, weight))  # Unlike `@`, it starts no threads.
         if self._kind == "gradients":
-            return Spread(float((first * first * weight).sum()), 0.0, total_h, float(weight.sum()))
+            return Spread(
+                float(np.einsum("i,i", first, first * weight)), 0.0, total_h, float(weight.sum())
+            )
         if self._kind == "labels" and self._plan.width > 1:
             mean = np.bincount(first.astype(np.intp), weight, self._plan.width) / (total_h or 1)
             squares = total_h * (1 - mean @ mean)
@@ -189,6 +191,7 @@ class Grower:
         return Rules(
             n_rows=n_here,
             n_features=n_features,
+            is_sparse=len(self._work.common_bin) > 0,
             n_shards=plan.n_shards,
             width=plan.width,
             most_bins=plan.most_bins,

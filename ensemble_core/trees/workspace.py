@@ -32,6 +32,7 @@ class Rules(NamedTuple):
 
     n_rows: int
     n_features: int
+    is_sparse: bool
     n_shards: int
     width: int
     most_bins: int  # Of any one feature.
@@ -68,6 +69,9 @@ class Work(NamedTuple):
     by_row: Array
     by_column: Array
     bin_starts: Array
+    common_bin: Array  # This and the next two are the `Entries` of a sparse table.
+    entry_starts: Array
+    entry_cells: Array
     is_category: Array
     direction: Array  # (n_features,) of monotonic constraints: -1, 0 or +1.
     # Per row.
@@ -93,6 +97,7 @@ class Work(NamedTuple):
     counts: Array
     open_nodes: Array  # Those with a split that is yet to be made.
     batch: Array  # The nodes being split in this step.
+    smaller: Array  # For each of them, the child whose histogram is filled.
     set_levels: Array
     histograms: Array
     partials: Array  # (n_shards, max_batch) histograms, if there are several shards.

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
-from ensemble_core.data.binning import bin_table, find_edges
+from ensemble_core.data.binning import bin_sparse, bin_table, find_edges
 from ensemble_core.data.ruler import Ruler
 
 
@@ -53,3 +54,15 @@ def test_subsets_keep_their_bins():
     subset = bins.take(rows).select(columns)
     np.testing.assert_array_equal(subset.by_row, bins.by_row[rows][:, columns])
     np.testing.assert_array_equal(subset.by_column, subset.by_row.T)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_sparse_matrix_is_binned_as_its_dense_form(is_weighted):
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(900, 5)) * (rng.random((900, 5)) < [0, 0.02, 0.3, 0.9, 1])
+    matrix[::50, 2] = np.nan
+    weight = rng.uniform(0.5, 2, 900) if is_weighted else None
+    dense = bin_table(matrix, np.zeros(5, int), weight, 32)
+    thin = bin_sparse(sparse.csr_array(matrix), weight, 32)
+    np.testing.assert_array_equal(thin.upper_edges, dense.upper_edges)
+    np.testing.assert_array_equal(thin.by_row, dense.by_row)

@@ -165,3 +165,17 @@ def test_gradients_that_are_not_finite_are_refused(bad):
         grow(np.eye(4), Growth(), "gradients", np.array([1, bad, 0, 0]), 1.0)
     with pytest.raises(ValueError, match="finite gradients"):
         grow(np.eye(4), Growth(), "gradients", np.ones(4), np.array([1, bad, 1, 1]))
+
+
+@pytest.mark.parametrize("kind", ["gradients", "labels"])
+@pytest.mark.parametrize("n_shards", [1, 3])
+def test_skipping_common_bins_changes_nothing(kind, n_shards):
+    rng = np.random.default_rng(2)
+    matrix = np.where(rng.random((700, 16)) < 0.1, rng.normal(size=(700, 16)), [np.nan, 0] * 8)
+    first = rng.integers(3, size=700) if kind == "labels" else rng.normal(size=700)
+    n_levels = np.zeros(16, int)
+    assert 0 < len(bin_table(matrix, n_levels, None, 255).entries.cells) < matrix.size / 8
+    arguments = matrix, Growth(4, min_samples_leaf=2), kind, first, 1.0, None, n_levels
+    dense = grow(*arguments, by_level=False)
+    thin = grow(*arguments, by_level=True, n_shards=n_shards)
+    np.testing.assert_array_equal(thin.tree.values[thin.leaves], dense.tree.values[dense.leaves])
