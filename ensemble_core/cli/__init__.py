@@ -4,6 +4,7 @@ A subcommand imports scikit-learn, pandas and numba inside its function, so help
 """
 
 import io
+import os
 import sys
 import warnings
 
@@ -12,6 +13,8 @@ import typer
 from ensemble_core.cli import blend, compare, config, demo, evaluate, fit, plugins, predict, report
 from ensemble_core.cli.console import say
 from ensemble_core.runtime.errors import InputError
+
+INTERRUPTED = 130  # Typer's status after Ctrl-C.
 
 app = typer.Typer(
     help="Boosting, bagging and committees from interchangeable parts.",
@@ -40,6 +43,10 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
         try:
             app(arguments, prog_name="ensemble")
+        except SystemExit as ending:
+            if ending.code == INTERRUPTED:  # Drafts are gone by now; do not wait for threads.
+                os._exit(INTERRUPTED)
+            raise
         except Exception as error:
             # Another library's complaint about a table comes with a note that names the member.
             notes = getattr(error, "__notes__", [])

@@ -8,7 +8,7 @@ from typer import Option
 from ensemble_core.cli.console import print_table, say
 from ensemble_core.cli.options import DataPath, Format, Overrides, Roles, Seed, with_groups
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.progress import show_progress
+from ensemble_core.runtime.progress import show_progress, steps
 
 
 @with_groups
@@ -37,7 +37,7 @@ def fit(
     training = read_training(data_path, roles, form)
     model = assemble(config or use or "auto", training.data.task, seed, overrides)
     training.describe()
-    with show_progress(True):
+    with show_progress(True), steps("Fitting", None):
         title, scores = fit_and_score(model, training.data, seed)
     model.origin_ = training.origin
     save(model, out)

@@ -16,7 +16,7 @@ from ensemble_core.parts.learner import Learner
 from ensemble_core.parts.part import Seed
 from ensemble_core.parts.registry import Courier
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.progress import show_progress
+from ensemble_core.runtime.progress import ending_together, show_progress
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.storage import model_file
 
@@ -81,7 +81,7 @@ class Ensemble(Learner):
         for name in self.get_state():
             self.__dict__.pop(name, None)
         try:
-            with thread_limit(self.n_jobs), show_progress(bool(self.verbose)):
+            with thread_limit(self.n_jobs), show_progress(bool(self.verbose)), ending_together():
                 yield weighted.without_empty_rows()
         except BaseException:
             self.__dict__.clear()

@@ -1,14 +1,31 @@
-"""Progress bars on standard error, shown only inside `show_progress`."""
+"""The steps of long work: bars on standard error inside `show_progress`, and places to stop."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 _display: ContextVar["Progress | None"] = ContextVar("progress", default=None)
+_is_over: ContextVar[Event | None] = ContextVar("is_over", default=None)
+
+
+@contextmanager
+def ending_together() -> Iterator[None]:
+    """Once the block is left, as by Ctrl-C, stop its work on other threads at their next step."""
+    if _is_over.get() is not None:
+        yield
+        return
+    token = _is_over.set(is_over := Event())
+    try:
+        yield
+    finally:
+        is_over.set()
+        _is_over.reset(token)
 
 
 @contextmanager
@@ -32,15 +49,22 @@ def show_progress(enabled: bool) -> Iterator[None]:
 @contextmanager
 def steps(description: str, total: int | None) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each step. `total` is None if it is not known."""
-    display = _display.get()
+    display, is_over = _display.get(), _is_over.get()
+
+    def advance() -> None:
+        if is_over is not None and is_over.is_set():
+            raise CancelledError
+        if display is not None:
+            display.advance(task)
+
     if display is None:
-        yield lambda: None
+        yield advance
         return
     is_outermost = all(task.finished for task in display.tasks)
     task = display.add_task(description, total=total)
     is_done = False
     try:
-        yield lambda: display.advance(task)
+        yield advance
         is_done = True
     finally:
         if is_outermost and is_done:  # Stays, so that a log or a notebook keeps a finished line.

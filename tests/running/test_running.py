@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.model_selection import GridSearchCV
 
 from ensemble_core import build
+from ensemble_core.runtime.progress import steps
 from support.recipes import RECIPES
 
 X = np.random.default_rng(0).normal(size=(3000, 4))
@@ -71,6 +72,33 @@ def test_one_row_takes_no_thread_and_no_call_per_member(recipe):
     calls = calls_for_one_row(many)
     assert len(calls) <= len(calls_for_one_row(few))
     assert not [call for call in calls if "concurrent" in call.co_filename]
+
+
+def test_ctrl_c_stops_the_members_on_other_threads():
+    has_begun, is_interrupted, has_ended, done = *(threading.Event() for _ in range(3)), []
+
+    class Slow(ClassifierMixin, BaseEstimator):
+        def fit(self, X, y):
+            if threading.current_thread() is threading.main_thread():
+                has_begun.wait(60)
+                raise KeyboardInterrupt
+            try:
+                with steps("Learning", 1) as advance:
+                    has_begun.set()
+                    is_interrupted.wait(60)
+                    advance()
+                    done.append(True)
+            finally:
+                has_ended.set()
+
+        def predict(self, X):
+            raise NotImplementedError
+
+    with pytest.raises(KeyboardInterrupt):
+        build({"use": "committee", "members": [Slow(), Slow()], "n_jobs": 2}).fit(X, Y)
+    is_interrupted.set()
+    assert has_ended.wait(60)
+    assert not done
 
 
 INTERRUPTED = """
