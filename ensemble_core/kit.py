@@ -18,6 +18,7 @@ from ensemble_core.parts.combiner import (
 from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Parts, hookimpl
 from ensemble_core.parts.learner import Classifier, Learner, Regressor
+from ensemble_core.parts.line_search import Line, grouped_quantiles, sum_by_leaf
 from ensemble_core.parts.links import probabilities
 from ensemble_core.parts.loss import Loss
 from ensemble_core.parts.part import (
@@ -32,10 +33,16 @@ from ensemble_core.parts.part import (
     Seed,
 )
 from ensemble_core.parts.problems import Gradients, Problem, Solution, Solver, Targets
-from ensemble_core.parts.reweighting import Reweighting, reweigh
+from ensemble_core.parts.reweighting import (
+    LEAST_ERROR,
+    NO_EDGE,
+    Reweighting,
+    reweigh,
+    weighted_error,
+)
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.sampler import Sample, Sampler
-from ensemble_core.parts.scheme import Candidate, Scheme, Verdict
+from ensemble_core.parts.scheme import Candidate, EndOfRun, Scheme, Verdict
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.agreement import cohen_kappa
 from ensemble_core.runtime.arrays import Array
@@ -52,6 +59,8 @@ from ensemble_core.trees.grower import Grower, Growth
 from ensemble_core.trees.tree import Tree
 
 __all__ = [
+    "LEAST_ERROR",
+    "NO_EDGE",
     "Array",
     "ByTask",
     "Candidate",
@@ -60,6 +69,7 @@ __all__ = [
     "CombinerSpec",
     "Count",
     "Dataset",
+    "EndOfRun",
     "Fraction",
     "Gradients",
     "Grower",
@@ -67,6 +77,7 @@ __all__ = [
     "InputError",
     "Learner",
     "LearnerSpec",
+    "Line",
     "Loss",
     "LossSpec",
     "MemberWeights",
@@ -105,6 +116,7 @@ __all__ = [
     "find_leaves",
     "fit_curves",
     "fit_member",
+    "grouped_quantiles",
     "hold_back",
     "hookimpl",
     "inline",
@@ -120,4 +132,6 @@ __all__ = [
     "shares",
     "storable",
     "suggestion",
+    "sum_by_leaf",
+    "weighted_error",
 ]

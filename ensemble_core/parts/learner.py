@@ -5,7 +5,7 @@ Capabilities, each optional, found by name and open to any class:
 - `fit_prepared(data)` and `predict_prepared(table)`: work on the ensemble's own `Dataset` and
   `Table`, so input is checked, encoded and binned once. `Learner` builds the rest on these two.
 - `as_tree()`: the fitted model as a `Tree` whose leaf values are what `predict_prepared` gives.
-  Such members are scored together in one fused pass.
+  Such members are scored together in one fused pass. Boosting may write to the values.
 - `solver(data, hints)`: a `Solver` that takes boosting's problems directly.
 """
 

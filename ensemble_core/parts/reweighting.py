@@ -1,7 +1,7 @@
 """A base for schemes that weight rows by their margin, as AdaBoost does."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,8 +10,13 @@ from ensemble_core.parts.problems import Problem, Targets
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.scheme import Candidate, Scheme, Verdict
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.metrics import MetricSpec
 
 LEAST_ERROR = 1e-10
+# Mistakes that together weigh less than this share of an average row count as none, just as
+# those on rows of weight 0 do.
+NEGLIGIBLE_ROWS = 1e-4
+NO_EDGE = "the member was no better than chance"
 
 
 def reweigh(run: Run, log_weight: Callable[[Rows], Array]) -> None:
@@ -23,16 +28,29 @@ def reweigh(run: Run, log_weight: Callable[[Rows], Array]) -> None:
 
     def exponentiate(rows: Rows) -> tuple[float, float]:
         logs = log_weight(rows)
-        top = rows.state["top"] = logs.max()
-        weight = rows.state["weight"] = np.exp(logs - top)
-        return top, (weight if rows.weight is None else weight * rows.weight).sum()
+        top = rows.state["top"] = max(logs.max(), np.finfo(float).min)
+        weight = rows.state["weight"] = logs - top
+        return top, rows.total(np.exp(weight, out=weight))
 
     def rescale(rows: Rows) -> None:
         rows.state["weight"] *= math.exp(rows.state["top"] - log_mean)
 
-    tops, totals = np.array(run.each(exponentiate)).T
-    log_mean = tops.max() + math.log((totals * np.exp(tops - tops.max())).sum() / run.total_weight)
-    run.each(rescale)
+    parts = run.each(exponentiate)
+    peak = max(top for top, _ in parts)
+    total = sum(total * math.exp(top - peak) for top, total in parts)
+    log_mean = peak + math.log(total / run.total_weight)
+    run.defer(rescale)
+
+
+def weighted_error(run: Run, member: Candidate) -> tuple[float, bool]:
+    """Return a classifier's error under the round's weights, and whether it made no mistake."""
+
+    def mistakes(rows: Rows) -> tuple[float, float]:
+        is_wrong = member.output(rows) != rows.y
+        return rows.total(rows.state["weight"] * is_wrong), rows.total(is_wrong)
+
+    error, plain_error = run.sum(mistakes) / run.total_weight
+    return float(error), bool(plain_error * run.n_rows < NEGLIGIBLE_ROWS)
 
 
 class Reweighting(Scheme):
@@ -44,7 +62,12 @@ class Reweighting(Scheme):
     tasks = ("classification",)
     needs: OutputKind = "label"
     has_voters = True
-    hints = {"max_depth": 3}
+
+    @property
+    def hints(self) -> Mapping[str, int]:  # type: ignore[override]
+        """Depth 3 for two classes. A tree that tells more apart needs room for them."""
+        n_classes = 2 if self.has_binary_members else self.n_classes_
+        return {"max_depth": 1 + 2 * math.ceil(math.log2(n_classes))}
 
     def log_weight(self, margin: Array) -> Array:
         """Return the logarithm of each row's weight, up to a constant."""
@@ -58,24 +81,30 @@ class Reweighting(Scheme):
         """Return the error at which a member is useless."""
         return 0.5
 
+    def default_metric(self, n_classes: int) -> MetricSpec:
+        # A vote grows overconfident long before it stops improving, so its log loss misleads.
+        return "roc_auc" if n_classes == 2 else "accuracy"
+
+    def attention(self, rows: Rows, history: Sequence[Mapping[str, float]]) -> Array:
+        return self.log_weight(rows.margin)
+
     def pose(self, run: Run) -> Sequence[Problem]:
         reweigh(run, lambda rows: self.log_weight(rows.margin))
         return [Targets(lambda rows: (rows.y, rows.state["weight"]))]
 
     def weigh(self, run: Run, members: Sequence[Candidate]) -> Verdict:
-        def mistakes(rows: Rows) -> tuple[float, int]:
-            is_wrong = members[0].output(rows) != rows.y
-            weight = rows.state["weight"] * is_wrong
-            weight = weight if rows.weight is None else weight * rows.weight
-            return weight.sum(), int(np.count_nonzero(is_wrong))
+        return self.verdict(run, *weighted_error(run, members[0]))
 
-        wrong_weight, n_wrong = run.sum(mistakes)
-        error = float(wrong_weight) / run.total_weight
+    def verdict(self, run: Run, error: float, is_perfect: bool) -> Verdict:
+        """Judge a member by its weighted error."""
         notes = {"error": error}
         if error >= self.chance() - LEAST_ERROR:
-            return Verdict(None, "the member was no better than chance", notes=notes)
+            return Verdict(None, NO_EDGE, notes=notes)
         coefficient = self.coefficient(run, max(error, LEAST_ERROR))
-        if n_wrong:
+        if not is_perfect:
             return Verdict([coefficient], notes=notes)
         outvoting = coefficient + sum(run.coefficients) / run.learning_rate
         return Verdict([outvoting], "a member made no mistake", notes=notes)
+
+    def measure(self, rows: Rows) -> Mapping[str, Array]:
+        return {"training_error": rows.is_wrong}

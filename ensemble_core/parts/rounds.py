@@ -8,13 +8,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import even_slices, parallel_map
+
+if TYPE_CHECKING:
+    from ensemble_core.parts.scheme import Candidate
 
 Result = TypeVar("Result")
 
@@ -28,7 +33,7 @@ class Rows:
 
     Attributes:
         span: The shard's place among all rows.
-        y: Targets, or positions of classes.
+        y: Targets, or positions of classes; -1 without a label, if the scheme takes such rows.
         weight: The user's sample weights, or None for all 1.
         score: The ensemble's raw score: (n_rows,), or (n_rows, n_classes) beyond two classes.
         n_classes: 0 in regression.
@@ -44,8 +49,8 @@ class Rows:
 
     @cached_property
     def target(self) -> Array:
-        """`y` as a loss wants it: -1 or +1 with two classes, else as it is."""
-        return (2 * self.y - 1).astype(np.int8) if self.n_classes == 2 else self.y
+        """`y` as a loss wants it: -1 or +1 with two classes (0 without a label), else as it is."""
+        return np.array([-1, 1, 0], np.int8)[self.y] if self.n_classes == 2 else self.y
 
     @property
     def margin(self) -> Array:
@@ -54,27 +59,62 @@ class Rows:
             return np.asarray(self.target * self.score)
         return np.asarray(self.score[np.arange(len(self.y)), self.y])
 
+    @property
+    def is_wrong(self) -> Array:
+        """Whether the highest score is not that of the row's class."""
+        if self.score.ndim == 1:
+            return np.asarray((self.score > 0) != (self.target > 0))
+        return np.asarray(winners(self.score) != self.y)
+
+    def total(self, values: Array) -> float:
+        """Return the sum of some per-row values times the sample weights."""
+        if self.weight is not None:
+            return float((values * self.weight).sum())
+        return float(np.count_nonzero(values) if values.dtype == bool else values.sum())
+
 
 class Run:
-    """The training rows of one boosting run.
+    """One boosting run: its training rows, and what has happened so far.
+
+    A scheme keeps nothing of the run in itself. What a round needs of earlier rounds, it reads
+    from here; so a run can be cut back to its best round, or taken up again.
 
     Attributes:
         n_rows: How many there are.
         n_classes: 0 in regression.
         total_weight: The sum of the sample weights.
         learning_rate: What the loop multiplies each new coefficient by.
+        seed: For a scheme that draws at random.
+        n_runs: 1, or the number of classes if this run is one class against the rest.
         coefficients: Those of the members kept so far, with the learning rate applied.
+        members: Those members, if the scheme `revises`.
+        history: The notes of each round so far.
+        state: For objects that the scheme can rebuild from the rest, such as a solver.
     """
 
-    def __init__(self, data: Dataset, learning_rate: float) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        learning_rate: float,
+        seed: int = 0,
+        n_runs: int = 1,
+        *,
+        may_gather: bool = True,
+        by_column: bool = True,
+    ) -> None:
         self.n_rows, self.learning_rate = data.n_rows, learning_rate
         self.n_classes = 0 if data.classes is None else len(data.classes)
+        self.seed, self.n_runs, self._may_gather = seed, n_runs, may_gather
         self.coefficients: list[float] = []
+        self.members: list[Candidate] = []
+        self.history: list[dict[str, float]] = []
+        self.state: dict[str, Any] = {}
         self._shards = []
-        self._deferred: list[Callable[[Rows], None]] = []
+        self._deferred: list[tuple[Callable[[Rows], Any], Callable[[list[Any]], None] | None]] = []
         for span in even_slices(data.n_rows, math.ceil(data.n_rows / SHARD_ROWS)):
             y, weight = data.y[span], None if data.weight is None else data.weight[span]
-            score = np.zeros((len(y), self.n_classes) if self.n_classes > 2 else len(y), order="F")
+            shape = (len(y), self.n_classes) if self.n_classes > 2 else (len(y),)
+            score = np.zeros(shape, order="F" if by_column else "C")
             self._shards.append(Rows(span, y, weight, score, self.n_classes))
         self.total_weight = float(data.n_rows if data.weight is None else data.weight.sum())
 
@@ -82,16 +122,28 @@ class Run:
         """Call a function on every shard, in parallel. Return only small things from it."""
         deferred, self._deferred = self._deferred, []
 
-        def visit(rows: Rows) -> Result:
-            for earlier in deferred:
-                earlier(rows)
-            return function(rows)
+        def visit(rows: Rows) -> list[Any]:
+            return [*(earlier(rows) for earlier, _ in deferred), function(rows)]
 
-        return parallel_map(visit, self._shards)
+        *of_deferred, results = map(list, zip(*parallel_map(visit, self._shards), strict=True))
+        for (_, then), own in zip(deferred, of_deferred, strict=True):
+            if then is not None:
+                then(own)
+        return results
 
-    def defer(self, function: Callable[[Rows], None]) -> None:
-        """Call a function on every shard just before the next one, which saves waking threads."""
-        self._deferred.append(function)
+    def defer(
+        self, function: Callable[[Rows], Result], then: Callable[[list[Result]], None] | None = None
+    ) -> None:
+        """Call a function on every shard just before the next one, which saves waking threads.
+
+        `then` is given its results.
+        """
+        self._deferred.append((function, then))
+
+    def settle(self) -> None:
+        """Do now what was deferred."""
+        if self._deferred:
+            self.each(lambda rows: None)
 
     def sum(self, function: Callable[[Rows], Any]) -> Any:
         """Add up a number, or a small array, from each shard."""
@@ -107,11 +159,7 @@ class Run:
 
     def mean(self, per_row: Callable[[Rows], Array]) -> float:
         """Return the mean of some per-row values under the sample weights."""
-
-        def total(rows: Rows) -> Any:
-            return (per_row(rows) if rows.weight is None else per_row(rows) * rows.weight).sum()
-
-        return float(self.sum(total)) / self.total_weight
+        return sum(self.each(lambda rows: rows.total(per_row(rows)))) / self.total_weight
 
     def class_shares(self) -> Array:
         """Return each class's share of the sample weight."""
@@ -120,4 +168,6 @@ class Run:
 
     def gather(self, per_row: Callable[[Rows], Array]) -> Array:
         """Return per-row values for all rows at once, which needs them in one memory."""
+        if not self._may_gather:
+            raise InputError("A scheme or loss that gathers rows must set needs_all_rows = True.")
         return np.concatenate(self.each(per_row))

@@ -13,6 +13,7 @@ from ensemble_core.parts.part import Part
 from ensemble_core.parts.problems import Problem
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.metrics import MetricSpec
 
 
 class Candidate(Protocol):
@@ -26,17 +27,39 @@ class Candidate(Protocol):
     def step(self, rows: Rows) -> Array:
         """Return what it adds to the score per unit of coefficient: its output, transformed."""
 
+    def weight(self, rows: Rows) -> Array | None:
+        """Return what each row counted for it: the sample weight times a sampler's count."""
+
+    @property
+    def n_leaves(self) -> int:
+        """How many leaves it has whose outputs may be replaced; 0 unless it is a tree."""
+
+    def leaves(self, rows: Rows) -> Array:
+        """Return the number of each row's leaf."""
+
+    def set_leaves(self, outputs: Array) -> None:
+        """Replace the leaves' values, or their class probabilities."""
+
+    def spread(self, factors: Array) -> None:
+        """Make its step go to every column of the score, times one factor for each."""
+
+
+class EndOfRun(Exception):
+    """Raised by `pose` when there is nothing left to ask. The message is the reason."""
+
 
 @dataclass(frozen=True)
 class Verdict:
     """What becomes of a round's members.
 
     Attributes:
-        coefficients: One per member, before the learning rate. None discards the members; a
-            randomised learner then gets a few more tries, and `stop` applies if all fail.
+        coefficients: One per member, before the learning rate. A member given 0 is dropped,
+            unless the scheme `revises`. None rejects them all; a randomised learner then gets
+            a few more tries, and `stop` applies if all fail.
         stop: Why the run ends after this round, if it does.
         revised: New final coefficients for all earlier members, if the scheme `revises`.
-        notes: Numbers for the run's history, such as the member's error.
+        notes: Numbers for the run's history, such as the member's error. Later rounds find
+            them in `run.history`.
     """
 
     coefficients: Sequence[float] | None
@@ -57,10 +80,17 @@ class Scheme(Part):
             it for each class against the rest.
         has_voters: Whether each member predicts the target, so that any combiner can join
             them. If not, the members correct one another.
-        revises: Whether verdicts change earlier coefficients. The loop then keeps every
-            member's outputs on the training rows.
+        revises: Whether it looks back at `run.members`, and may change their coefficients.
+            The loop then keeps every member's outputs on the training rows.
+        has_binary_members: Whether its classifiers learn False and True, however many classes
+            there are.
+        needs_all_rows: Whether it calls `run.gather`, so that its rows must be in one memory.
+        takes_unlabelled: Whether the label -1 marks rows without a label.
+        takes_rate: Whether a learning rate other than 1 makes sense.
         combiner: The spec of a combiner that replaces the weighted sum by default.
         default_rate: The learning rate, unless the user gives one.
+        max_rounds: Set if the scheme ends its own run. `n_estimators="auto"` then means at
+            most this many rounds, and holds no rows back to stop early.
         hints: Values for the parameters that a learner with a `solver` leaves to the recipe.
     """
 
@@ -68,8 +98,13 @@ class Scheme(Part):
     multiclass = False
     has_voters = False
     revises = False
+    has_binary_members = False
+    needs_all_rows = False
+    takes_unlabelled = False
+    takes_rate = True
     combiner: Any = None
     default_rate = 1.0
+    max_rounds: int | None = None
     hints: Mapping[str, Any] = {}
 
     n_classes_: int
@@ -77,6 +112,22 @@ class Scheme(Part):
     @property
     def member_task(self) -> Task:
         return "regression" if self.needs == "value" else "classification"
+
+    def member_spec(self, learner: Any) -> Any:
+        """Return the spec of what fits each member, given the user's. A recursion nests here."""
+        return learner
+
+    def choices(self) -> Sequence[Mapping[str, Any]]:
+        """Return settings for the parameters left "auto", from the most cautious to the boldest.
+
+        They are tried in turn on held-back rows. With too few rows for that none is applied, so
+        "auto" must also stand for a default.
+        """
+        return ()
+
+    def default_metric(self, n_classes: int) -> MetricSpec:
+        """Return what scores held-back rows, unless the user says; None for the likelihood."""
+        return None
 
     def setup(self, n_classes: int) -> None:
         """Adapt to the number of classes, 0 in regression, or refuse it. Called first."""
@@ -94,6 +145,22 @@ class Scheme(Part):
         """Judge the members. `rows.score` does not include them yet."""
         return Verdict([1.0] * len(members))
 
+    def measure(self, rows: Rows) -> Mapping[str, Array]:
+        """Return per-row values, such as a "loss", whose means after a round join the history."""
+        return {}
+
+    def attention(self, rows: Rows, history: Sequence[Mapping[str, float]]) -> Array:
+        """Return the logarithm of how hard each row pulls on the next member, up to a constant.
+
+        Training does not use this; it is how a finished run is searched for doubtful labels.
+        """
+        predicted = self.link(rows.score)
+        if self.n_classes_:
+            miss = 1 - predicted[np.arange(len(rows.y)), rows.y]
+        else:
+            miss = np.abs(predicted - rows.y)
+        return np.asarray(np.log(np.maximum(miss, np.finfo(float).tiny)))
+
     def transform(self, output: Array) -> Array:
         """Turn a member's outputs into steps of the score, each row by itself.
 
@@ -102,9 +169,13 @@ class Scheme(Part):
         """
         if self.needs != "label":
             return output
-        if self.n_classes_ == 2:
+        if self.n_classes_ == 2 or self.has_binary_members:
             return 2.0 * output - 1
         return np.asarray(output[:, None] == np.arange(self.n_classes_), np.float64)
+
+    def decision(self, score: Array) -> Array:
+        """Turn scores into what `decision_function` shows."""
+        return score
 
     def link(self, score: Array) -> Array:
         """Turn scores into probabilities (n_rows, n_classes), or predictions (n_rows,)."""

@@ -55,6 +55,8 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
             raise InputError(f"There is no metric named {spec!r}. {suggestion(spec, names)}")
         name = spec.removeprefix("neg_")
         direct = _DIRECT_REGRESSION if classes is None else _DIRECT_CLASSIFICATION
+        if name == "roc_auc" and classes is not None and len(classes) == 2:
+            return Metric(name, _roc_auc, greater_is_better=True)
         if name in direct:
             return Metric(name, direct[name], greater_is_better=name == spec)
         codes = None if classes is None else np.arange(len(classes))
@@ -75,6 +77,17 @@ def _log_loss(y: Array, proba: Array, weight: Array | None) -> float:
 
 def _accuracy(y: Array, proba: Array, weight: Array | None) -> float:
     return float(np.average(proba.argmax(axis=1) == y, weights=weight))
+
+
+def _roc_auc(y: Array, proba: Array, weight: Array | None) -> float:
+    """Rows of one class have no ranking, so they are scored by accuracy."""
+    # The odds keep their order where the larger probability has been rounded to 1.
+    _, ranks = np.unique(proba[:, 1] / np.maximum(proba[:, 0], 1e-300), return_inverse=True)
+    counts = np.bincount(2 * ranks + y, weight, 2 * ranks.max() + 2)
+    negatives, positives = counts[::2], counts[1::2]
+    if not (n_pairs := negatives.sum() * positives.sum()):
+        return _accuracy(y, proba, weight)
+    return float((positives * (negatives.cumsum() - negatives / 2)).sum() / n_pairs)
 
 
 def _squared_error(y: Array, predicted: Array, weight: Array | None) -> float:

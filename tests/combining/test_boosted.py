@@ -121,7 +121,7 @@ def test_stages_and_early_stopping_go_through_the_schemes_combiner(numbers):
     outputs = np.array([member.predict(X[150:]) for member in model.estimators_])
     assert_allclose(model.predict(X[150:]), np.quantile(outputs, 0.5, axis=0, method="lower"))
     errors = [((stage - y[150:]) ** 2).mean() for stage in model.staged_predict(X[150:])]
-    recorded = [notes["validation_mean_squared_error"] for notes in model.history_]
+    recorded = list(model.history_["validation_mean_squared_error"])
     assert_allclose(errors, recorded[: len(errors)])
 
 

@@ -1,7 +1,7 @@
 """A fitted boosting model: a starting score plus weighted members."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -12,12 +12,13 @@ from ensemble_core.data.table import Table
 from ensemble_core.ensembles.members import from_prepared, member_output
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.rows import shares
+from ensemble_core.runtime.rows import shares, winners
 from ensemble_core.runtime.storable import storable
 from ensemble_core.scoring.tree_sum import TreeSum
 from ensemble_core.trees.tree import Tree
 
 AGAINST_REST = np.array([False, True])  # The classes of one class's run against the rest.
+TIE_BREAK = 1e-12  # Where the links of several classes saturate, the highest score still wins.
 
 
 @storable
@@ -31,6 +32,9 @@ class Term:
         round: When it was added, from 0.
         column: The column of the score that it adds to, if it gives one number a row.
         features: The positions of the columns that it sees; None for all.
+        reach: The size of its longest step on the training rows, before the coefficient.
+        factors: If its one number a row goes to every column, what it is multiplied by in each.
+        past: If the scheme revises coefficients, those that it had from its own round on.
     """
 
     member: Any
@@ -38,6 +42,22 @@ class Term:
     round: int
     column: int
     features: Array | None
+    reach: float = 1.0
+    factors: Array | None = None
+    past: Array | None = None
+
+    def coefficient_after(self, round: int) -> float:
+        """Return the coefficient that it had when a round ended."""
+        age = round - self.round
+        if self.past is not None and 0 <= age < len(self.past):
+            return float(self.past[age])
+        return self.coefficient if age >= 0 else 0.0
+
+
+def steps_of(output: Array, scheme: Scheme, factors: Array | None) -> Array:
+    """Return what a member with these outputs adds to the score, per unit of coefficient."""
+    steps = scheme.transform(output)
+    return steps if factors is None else np.outer(steps, factors)
 
 
 @storable
@@ -50,28 +70,56 @@ class Additive:
         classes: The user's labels, or None in regression.
         start: The score before any member, one number per column.
         terms: In the order of their rounds.
+        notes: For each scheme, the notes of each of its rounds.
     """
 
     schemes: list[Scheme]
     classes: Array | None
     start: Array
     terms: list[Term]
+    notes: list[list[dict[str, float]]] = field(default_factory=list)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_fused"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def scores(self, table: Table) -> Array:
         """Return raw scores (n_rows, width). All trees are summed in one pass."""
         tree_sum, others = self._fused
-        if len(others) < len(self.terms):
+        if tree_sum is not None:
             return self.add(tree_sum(table.matrix), table, others)
         return self.add(np.tile(self.start, (table.n_rows, 1)), table, others)
 
     def staged_scores(self, table: Table) -> Iterator[Array]:
         """Yield the raw scores after each round."""
         scores = np.tile(self.start, (table.n_rows, 1))
-        for _, terms in groupby(self.terms, key=lambda term: term.round):
-            yield self.add(scores, table, list(terms)).copy()
+        for _, changes in self.changes():
+            yield self.add(scores, table, changes).copy()
+
+    def changes(self) -> Iterator[tuple[int, list[Term]]]:
+        """Yield each round's number, and terms that add up to what it did to the score."""
+        revisable: dict[Term, float] = {}
+        for number, own in groupby(self.terms, key=lambda term: term.round):
+            added = list(own)
+            if not self.schemes[0].revises:
+                yield number, added
+                continue
+            before, is_last = revisable, added[-1] is self.terms[-1]
+            revisable = {
+                term: term.coefficient if is_last else term.coefficient_after(number)
+                for term in [*before, *added]
+            }
+            moves = {term: now - before.get(term, 0.0) for term, now in revisable.items()}
+            yield number, [replace(term, coefficient=move) for term, move in moves.items() if move]
+
+    def cut_back(self, n_rounds: int) -> None:
+        """Become what the model was after so many rounds."""
+        self.terms[:] = [term for term in self.terms if term.round < n_rounds]
+        for term in self.terms:
+            if term.past is not None:
+                term.coefficient = term.coefficient_after(n_rounds - 1)
+                term.past = term.past[: n_rounds - 1 - term.round]
+        for notes in self.notes:
+            del notes[n_rounds:]
 
     def add(self, scores: Array, table: Table, terms: Sequence[Term]) -> Array:
         """Add some terms to `scores` (n_rows, width), in place."""
@@ -79,7 +127,7 @@ class Additive:
             scheme = self.scheme_of(term)
             seen = table if term.features is None else table.select(term.features)
             output = member_output(term.member, seen, scheme.needs, self.classes_of_members)
-            step = scheme.transform(output)
+            step = steps_of(output, scheme, term.factors)
             (scores[:, term.column] if step.ndim == 1 else scores)[...] += term.coefficient * step
         return scores
 
@@ -87,8 +135,15 @@ class Additive:
         """Turn raw scores into probabilities or predictions."""
         if len(self.schemes) == 1:
             return self.schemes[0].link(scores[:, 0] if scores.shape[1] == 1 else scores)
-        own = [scheme.link(scores[:, k])[:, 1] for k, scheme in enumerate(self.schemes)]
-        return shares(np.column_stack(own))
+        own = np.column_stack([s.link(scores[:, k])[:, 1] for k, s in enumerate(self.schemes)])
+        own[np.arange(len(own)), winners(scores)] += TIE_BREAK
+        return shares(own)
+
+    def decision(self, scores: Array) -> Array:
+        """Turn raw scores into what `decision_function` shows."""
+        if len(self.schemes) > 1:
+            return scores
+        return self.schemes[0].decision(scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def scheme_of(self, term: Term) -> Scheme:
         return self.schemes[term.column if len(self.schemes) > 1 else 0]
@@ -97,18 +152,32 @@ class Additive:
     def classes_of_members(self) -> Array | None:
         if self.schemes[0].member_task == "regression":
             return None
-        return self.classes if len(self.schemes) == 1 else AGAINST_REST
+        is_binary = len(self.schemes) > 1 or self.schemes[0].has_binary_members
+        return AGAINST_REST if is_binary else self.classes
+
+    @property
+    def counted(self) -> list[Term]:
+        """The terms that count: a revising scheme may leave some with a coefficient of 0."""
+        return [term for term in self.terms if term.coefficient]
+
+    def tree_of(self, term: Term) -> tuple[Tree, int] | None:
+        """Return a term as a tree of its steps and their first column, if its member is one."""
+        if not hasattr(term.member, "as_tree"):
+            return None
+        tree: Tree = term.member.as_tree().on_columns(term.features)
+        scheme = self.scheme_of(term)
+        steps = steps_of(from_prepared(tree.values, scheme.needs), scheme, term.factors)
+        return tree.with_values(term.coefficient * steps), term.column if steps.ndim == 1 else 0
+
+    def fuse(self, terms: Sequence[Term], base: Array | float) -> tuple[TreeSum | None, list[Term]]:
+        """Return the sum of `base` and those terms that are trees, if any are, and the others."""
+        found = {term: self.tree_of(term) for term in terms}
+        others = [term for term, tree in found.items() if tree is None]
+        if len(others) == len(terms):
+            return None, others
+        trees, columns = zip(*filter(None, found.values()), strict=True)
+        return TreeSum(trees, len(self.start), columns, base), others
 
     @cached_property
-    def _fused(self) -> tuple[TreeSum, list[Term]]:
-        trees, columns, others = [], [], []
-        for term in self.terms:
-            if not hasattr(term.member, "as_tree"):
-                others.append(term)
-                continue
-            tree: Tree = term.member.as_tree().on_columns(term.features)
-            scheme = self.scheme_of(term)
-            steps = scheme.transform(from_prepared(tree.values, scheme.needs))
-            trees.append(tree.with_values(term.coefficient * steps))
-            columns.append(term.column if steps.ndim == 1 else 0)
-        return TreeSum(trees, len(self.start), columns, self.start), others
+    def _fused(self) -> tuple[TreeSum | None, list[Term]]:
+        return self.fuse(self.counted, self.start)

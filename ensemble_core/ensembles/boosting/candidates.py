@@ -1,11 +1,15 @@
 """Fitting a member to a problem, and what it then says of the training rows."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.boosting.additive import AGAINST_REST, Term, steps_of
+from ensemble_core.ensembles.boosting.leaves import foreign_leaves, releafed
 from ensemble_core.ensembles.members import fit_member, from_prepared, member_output
 from ensemble_core.parts.problems import Gradients, Problem, Solution, Solver
 from ensemble_core.parts.rounds import Rows, Run
@@ -22,6 +26,10 @@ class Fitted:
     """A member with its outputs on the training rows: a `Candidate`.
 
     A tree's outputs are kept per leaf, with each row's leaf; any other member's, per row.
+
+    Attributes:
+        features: The positions of the columns that it sees; None for all.
+        factors: What `spread` was given, or None.
     """
 
     def __init__(
@@ -29,12 +37,18 @@ class Fitted:
         problem: Problem,
         solution: Solution,
         features: Array | None,
-        outputs: Array,
+        weight: Array | None,
+        data: Dataset,
         scheme: Scheme,
     ) -> None:
         self.problem, self.features = problem, features
+        self.factors: Array | None = None
         self.member, self._leaves = solution
-        self._outputs, self._steps = outputs, scheme.transform(outputs)
+        self._weight, self._data, self._scheme = weight, data, scheme
+        if self._leaves is None:
+            self._set_outputs(member_output(self.member, data.table, scheme.needs, data.classes))
+        else:
+            self._set_outputs(from_prepared(self.member.as_tree().values, scheme.needs))
 
     def output(self, rows: Rows) -> Array:
         return self._on_rows(self._outputs, rows)
@@ -42,27 +56,100 @@ class Fitted:
     def step(self, rows: Rows) -> Array:
         return self._on_rows(self._steps, rows)
 
+    def weight(self, rows: Rows) -> Array | None:
+        return None if self._weight is None else self._weight[rows.span]
+
+    @cached_property
+    def n_leaves(self) -> int:
+        if np.any(_directions(self.member)):  # New leaf values could break the constraint.
+            return 0
+        if self._leaves is not None:
+            return len(self._outputs)
+        return 0 if self._foreign is None else len(self._foreign[0])
+
+    def leaves(self, rows: Rows) -> Array:
+        if self._leaves is not None:
+            return self._leaves[rows.span]
+        assert self._foreign is not None
+        return self._foreign[1][rows.span]
+
+    def set_leaves(self, outputs: Array) -> None:
+        if self._leaves is not None:
+            self.member.as_tree().values[...] = outputs
+        else:
+            assert self._foreign is not None
+            (names, self._leaves), data = self._foreign, self._data
+            self.member = releafed(self.member, names, outputs, data.table, data.classes)
+        self._set_outputs(from_prepared(outputs, self._scheme.needs))
+
+    def spread(self, factors: Array) -> None:
+        self.factors = np.asarray(factors, np.float64)
+        self._set_outputs(self._outputs)
+
+    @property
+    def reach(self) -> float:
+        """The size of its longest step."""
+        steps = self._steps
+        return float((np.abs(steps) if steps.ndim == 1 else np.ptp(steps, axis=1)).max())
+
     def add_to_score(self, rows: Rows, coefficient: float) -> None:
-        if self._steps.ndim == 2:
-            rows.score += coefficient * self.step(rows)
-            return
-        score = rows.score if rows.score.ndim == 1 else rows.score[:, self.problem.column]
-        if self._leaves is None:
+        score, steps = rows.score, self._steps
+        score = score[:, self.problem.column] if score.ndim > steps.ndim else score
+        if (
+            self._leaves is None
+            or not score.flags.c_contiguous
+            or score.shape[1:] != steps.shape[1:]
+        ):
             score += coefficient * self.step(rows)
         else:
-            _add_by_leaf(score, self._leaves[rows.span], coefficient * self._steps)
+            flat = np.ravel(coefficient * steps)
+            _add_by_leaf(score.reshape(len(score), -1), self._leaves[rows.span], flat)
+
+    @cached_property
+    def _foreign(self) -> tuple[Array, Array] | None:
+        """Another library's numbers for the leaves, and each row's position among them."""
+        if (leaves := foreign_leaves(self.member, self._data.table)) is None:
+            return None
+        names, positions = np.unique(leaves, return_inverse=True)
+        return names, positions.astype(np.int32)
+
+    def _set_outputs(self, outputs: Array) -> None:
+        self._outputs, self._steps = outputs, steps_of(outputs, self._scheme, self.factors)
 
     def _on_rows(self, values: Array, rows: Rows) -> Array:
         if self._leaves is None:
             return values[rows.span]
-        return values.take(self._leaves[rows.span], axis=0)
+        leaves = self._leaves[rows.span]
+        if values.ndim > 1:
+            return values.take(leaves, axis=0)
+        taken = np.empty(len(leaves), values.dtype)
+        _take_by_leaf(taken, leaves, np.ascontiguousarray(values))
+        return taken
+
+
+def _directions(member: Any) -> Any:
+    wanted = getattr(member, "monotonic_cst", None)
+    return list(wanted.values()) if isinstance(wanted, Mapping) else wanted
+
+
+@kernel
+def _take_by_leaf(taken: Array, leaves: Array, values: Array) -> None:
+    result, leaf, value = pointer(taken, 0), pointer(leaves, 0), pointer(values, 0)
+    for row in range(len(taken)):
+        result[row] = value[leaf[row]]
 
 
 @kernel
 def _add_by_leaf(score: Array, leaves: Array, values: Array) -> None:
     scores, leaf, value = pointer(score, 0), pointer(leaves, 0), pointer(values, 0)
-    for row in range(len(score)):
-        scores[row] += value[leaf[row]]
+    n_rows, width = score.shape
+    if width == 1:
+        for row in range(n_rows):
+            scores[row] += value[leaf[row]]
+        return
+    for row in range(n_rows):
+        for column in range(width):
+            scores[row * width + column] += value[leaf[row] * width + column]
 
 
 class AnyLearner:
@@ -92,12 +179,13 @@ class MemberFitter:
         self, learner: Any, sampler: Sampler | None, scheme: Scheme, data: Dataset
     ) -> None:
         self._learner, self._sampler, self._scheme, self._data = learner, sampler, scheme, data
-        self._classes = data.classes if scheme.member_task == "classification" else None
+        classes = AGAINST_REST if scheme.has_binary_members else data.classes
+        self._of_members = replace(data, classes=None if scheme.needs == "value" else classes)
         self._idle_solvers: list[Solver] = []  # Those that see every column.
 
     def fit(self, problem: Problem, run: Run, rng: np.random.Generator) -> Fitted:
         posed, weight, features = self._sample(problem, run, rng)
-        data = replace(self._data.select(features), classes=self._classes)
+        data = self._of_members.select(features)
         try:
             solver = (self._idle_solvers if features is None else []).pop()
         except IndexError:
@@ -105,11 +193,16 @@ class MemberFitter:
         solution = solver.solve(posed, run, weight, rng)
         if features is None:
             self._idle_solvers.append(solver)
-        if solution.leaves is None:
-            outputs = member_output(solution.member, data.table, self._scheme.needs, self._classes)
-        else:
-            outputs = from_prepared(solution.member.as_tree().values, self._scheme.needs)
-        return Fitted(problem, solution, features, outputs, self._scheme)
+        return Fitted(problem, solution, features, weight, data, self._scheme)
+
+    def recall(self, term: Term, column: int) -> Fitted:
+        """Return a member of an earlier fit as if it had just been fitted."""
+        problem = Problem(lambda rows: (rows.y, 1.0), column, term.features)
+        data, solution = self._of_members.select(term.features), Solution(term.member)
+        fitted = Fitted(problem, solution, term.features, data.weight, data, self._scheme)
+        if term.factors is not None:
+            fitted.spread(term.factors)
+        return fitted
 
     def _new_solver(self, data: Dataset) -> Solver:
         if hasattr(self._learner, "solver"):
@@ -126,9 +219,11 @@ class MemberFitter:
             return problem, weight, features
         data, has_weights = self._data.select(features), not isinstance(problem, Gradients)
         if has_weights:
-            data = data.scaled(
-                run.gather(lambda rows: np.broadcast_arrays(*problem.values(rows))[1])
-            )
+            parts = run.each(lambda rows: np.broadcast_arrays(*problem.values(rows)))
+            labels, own_weight = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+            data = replace(self._of_members.select(features), y=labels).scaled(own_weight)
+            if data.classes is None:  # A sampler may want the classes that a regressor lacks.
+                data = replace(data, y=self._data.y, classes=self._data.classes)
         sample = self._sampler.draw(data, rng)
         if sample.columns is not None:
             features = sample.columns if features is None else features[sample.columns]

@@ -1,23 +1,16 @@
 """Boosting as scikit-learn estimators."""
 
-import warnings
 from collections.abc import Iterator
-from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
-from scipy.optimize import minimize
+import pandas as pd
 
-from ensemble_core.data.dataset import Dataset, Task
-from ensemble_core.data.splits import hold_back
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import ClassWeight, Jobs
-from ensemble_core.ensembles.boosting.additive import Additive
-from ensemble_core.ensembles.boosting.joining import Joining, check_joining
-from ensemble_core.ensembles.boosting.loop import Assembly, Loop
-from ensemble_core.ensembles.boosting.rehearsal import rehearse, trial_splits
-from ensemble_core.ensembles.boosting.stopping import EarlyStopping
+from ensemble_core.ensembles.boosting.additive import Term
+from ensemble_core.ensembles.boosting.training import CallbackSpec, Rounds, Share, Training
 from ensemble_core.ensembles.recombining import Rejecting
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import (
@@ -29,22 +22,14 @@ from ensemble_core.parts.part import (
     SchemeSpec,
     Seed,
 )
-from ensemble_core.parts.specs import name_of, resolve
+from ensemble_core.parts.scheme import Scheme
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.metrics import SMALLEST_PROBABILITY, MetricSpec, resolve_metric
-from ensemble_core.runtime.progress import steps
+from ensemble_core.runtime.metrics import SMALLEST_PROBABILITY, MetricSpec
 from ensemble_core.runtime.threads import thread_limit
 
-MAX_AUTO_ROUNDS = 2_000
-SMALL_TABLE_ROWS = 100  # Fewer rows leave too few to hold back, so "auto" does not stop early.
-SMALL_TABLE_ROUNDS = 100
 
-Rounds = Count | Literal["auto"]
-Share = Annotated[float, Field(gt=0, lt=1)]
-
-
-class Boosting(Joining):
+class Boosting(Training):
     """Members fitted one after another, each to what the scheme says is still wrong.
 
     Args:
@@ -58,14 +43,17 @@ class Boosting(Joining):
         patience: How many rounds without a better validation score end the run.
         refit: Whether "auto" only chooses the number of rounds on held-back rows, and then
             learns from all rows. If False, the run that stopped early is the model.
-        metric: Scores the validation rows: a scikit-learn scorer's name or a function.
+        metric: Scores the validation rows: a scikit-learn scorer's name or a function; None for
+            the scheme's default.
+        warm_start: Whether `fit` adds rounds to the fitted model, up to `n_estimators` in all.
+        callback: Called after each round with its row of the history, as a dict. A true result
+            ends the run.
         n_jobs: The number of threads; None for all the cores that this process may use.
         random_state: The seed. It gives the same model for any `n_jobs`.
         verbose: Whether to show a progress bar.
 
     Attributes:
         n_estimators_: The number of rounds kept.
-        history_: For each round run, its numbers by name.
         stop_reason_: Why training ended.
     """
 
@@ -82,6 +70,8 @@ class Boosting(Joining):
         patience: Count = 40,
         refit: bool = True,
         metric: MetricSpec = None,
+        warm_start: bool = False,
+        callback: CallbackSpec = None,
         n_jobs: Jobs = None,
         random_state: Seed = None,
         verbose: int | bool = 0,
@@ -96,6 +86,8 @@ class Boosting(Joining):
         self.patience = patience
         self.refit = refit
         self.metric = metric
+        self.warm_start = warm_start
+        self.callback = callback
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -111,22 +103,16 @@ class Boosting(Joining):
         y_val: Any = None,
     ) -> Self:
         """Fit to a table X and its target y, stopping early on `X_val` and `y_val` if given."""
-        if X_val is None and y_val is None:
-            return super().fit(X, y, sample_weight, groups)
-        if X_val is None or y_val is None:
+        if (X_val is None) != (y_val is None):
             raise InputError("Give both X_val and y_val, or neither.")
         self.check_parameters()
-        data = Dataset.check(X, y, self.tasks[0], sample_weight, groups)
-        validation = data.held_out(X_val, y_val, type(self).__name__)
-        with self._training(data) as weighted:
-            self._boost(weighted, validation.with_class_weight(getattr(self, "class_weight", None)))
-            return self.mark_fitted(data.table.schema, data.classes)
+        self.check_parts(self.tasks[0])
+        self._fit(Dataset.check(X, y, self.tasks[0], sample_weight, groups), X_val, y_val)
+        return self
 
-    def check_parts(self, task: Task) -> None:
-        self._combiner_learns(self._assemble(task), None)
-
-    def learn(self, data: Dataset) -> None:
-        self._boost(data, None)
+    def fit_prepared(self, data: Dataset) -> Self:
+        self._fit(data, None, None)
+        return self
 
     def predict_prepared(self, table: Table) -> Array:
         if self.combiner_ is None:
@@ -137,14 +123,48 @@ class Boosting(Joining):
     @property
     def estimators_(self) -> list[Any]:
         """The fitted members, in the order of their rounds."""
-        return [term.member for term in self.model_.terms]
+        return [term.member for term in self._terms]
 
     @property
     def estimator_weights_(self) -> Array:
         """The members' coefficients, with the learning rate applied, or the combiner's weights."""
         if self.combiner_ is not None:
             return self.combiner_.weights_
-        return np.array([term.coefficient for term in self.model_.terms])
+        return np.array([term.coefficient for term in self._terms])
+
+    @property
+    def scheme_(self) -> Scheme:
+        """The fitted scheme, with the values chosen for its "auto" parameters."""
+        return self.model_.schemes[0]
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """A row for each round that was run, from 1, any after the best included."""
+        history = pd.DataFrame(self.record_.history)
+        return history.set_axis(pd.RangeIndex(1, len(history) + 1, name="round"))
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The members' importances, weighted by how far each member moves the score."""
+        total, is_known = np.zeros(self.n_features_in_), not self._terms
+        for term in self._terms:
+            seen = np.arange(len(total)) if term.features is None else term.features
+            own = np.asarray(getattr(term.member, "feature_importances_", ()))
+            if own.shape != seen.shape:
+                continue
+            is_known = True
+            # Increments differ in how much they explain, which their own shares do not show.
+            if not self.scheme_.has_voters and hasattr(term.member, "gains_"):
+                total[seen] += term.member.gains_
+            else:
+                total[seen] += abs(term.coefficient) * term.reach * own
+        if not is_known:
+            raise AttributeError("No member has feature_importances_.")
+        return total / (total.sum() or 1)
+
+    @property
+    def _terms(self) -> list[Term]:
+        return self.model_.counted if self.combiner_ is None else self.model_.terms
 
     def _scores(self, table: Table) -> Array:
         if table.n_rows == 1:
@@ -157,93 +177,6 @@ class Boosting(Joining):
         if self.combiner_ is not None:
             return self._staged_by_combiner(table)
         return map(self.model_.link, self.model_.staged_scores(table))
-
-    def _assemble(self, task: Task) -> Assembly:
-        scheme = resolve("scheme", self.scheme, task)
-        sampler = None if self.sampler is None else resolve("sampler", self.sampler, task)
-        try:
-            learner = resolve("learner", self.learner, scheme.member_task)
-        except InputError as error:
-            if scheme.member_task == task:
-                raise
-            raise InputError(
-                f"{error} The scheme {name_of(scheme)} fits regressors, even to classify; to "
-                "boost a classifier, choose a scheme whose members vote."
-            ) from None
-        return Assembly(learner, scheme, sampler)
-
-    def _combiner_learns(self, parts: Assembly, classes: Array | None) -> bool:
-        n_rounds = SMALL_TABLE_ROUNDS if self.n_estimators == "auto" else self.n_estimators
-        task = self.tasks[0]
-        return check_joining(self.combiner, parts.scheme, parts.learner, n_rounds, task, classes)
-
-    def _boost(self, data: Dataset, validation: Dataset | None) -> None:
-        parts, seed = self._assemble(data.task), self._root_seed()
-        metric = resolve_metric(self.metric, data.classes)
-        is_large = data.n_rows >= SMALL_TABLE_ROWS
-        stops_early = validation is not None or (self.n_estimators == "auto" and is_large)
-        combiner_learns = self._combiner_learns(parts, data.classes)
-        rate = self.learning_rate or parts.scheme.default_rate
-        start = partial(Loop, parts, rate=rate, seed=seed)
-        curve = []
-        if stops_early and validation is None and self.refit and not combiner_learns:
-            splits = trial_splits(data, self.validation_fraction, seed)
-            curve = rehearse(splits, start, metric, self.patience, MAX_AUTO_ROUNDS)
-            stops_early = False
-            del splits
-        if (combiner_learns or stops_early) and validation is None:
-            kept, held = hold_back(data, self.validation_fraction, np.random.default_rng(seed))
-            if len(held):
-                data, validation = data.take(kept, rebin=True), data.take(held)
-        if self.n_estimators != "auto":
-            n_rounds = self.n_estimators
-        elif stops_early and validation:
-            n_rounds = MAX_AUTO_ROUNDS
-        else:
-            n_rounds = len(curve) or SMALL_TABLE_ROUNDS
-
-        loop = start(data)
-        judged = validation if stops_early else None
-        judge = judged and EarlyStopping(loop.model, judged, metric, self.patience)
-        reason = None
-        with steps("Boosting", None if judge else n_rounds) as step_done:
-            while reason is None:
-                added = loop.advance()
-                reason = loop.stop_reason
-                if judge and added:
-                    loop.history[-1][f"validation_{metric.name}"] = judge.observe(added)
-                    if judge.has_stalled:
-                        reason = "the validation score stopped improving"
-                if reason is None and len(loop.history) == n_rounds:
-                    reason = "the best round was reached" if curve else "all rounds were run"
-                step_done()
-        if judge:
-            judge.rewind()
-        for notes, score in zip(loop.history, curve, strict=False):
-            notes[f"validation_{metric.name}"] = score
-        self.model_, self.history_, self.stop_reason_ = loop.model, loop.history, reason
-        self.n_estimators_ = judge.best_n_rounds if judge else len(loop.history)
-        if not loop.model.terms:
-            warnings.warn(
-                f"Boosting kept no member, because {reason}, so it predicts a constant. "
-                "A stronger learner, such as a deeper tree, may work.",
-                stacklevel=2,
-            )
-            _start_from_priors(loop.model, data)
-        self._join(data.table.schema, data.classes, validation)
-
-
-def _start_from_priors(model: Additive, data: Dataset) -> None:
-    """Give a model without members the score that its link turns into the class priors."""
-    if data.classes is None:
-        return
-    priors = np.bincount(data.y, data.weight, len(data.classes))
-    priors = priors / priors.sum()
-
-    def distance(start: Array) -> float:
-        return float(((np.sqrt(model.link(start[None])[0]) - np.sqrt(priors)) ** 2).sum())
-
-    model.start = minimize(distance, model.start, jac="3-point", tol=1e-12).x
 
 
 class BoostingClassifier(Rejecting, Boosting):
@@ -262,6 +195,8 @@ class BoostingClassifier(Rejecting, Boosting):
         patience: Count = 40,
         refit: bool = True,
         metric: MetricSpec = None,
+        warm_start: bool = False,
+        callback: CallbackSpec = None,
         class_weight: ClassWeight = None,
         n_jobs: Jobs = None,
         random_state: Seed = None,
@@ -278,6 +213,8 @@ class BoostingClassifier(Rejecting, Boosting):
             patience=patience,
             refit=refit,
             metric=metric,
+            warm_start=warm_start,
+            callback=callback,
             n_jobs=n_jobs,
             random_state=random_state,
             verbose=verbose,
@@ -290,7 +227,12 @@ class BoostingClassifier(Rejecting, Boosting):
             logs = np.log(np.maximum(self.predict_proba(X), SMALLEST_PROBABILITY))
             return (logs[:, 1] - logs[:, 0]) / 2 if logs.shape[1] == 2 else logs
         scores = self._scores(self.conform(X))
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return self.model_.decision(scores)
+
+    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+        """Yield the scheme's raw scores after each round."""
+        table = self.conform(X)
+        return map(self.model_.decision, self.model_.staged_scores(table))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """Yield the probabilities after each round."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.splits import hold_back
 from ensemble_core.ensembles.boosting.loop import Loop
 from ensemble_core.ensembles.boosting.stopping import EarlyStopping, Progress
+from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.metrics import Metric
 from ensemble_core.runtime.progress import steps
 
@@ -16,11 +18,21 @@ ENOUGH_HELD_ROWS = 1_000  # One run's curve is too noisy with fewer, so several 
 MAX_TRIALS = 5
 
 
+def hold_back_labelled(
+    data: Dataset, fraction: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Like `hold_back`, for rows of which some may have no label to be scored by."""
+    if data.classes is None or data.y.min() >= 0:
+        return hold_back(data, fraction, rng)
+    kept, held = hold_back(replace(data, y=data.y + 1), fraction, rng)
+    return kept, held[data.y[held] >= 0]
+
+
 def trial_splits(data: Dataset, fraction: float, seed: int) -> list[tuple[Dataset, Dataset]]:
     """Return each trial's rows to train on and to score; none if no row can be spared."""
     rng = np.random.default_rng(seed)
     n_trials = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_rows)), MAX_TRIALS)
-    splits = (hold_back(data, fraction, rng) for _ in range(n_trials))
+    splits = (hold_back_labelled(data, fraction, rng) for _ in range(n_trials))
     return [(data.take(kept), data.take(held)) for kept, held in splits if len(held)]
 
 
@@ -34,12 +46,12 @@ def rehearse(
     """Run the trials in step, and return their mean validation score up to its best round."""
     loops = [start(train) for train, _ in splits]
     judges = [
-        EarlyStopping(loop.model, held, metric, patience)
+        EarlyStopping(loop, held, metric, patience)
         for loop, (_, held) in zip(loops, splits, strict=True)
     ]
-    progress, latest, curve = Progress(patience), {}, list[float]()
+    progress, latest = Progress(metric, patience), dict[int, float]()
     with steps("Choosing the number of rounds", None) as step_done:
-        while len(curve) < max_rounds and not progress.has_stalled:
+        while len(progress.curve) < max_rounds and not progress.has_stalled:
             scores = {
                 trial: judges[trial].observe(added)
                 for trial, loop in enumerate(loops)
@@ -48,7 +60,6 @@ def rehearse(
             if not scores:
                 break
             latest |= scores  # A run that its scheme has ended keeps its last score.
-            curve.append(sum(latest.values()) / len(latest))
-            progress.note(-curve[-1] if metric.greater_is_better else curve[-1])
+            progress.note(sum(latest.values()) / len(latest))
             step_done()
-    return curve[: progress.best_n_rounds]
+    return progress.curve[: progress.best_n_rounds]

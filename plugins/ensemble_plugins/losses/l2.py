@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array, Loss, Run
+from ensemble_core.kit import Array, Line, Loss
 
 
 class SquaredError(Loss):
@@ -16,8 +16,5 @@ class SquaredError(Loss):
     def derivatives(self, y: Array, score: Array) -> tuple[Array, float]:
         return score - y, 1.0
 
-    def start(self, run: Run) -> float:
-        return run.mean(lambda rows: rows.y)
-
-    def link(self, score: Array) -> Array:
-        return score
+    def best_steps(self, line: Line) -> Array:
+        return line.newton_steps(self)

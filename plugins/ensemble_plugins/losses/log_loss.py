@@ -2,22 +2,35 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array, Loss, Run, exp, kernel, pointer, probabilities
+from ensemble_core.kit import Array, Line, Loss, Run, exp, kernel, pointer
 
 LEAST_SHARE = 1e-12
+_ARTANH = tuple(1 / power for power in range(25, 0, -2))
 TILE = 256  # Rows whose scores stay in cache for all three passes.
 
 
 class LogLoss(Loss):
-    """Minus the logarithm of the probability given to the right class."""
+    """Minus the logarithm of the probability given to the right class.
+
+    Args:
+        exact_steps: Whether gradient boosting searches for its steps, where it would take one
+            Newton step.
+    """
 
     tasks = ("classification",)
     multiclass = True
 
+    def __init__(self, exact_steps: bool = False) -> None:
+        self.exact_steps = exact_steps
+
     def value(self, y: Array, score: Array) -> Array:
         if score.ndim == 1:
-            return np.asarray(np.logaddexp(0, -2 * y * score))
-        return np.asarray(np.logaddexp.reduce(score, axis=1) - score[np.arange(len(y)), y])
+            losses = np.empty(len(y))
+            _losses(np.ascontiguousarray(y, np.int8), np.ascontiguousarray(score, float), losses)
+            return losses
+        odds = score - score.max(axis=1, keepdims=True)
+        own = odds[np.arange(len(y)), y]
+        return np.asarray(np.log(np.exp(odds, out=odds).sum(axis=1)) - own)
 
     def derivatives(self, y: Array, score: Array) -> tuple[Array, Array]:
         if score.ndim == 1:
@@ -37,8 +50,23 @@ class LogLoss(Loss):
         centred: Array = logs - logs.mean()
         return float(centred[1]) if len(logs) == 2 else centred
 
-    def link(self, score: Array) -> Array:
-        return probabilities(score)
+    def best_steps(self, line: Line) -> Array:
+        steps = line.search(self) if self.exact_steps else line.newton_steps(self)
+        # The members of all classes move at once, and would overshoot together.
+        return steps * (1 - 1 / line.n_classes) if line.n_classes > 2 else steps
+
+
+@kernel
+def _losses(y: Array, score: Array, result: Array) -> None:
+    signs, scores, losses = pointer(y, 0), pointer(score, 0), pointer(result, 0)
+    for row in range(len(y)):
+        exponent = -2.0 * signs[row] * scores[row]
+        # ln(1 + x) = 2 artanh(x / (2 + x)), whose series, unlike a call to log, vectorises.
+        small = exp(-abs(exponent))
+        ratio, series = small / (2 + small), 0.0
+        for coefficient in _ARTANH:
+            series = series * (ratio * ratio) + coefficient
+        losses[row] = max(exponent, 0.0) + 2 * ratio * series
 
 
 @kernel
