@@ -10,7 +10,19 @@ import warnings
 
 import typer
 
-from ensemble_core.cli import blend, compare, config, demo, evaluate, fit, plugins, predict, report
+from ensemble_core.cli import (
+    blend,
+    check,
+    compare,
+    config,
+    demo,
+    evaluate,
+    fit,
+    new_plugin,
+    plugins,
+    predict,
+    report,
+)
 from ensemble_core.cli.console import say
 from ensemble_core.runtime.errors import InputError
 
@@ -33,6 +45,8 @@ app.command()(report.report)
 app.command()(blend.blend)
 app.command()(config.config)
 app.command()(plugins.plugins)
+app.command()(check.check)
+app.command()(new_plugin.new_plugin)
 
 
 def main(arguments: list[str] | None = None) -> None:

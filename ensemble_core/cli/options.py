@@ -33,6 +33,14 @@ class TaskName(StrEnum):
     regression = "regression"
 
 
+class KindName(StrEnum):
+    learner = "learner"
+    scheme = "scheme"
+    sampler = "sampler"
+    loss = "loss"
+    combiner = "combiner"
+
+
 class DecimalMark(StrEnum):
     point = "."
     comma = ","

@@ -48,6 +48,7 @@ class Committee(Combining):
         verbose: Show progress.
     """
 
+    example = {"members": ["linear", "tree"]}
     _how_to_get_outputs = (
         "Fit with cv=5 to keep out-of-fold outputs, or pass rows X and y that no member was "
         "trained on."

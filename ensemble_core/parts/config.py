@@ -9,6 +9,7 @@ from typing import Any
 
 from ensemble_core.data.dataset import TASKS, Task
 from ensemble_core.parts.faults import reporting_all_faults
+from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.part import Slot, with_parameter
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.errors import InputError, suggestion
@@ -46,14 +47,20 @@ def build(spec: Any, task: Task = "classification", *, overrides: Iterable[str] 
         raise InputError(f"{spec}: {error}") from None
 
 
-def _build(spec: Any, task: Task, overrides: Iterable[str]) -> Any:
+def overridden(kind: Kind, spec: Any, overrides: Iterable[str], task: Task) -> Any:
+    """Return a copy of a spec with each `KEY=VALUE` applied in turn."""
     _check_size(spec)
     for override in overrides:
         try:
-            spec = with_parameter(Slot("learner"), spec, *_parse_override(override), task)
+            spec = with_parameter(Slot(kind), spec, *_parse_override(override), task)
+            _check_size(spec)
         except InputError as error:
             raise InputError(f"Cannot set {override:.200}. {error}") from None
-    _check_size(spec)
+    return spec
+
+
+def _build(spec: Any, task: Task, overrides: Iterable[str]) -> Any:
+    spec = overridden("learner", spec, overrides, task)
     with reporting_all_faults(spec, task):
         return resolve("learner", spec, task)
 

@@ -63,9 +63,10 @@ class Failure(NamedTuple):
         return f"The plugin {self.plugin} of {self.origin!r} was not loaded. {self.reason}"
 
 
-def normalised(distribution: str) -> str:
-    """Return a distribution's name as installers compare it."""
-    return re.sub(r"[-_.]+", "-", distribution.strip()).lower()
+def normalised(name: str) -> str:
+    """Return `distribution` or `distribution:part`, the first as installers compare it."""
+    distribution, colon, part = name.strip().partition(":")
+    return re.sub(r"[-_.]+", "-", distribution).lower() + colon + part
 
 
 def discover(blocked: set[str]) -> tuple[list[Entry], list[Failure]]:
@@ -73,7 +74,7 @@ def discover(blocked: set[str]) -> tuple[list[Entry], list[Failure]]:
     found: list[Entry] = []
     failures = []
     for origin, point in sorted((_origin(point), point) for point in entry_points(group=GROUP)):
-        if origin in blocked:
+        if normalised(origin) in blocked:
             continue
         try:
             found += list(_entries(point.load(), origin))
@@ -87,7 +88,7 @@ def discover(blocked: set[str]) -> tuple[list[Entry], list[Failure]]:
 
 def _origin(point: EntryPoint) -> str:
     assert point.dist is not None
-    return normalised(point.dist.name)
+    return point.dist.name
 
 
 def _entries(plugin: Any, origin: str) -> Iterator[Entry]:

@@ -50,9 +50,11 @@ class Part(BaseEstimator):  # type: ignore[misc]
 
     Attributes:
         tasks: The tasks that the part supports.
+        example: Parameters for the conformance checks, if some have no default.
     """
 
     tasks: tuple[Task, ...] = TASKS
+    example: Mapping[str, Any] = {}
 
     def check_parts(self, task: Task) -> None:
         """Resolve the parts that this one holds, and refuse an impossible assembly.

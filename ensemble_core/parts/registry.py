@@ -73,9 +73,9 @@ def find(kind: Kind, name: str) -> Entry:
 
 def named(name: str) -> list[Entry]:
     """Return the parts of any kind that answer to a name."""
-    origin, _, own = name.rpartition(":")
-    origin = origin and normalised(origin)
-    return [entry for entry in entries() if entry.name == own and origin in ("", entry.origin)]
+    if ":" in name:
+        return [entry for entry in entries() if normalised(entry.full_name) == normalised(name)]
+    return [entry for entry in entries() if entry.name == name]
 
 
 def advice_on(name: str, kind: Kind | None = None) -> str:
@@ -99,7 +99,7 @@ def find_saved(kind: Kind, name: str, origin: str) -> Entry:
     if origin == LOCAL:
         raise InputError(f"{needs}, which was not packaged. Call ensemble_core.register first.")
     remedy = f"Install or upgrade that: `pip install --upgrade {origin!s:.99}`."
-    if {origin, wanted} & _blocked(os.environ.get(BLOCK_VARIABLE, "")):
+    if {normalised(origin), normalised(wanted)} & _blocked(os.environ.get(BLOCK_VARIABLE, "")):
         remedy = f"Take it out of the environment variable {BLOCK_VARIABLE}."
     remedy = next((str(failure) for failure in failures() if failure.origin == origin), remedy)
     raise InputError(f"{needs} from {origin!r:.99}, which is not available. {remedy}")
@@ -134,12 +134,11 @@ def _receive(local: Local) -> None:
 
 
 def _blocked(setting: str) -> set[str]:
-    items = (item.partition(":") for item in setting.split(","))
-    return {normalised(origin) + colon + name.strip() for origin, colon, name in items}
+    return set(map(normalised, setting.split(",")))
 
 
 @cache
 def _installed(block_setting: str) -> tuple[list[Entry], list[Failure]]:
     blocked = _blocked(block_setting)
     found, failed = discover(blocked)
-    return [entry for entry in found if entry.full_name not in blocked], failed
+    return [entry for entry in found if normalised(entry.full_name) not in blocked], failed

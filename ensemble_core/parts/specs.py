@@ -23,6 +23,10 @@ from ensemble_core.runtime.errors import InputError, listed, suggestion
 _CONTRACTS = {"scheme": Scheme, "sampler": Sampler, "loss": Loss, "combiner": Combiner}
 
 
+class UnsupportedTask(InputError):
+    """A part was asked for a task that it does not claim."""
+
+
 class Resolved(NamedTuple):
     """One call of `resolve`, with its result."""
 
@@ -103,7 +107,7 @@ def _checked(kind: Kind, part: Any, task: Task) -> Any:
             e.name for e in entries() if e.kind == kind and task in getattr(e.factory, "tasks", ())
         ]
         hint = f" These can: {listed(able)}." if kind != "learner" else ""
-        raise InputError(
+        raise UnsupportedTask(
             f"The {kind} {name_of(part)} cannot do {task}, which is needed here.{hint}"
         )
     if isinstance(part, Part):

@@ -25,7 +25,7 @@ from ensemble_core import (
 )
 from ensemble_core.kit import InputError
 from ensemble_core.parts.config import MAX_BYTES, MAX_DEPTH, MAX_TABLES
-from ensemble_core.parts.registry import entries
+from ensemble_core.parts.registry import entries, find
 from support.command_line import ensemble
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -227,7 +227,8 @@ def test_a_models_config_rebuilds_it(model, config, rows):
 
 @pytest.mark.parametrize("name", [entry.name for entry in entries() if entry.kind == "learner"])
 def test_every_learners_config_is_a_fixed_point(name, config):
-    text = to_config(build({"use": name, "members": ["stump"]} if name == "committee" else name))
+    example = getattr(find("learner", name).factories[0], "example", {})
+    text = to_config(build({"use": name, **example}))
     assert to_config(build(config(text))) == text
 
 

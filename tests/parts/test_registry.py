@@ -89,13 +89,13 @@ def test_the_plugins_command_reports_a_broken_plugin(install):
 def test_a_name_claimed_twice_fails_only_when_used(install, rows):
     install("Rival_Votes", COMBINER.replace('"first"', '"plurality"'))
     model = committee("soft").set_params(cv=3).fit(*rows)
-    with pytest.raises(InputError, match="'ensemble-parts:plurality', 'rival-votes:plurality'"):
+    with pytest.raises(InputError, match="'Rival_Votes:plurality', 'ensemble-parts:plurality'"):
         committee("plurality").fit(*rows)
-    theirs = committee("Rival_Votes:plurality").fit(*rows)
+    theirs = committee("rival-votes:plurality").fit(*rows)
     assert type(theirs.combiner_).__name__ == "First"
-    assert 'combiner = "rival-votes:plurality"' in to_config(theirs)
+    assert 'combiner = "Rival_Votes:plurality"' in to_config(theirs)
     assert type(committee("ensemble-parts:plurality").fit(*rows).combiner_).__name__ == "Plurality"
-    assert "rival-votes:plurality" in model.compare_combiners().index
+    assert "Rival_Votes:plurality" in model.compare_combiners().index
 
 
 def test_a_blocked_distribution_is_not_imported(install, monkeypatch):

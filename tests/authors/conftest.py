@@ -1,0 +1,1 @@
+from support.plugins import clean_registry, install  # noqa: F401
