@@ -93,17 +93,17 @@ def heeds_the_mask(subject: Subject) -> None:
     # Where those present agree, the absent must not pull the result elsewhere.
     agreed = np.stack([outputs.values[0]] * outputs.n_members)
     present = np.ones(agreed.shape[:2], bool)
-    present[np.arange(N_ROWS) % outputs.n_members, np.arange(N_ROWS)] = outputs.n_members == 1
+    lightest = combiner.weights_.reshape(outputs.n_members, -1).sum(axis=1).argsort()
+    present[lightest[: outputs.n_members // 2 + 1][: outputs.n_members - 1], ::2] = False
     blanked = agreed.copy()
     blanked[~present] = -1 if agreed.dtype.kind == "i" else 0
-    masked = [
-        combiner.combine(replace(outputs, values=v, present=present)) for v in (agreed, blanked)
-    ]
-    require_close(masked[0], masked[1], "Outputs that are not present change the result")
+    masked = combiner.combine(replace(outputs, values=blanked, present=present))
+    whole = combiner.combine(replace(outputs, values=agreed))
+    require_close(masked, whole, "Outputs that are not present change the result")
 
 
 def equals_its_sum(subject: Subject) -> None:
-    """Ensembles skip `combine` for `finish(total)`. Move the work there, or set `is_sum = False`."""
+    """Ensembles call only `finish(total)`. Move the work there, or set `is_sum = False`."""
     combiner, outputs = _trained(subject, _outputs(subject))
     only_if(combiner.is_sum, "It is no weighted sum.")
     summed = WeightedSum.combine(combiner, outputs)  # type: ignore[arg-type]

@@ -63,9 +63,8 @@ def equals_its_tree(subject: Subject) -> None:
     data = subject.data()
     member = _fit(subject, data)
     tree, own = member.as_tree(), _outputs(member, data).reshape(N_ROWS, -1)
-    require_close(
-        tree.values[find_leaves(tree, data.table.matrix)], own, "The tree predicts otherwise"
-    )
+    leaves = tree.values[find_leaves(tree, data.table.matrix)].reshape(N_ROWS, -1)
+    require_close(leaves, own, "The tree predicts otherwise")
 
 
 RULES = [

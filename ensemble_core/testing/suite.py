@@ -54,9 +54,8 @@ class Check:
             raise AssertionError(f"{mistake} {remedy}") from None
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
-            raise AssertionError(
-                f"{type(error).__name__}: {error} (in {place.name}, {place.filename}:{place.lineno})"
-            ) from error
+            where = f"in {place.name}, {place.filename}:{place.lineno}"
+            raise AssertionError(f"{type(error).__name__}: {error} ({where})") from error
 
 
 def checks_for(
