@@ -18,7 +18,7 @@ def check(
     """Run the conformance checks on a part, and say how to mend what fails."""
     from ensemble_core.testing import checks_for
 
-    counts = Counter(map(_run, checks_for(name, kind and kind.value, overrides or ())))
+    counts = Counter(map(_run, checks_for(name, kind.value if kind else None, overrides or ())))
     print(f"{counts['ok']} passed, {counts['FAIL']} failed, {counts[None]} did not apply.")
     if counts["FAIL"]:
         raise Exit(1)

@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Annotated, Any, Self, get_type_hints
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 
 from ensemble_core.data.dataset import TASKS, Task
 from ensemble_core.parts.hooks import Kind
-from ensemble_core.parts.tables import as_table, factory_for, parameters_of
+from ensemble_core.parts.tables import as_table, factory_for, parameters_of, per_factory
 from ensemble_core.runtime.errors import InputError, suggestion
 
 
@@ -75,7 +74,7 @@ class Part(BaseEstimator):  # type: ignore[misc]
 
         The state comes from a file. If a kernel will index with it, check it here or there.
         """
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters; with `deep`, also those in tables, as `learner__max_depth`."""
@@ -106,7 +105,7 @@ class Part(BaseEstimator):  # type: ignore[misc]
         return self
 
 
-@cache
+@per_factory
 def annotations(factory: Callable[..., Any]) -> dict[str, Any]:
     """Return the annotated parameters of a class or preset."""
     function = factory.__init__ if inspect.isclass(factory) else factory
@@ -114,7 +113,7 @@ def annotations(factory: Callable[..., Any]) -> dict[str, Any]:
     return {name: hint for name, hint in hints.items() if name != "return"}
 
 
-@cache
+@per_factory
 def slots(factory: Callable[..., Any]) -> dict[str, Slot]:
     """Return the parameters of a class or preset that hold parts."""
     return {
@@ -125,7 +124,7 @@ def slots(factory: Callable[..., Any]) -> dict[str, Slot]:
     }
 
 
-@cache
+@per_factory
 def _validator(factory: Callable[..., Any], name: str) -> TypeAdapter[Any]:
     config = ConfigDict(arbitrary_types_allowed=True)
     return TypeAdapter(annotations(factory).get(name, Any), config=config)
@@ -179,7 +178,7 @@ def named_specs(members: Any) -> dict[str, Any]:
 def _flatten(prefix: str, spec: Any) -> dict[str, Any]:
     if hasattr(spec, "get_params") and not inspect.isclass(spec):
         return {f"{prefix}__{key}": value for key, value in spec.get_params().items()}
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in spec.items() if isinstance(spec, Mapping) else ():
         flat |= {f"{prefix}__{key}": value, **_flatten(f"{prefix}__{key}", value)}
     return flat

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ensemble_core.data.dataset import Task
 from ensemble_core.parts import scikit
@@ -11,6 +11,13 @@ from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.registry import find
 from ensemble_core.runtime.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def per_factory(function: Function) -> Function:
+    """Cache a function of a class or preset. To mypy, plain `cache` takes no class."""
+    return cast(Function, cache(function))
 
 
 def as_table(kind: Kind, spec: Any) -> tuple[str, dict[str, Any]]:
@@ -32,10 +39,10 @@ def factory_for(kind: Kind, name: str, task: Task) -> Callable[..., Any]:
     if kind == "learner" and name.startswith(scikit.PREFIX):
         return scikit.find(name)
     factory = find(kind, name).factory
-    return getattr(factory, task) if isinstance(factory, ByTask) else factory  # type: ignore[no-any-return]
+    return getattr(factory, task) if isinstance(factory, ByTask) else factory
 
 
-@cache
+@per_factory
 def parameters_of(factory: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
     """Return the named parameters of a class or preset, and whether it takes any others."""
     # A preset's first parameter is the task, which users do not give.

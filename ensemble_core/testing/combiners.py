@@ -106,7 +106,7 @@ def equals_its_sum(subject: Subject) -> None:
     """Ensembles call only `finish(total)`. Move the work there, or set `is_sum = False`."""
     combiner, outputs = _trained(subject, _outputs(subject))
     only_if(combiner.is_sum, "It is no weighted sum.")
-    summed = WeightedSum.combine(combiner, outputs)  # type: ignore[arg-type]
+    summed = WeightedSum.combine(combiner, outputs)
     require_close(combiner.combine(outputs), summed, "combine differs from the weighted sum")
 
 

@@ -47,7 +47,7 @@ def follows_its_seed(subject: Subject) -> None:
     That is a learner's `random_state` parameter, a sampler's `rng`, `run.seed` or `roster.seed`.
     """
     first, again = subject.model, subject.fit(subject.hosts()[0])
-    require_close(*map(subject.outputs, (again, first)), "Two fits with one seed differ")
+    require_close(subject.outputs(again), subject.outputs(first), "Two fits with one seed differ")
 
 
 def predicts_each_row_alone(subject: Subject) -> None:

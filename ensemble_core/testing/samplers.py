@@ -35,8 +35,8 @@ def draws_from_its_generator(subject: Subject) -> None:
     samples = _draws(subject, subject.data())
     takes_all = (s.columns is None and (s.counts is None or (s.counts == 1).all()) for s in samples)
     only_if(not all(takes_all), "It takes every row and column.")
-    repeats = (all(map(np.array_equal, sample, samples[0])) for sample in samples)
-    require(not all(repeats), f"{N_DRAWS} generators gave one sample.")
+    distinct = {str([np.asarray(field).tolist() for field in sample]) for sample in samples}
+    require(len(distinct) > 1, f"{N_DRAWS} generators gave one sample.")
 
 
 def keeps_groups_whole(subject: Subject) -> None:

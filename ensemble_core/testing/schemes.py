@@ -96,8 +96,8 @@ def works_on_any_shards(subject: Subject) -> None:
     only_if(subject.n_classes <= 2, "Two classes show this too.")
     only_if(not subject.part().needs_all_rows, "It gathers the rows.")
     host = subject.hosts()[0] | {"n_estimators": 3}
-    reseeded = [subject.outputs(subject.fit(host, seed=seed)) for seed in (0, 1)]
-    only_if(np.allclose(*reseeded), "It draws rows at random, so their order matters.")
+    first, reseeded = (subject.outputs(subject.fit(host, seed=seed)) for seed in (0, 1))
+    only_if(np.allclose(first, reseeded), "It draws rows at random, so their order matters.")
     X, y = subject.rows(SHARD_ROWS + N_ROWS)
     order = np.lexsort((X[:, 0], y))
     mixed, ordered = (subject.fit(host, rows) for rows in ((X, y), (X[order], y[order])))

@@ -113,7 +113,7 @@ class Subject:
         if self.kind == "sampler":
             return [host | {"sampler": self.spec} for host in (bagging, boosting)]
         members = ["linear", "stump", {"use": "tree", "max_depth": 3}]
-        hosts = [{"use": "committee", "members": members}, bagging]
+        hosts: list[dict[str, Any]] = [{"use": "committee", "members": members}, bagging]
         hosts += [boosting | {"scheme": "adaboost"}] if self.n_classes else []
         return [host | {"combiner": self.spec} for host in hosts]
 
