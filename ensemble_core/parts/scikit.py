@@ -16,7 +16,7 @@ PREFIX = "sklearn."
 @cache
 def classes() -> dict[str, type]:
     """Return the fixed list of classes. A name is looked up here and never imported."""
-    public = ((name, getattr(model_selection, name, None)) for name in dir(model_selection))
+    public = vars(model_selection).items()
     splitters = [(name, cls) for name, cls in public if hasattr(cls, "get_n_splits")]
     found = [*all_estimators(), *splitters]
     return {PREFIX + name: cls for name, cls in found if not inspect.isabstract(cls)}

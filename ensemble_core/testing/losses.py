@@ -46,7 +46,7 @@ def _directions(score: Array) -> Array:
 def _slopes(function: Callable[[Array], Array], score: Array) -> Array:
     """Return central differences along each column of the score, in the last axis."""
     rises = [function(score + STEP * d) - function(score - STEP * d) for d in _directions(score)]
-    return np.asarray(np.stack(rises, axis=-1) if score.ndim == 2 else rises[0]) / (2 * STEP)
+    return np.asarray((np.stack(rises, axis=-1) if score.ndim == 2 else rises[0]) / (2 * STEP))
 
 
 def gradient_matches_the_value(subject: Subject) -> None:
