@@ -53,9 +53,17 @@ class Check:
             remedy = " ".join((inspect.getdoc(self.rule) or "").split())
             raise AssertionError(f"{mistake} {remedy}") from None
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            where = f"in {place.name}, {place.filename}:{place.lineno}"
+            where = self._place_of(error)
             raise AssertionError(f"{type(error).__name__}: {error} ({where})") from error
+
+    def _place_of(self, error: Exception) -> str:
+        """Return the last line of a traceback that is in the part's own package, or else any."""
+        entries = registry.named(self.subject.spec["use"])
+        homes = {entry.factories[0].__module__.partition(".")[0] for entry in entries}
+        calls = list(traceback.walk_tb(error.__traceback__))
+        own = [c for c in calls if c[0].f_globals.get("__name__", "").partition(".")[0] in homes]
+        frame, line = (own or calls)[-1]
+        return f"in {frame.f_code.co_name}, {frame.f_code.co_filename}:{line}"
 
 
 def checks_for(
