@@ -27,6 +27,11 @@ class ModelInput:
     """
 
     def __init__(self, path: Path, model: Any, form: Format, **roles: str | None) -> None:
+        if not hasattr(model, "schema_"):
+            raise InputError(
+                f"The model is a bare {type(model).__name__}, which does not record its columns. "
+                "Use it from Python, or save it as the one member of a committee."
+            )
         self._schema = schema = model.schema_
         origin = getattr(model, "origin_", {})  # A model saved from Python has none.
         wanted = {role: name or origin.get(role) for role, name in roles.items()}

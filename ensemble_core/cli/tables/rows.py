@@ -69,7 +69,10 @@ class Rows:
 
 def text_rows(path: Path, encoding: str, known: list[str]) -> tuple[str, Iterator[Rows]]:
     """Return the separator and the rows of a text file, or of standard input for "-"."""
-    raw = sys.stdin.buffer if str(path) == "-" else pa.input_stream(path, compression="detect")
+    if str(path) == "-":
+        raw = sys.stdin.buffer
+    else:  # Arrow cannot open a pipe.
+        raw = pa.input_stream(path, compression="detect") if path.is_file() else path.open("rb")
     try:
         stream = io.TextIOWrapper(raw, encoding)
     except LookupError:
