@@ -3,6 +3,8 @@
 A subcommand imports scikit-learn, pandas and numba inside its function, so help comes at once.
 """
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -51,6 +53,8 @@ app.command()(new_plugin.new_plugin)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a subcommand and exit. Bad input gives one message and status 1."""
+    # Sweeping the libraries' objects at exit takes half a second, and every file is closed.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     with warnings.catch_warnings():

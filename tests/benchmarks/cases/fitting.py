@@ -8,10 +8,19 @@ from benchmarks.peers import boosters
 from benchmarks.tasks import real_table, synthetic, table_paths
 from ensemble_core import BoostingClassifier, build
 
+QUANTISED = "LightGBM, quantised"
+
 
 def newton(make_split):
     split = make_split()
     return split.race(boosters(split))
+
+
+def newton_beside_quantised():
+    split = synthetic(1_000_000)
+    makers = boosters(split)
+    makers[QUANTISED] = lambda: makers["LightGBM"]().set_params(use_quantized_grad=True)
+    return split.race({name: makers[name] for name in (OURS, QUANTISED)})
 
 
 def adaboost():
@@ -41,12 +50,15 @@ def forest(make_split):
 
 
 def cases(folder):
-    for size, n_rows in (("100k", 100_000), ("1M", 1_000_000)):
+    for size, n_rows, target in (("100k", 100_000, 2.5), ("1M", 1_000_000, 4)):
         race = partial(newton, partial(synthetic, n_rows))
-        yield Case(f"Newton, 100 trees of depth 6, {size} x 28", race, {"fastest": 2.5})
+        yield Case(f"Newton, 100 trees of depth 6, {size} x 28", race, {"fastest": target})
+    yield Case(
+        "Newton, 1M x 28, beside quantised gradients", newton_beside_quantised, {QUANTISED: 3}
+    )
     yield Case("AdaBoost, 100 stumps, 100k x 28", adaboost, {"scikit-learn": 100})
     race = partial(forest, partial(synthetic, 100_000))
-    yield Case("forest, 100 full trees, 100k x 28", race, {"oneDAL": 3, "scikit-learn": 15})
+    yield Case("forest, 100 full trees, 100k x 28", race, {"oneDAL": 4, "scikit-learn": 15})
     for path in table_paths(folder, least_rows=10_000):
         yield Case(
             f"Newton, {path.stem}", partial(newton, partial(real_table, path)), {"fastest": 2}
