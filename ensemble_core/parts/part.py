@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Self, get_type_hints
@@ -139,13 +140,19 @@ def value_faults(
             plain = value.item() if isinstance(value, np.generic) else value
             _validator(factory, name).validate_python(plain, strict=True)
         except ValidationError as error:
-            wanted = dict.fromkeys(e["msg"].removeprefix("Input should ") for e in error.errors())
-            reason = (
-                f"Parameter {name!r} of {owner} should {' or '.join(wanted)}, not {value!r:.80}."
-            )
-            words = re.findall(r"'(\w+)'", " ".join(wanted)) if isinstance(value, str) else []
-            hint = suggestion(value, words)
-            yield name, f"{reason} {hint}" if hint.endswith("?") else reason
+            yield name, _reason(error, f"Parameter {name!r} of {owner}", value)
+
+
+def _reason(error: ValidationError, parameter: str, value: Any) -> str:
+    if own := error.errors()[0].get("ctx", {}).get("error"):  # From a validator function.
+        return str(own)
+    wanted = " or ".join(
+        dict.fromkeys(e["msg"].removeprefix("Input should ") for e in error.errors())
+    )
+    words = [*re.findall(r"'(\w+)'", wanted), *["None"] * error.title.startswith("nullable")]
+    hint = suggestion(value, words) if isinstance(value, str) else ""
+    reason = f"{parameter} should {wanted}, not {value!r:.80}."
+    return f"{reason} {hint}" if hint.endswith("?") else reason
 
 
 def check_values(factory: Callable[..., Any], parameters: Mapping[str, Any], owner: str) -> None:
@@ -159,18 +166,18 @@ def named_specs(members: Any) -> dict[str, Any]:
     if isinstance(members, Mapping):
         return dict(members)
     named: dict[str, Any] = {}
+    copies: Counter[str] = Counter()
     for member in members if isinstance(members, list | tuple) else ():
-        if isinstance(member, tuple | list) and len(member) == 2:
+        if isinstance(member, tuple | list) and len(member) == 2 and isinstance(member[0], str):
             name, member = member
             if name in named:
                 raise InputError(f"Two members are named {name!r}; rename one.")
         else:
             use = member.get("use") if isinstance(member, Mapping) else member
             name = stem = use if isinstance(use, str) else type(use).__name__.lower()
-            copy = 1
             while name in named:
-                copy += 1
-                name = f"{stem}_{copy}"
+                copies[stem] += 1
+                name = f"{stem}_{copies[stem] + 1}"
         named[name] = member
     return named
 

@@ -4,16 +4,24 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
 
-MetricSpec = str | Callable[..., Any] | None
+
+def _known(spec: Any) -> Any:
+    if isinstance(spec, str) and spec not in (names := get_scorer_names()):
+        raise InputError(f"There is no metric named {spec!r}. {suggestion(spec, names)}")
+    return spec
+
+
+MetricSpec = Annotated[str | Callable[..., Any] | None, AfterValidator(_known)]
 Measure = Callable[[Array, Array, Array | None], float]
 
 SMALLEST_PROBABILITY = 1e-15
@@ -51,8 +59,7 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
     if spec is None:
         spec = "neg_mean_squared_error" if classes is None else "neg_log_loss"
     if isinstance(spec, str):
-        if spec not in (names := get_scorer_names()):
-            raise InputError(f"There is no metric named {spec!r}. {suggestion(spec, names)}")
+        _known(spec)
         name = spec.removeprefix("neg_")
         direct = _DIRECT_REGRESSION if classes is None else _DIRECT_CLASSIFICATION
         if name == "roc_auc" and classes is not None and len(classes) == 2:

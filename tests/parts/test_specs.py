@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from ensemble_core import BaggingClassifier, BoostingClassifier, CommitteeClassifier, build
 from ensemble_core.kit import InputError, resolve
+from ensemble_core.parts.part import named_specs
 
 TREES = {"name": "tree", "table": {"use": "tree", "min_samples_leaf": 1}, "instance": build("tree")}
 each_tree = pytest.mark.parametrize("tree", TREES.values(), ids=TREES)
@@ -75,6 +76,15 @@ def test_a_name_follows_the_task():
         build("boosting", "regresion")
 
 
+def test_repeated_members_are_numbered():
+    assert list(named_specs(["knn", ("knn_2", "svm"), "knn", {"use": "knn"}])) == [
+        "knn",
+        "knn_2",
+        "knn_3",
+        "knn_4",
+    ]
+
+
 def test_an_instance_is_copied():
     given = LogisticRegression(C=3)
     copy = resolve("learner", given, "classification")
@@ -93,6 +103,9 @@ def test_an_instance_is_copied():
         ("learner", StandardScaler(), "is no learner"),
         ("learner", {"use": "sklearn.SVC", "C": "big"}, "'C' parameter of SVC"),
         ("learner", {"use": "tree", "splitter": "randm"}, "Did you mean 'random'"),
+        ("learner", {"use": "tree", "max_depth": "none"}, "Did you mean 'None'"),
+        ("learner", {"use": "boosting", "metric": "acuracy"}, "Did you mean 'accuracy'"),
+        ("learner", {"use": "committee", "members": [[[1], 2]]}, "Give the learner as a name"),
         ("scheme", LogisticRegression(), "is no scheme"),
     ],
 )

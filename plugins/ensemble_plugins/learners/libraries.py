@@ -141,7 +141,7 @@ def _preset(library: Library) -> Callable[..., Any]:
                 "Its native parameters go in options={...}."
             )
         learner = LibraryClassifier if task == "classification" else LibraryRegressor
-        return learner(library, named | (options or {}), random_state)
+        return learner(library, (options or {}) | named, random_state)
 
     preset.__doc__ = f"Boosted trees from {library}, with its scikit-learn parameters."
     return preset
