@@ -24,6 +24,7 @@ price,town,count,label
 8,Zürich,4,no
 """
 EXPECTED = [[1234.5, 0, 3], [-2.25, 1, np.nan], [0.5, np.nan, 12000], [8, 1, 4]]
+CELLS = ["", " ", "a", " é\xa0", "NA", '""', '"a,""b"', ' "a"', '5"', '"a"b']
 
 
 @pytest.fixture
@@ -257,3 +258,17 @@ def test_the_sheet_with_the_target_is_read(read):
 def test_distinct_integers_go_only_if_they_look_like_a_key(read, name, step, kept):
     data = read(f"{name},x,label\n" + "".join(f"{n * step},0,{n % 2}\n" for n in range(30)))
     assert data.table.schema.n_columns == 1 + kept
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), min_size=1, max_size=4))
+def test_regular_blocks_are_split_as_any_other(table):
+    def split():
+        lines = iter([",".join(row) + "\n" for row in table])
+        (block,) = rows._text_blocks(lines, ",", 10)
+        return block.as_lists(), block.filled_widths.tolist(), block.lines.tolist()
+
+    fast = split()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rows, "_split_regular", lambda *_: None)
+        assert split() == fast

@@ -23,6 +23,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 
 BLOCK_CELLS = 1 << 20
+SAMPLED_CELLS = 10_000
 _TOTALS = ("total", "totals", "grand total", "sum")
 _UNREAD_FORMATS = (".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".pkl", ".ensemble")
 
@@ -107,7 +108,7 @@ class TableFile:
         """Return some columns whole, indexed by line number. A kind of None is inferred."""
         with self.blamed():
             blocks = list(self._blocks(list(kinds)))
-            # Each column is joined only when its turn comes, so the text is never held twice.
+            # Each column is joined only when its turn comes, so the text is not all held twice.
             chunks = {name: pa.chunked_array([b.columns[name] for b in blocks]) for name in kinds}
             whole = Block(chunks, np.concatenate([block.lines for block in blocks]))
             del blocks
@@ -115,7 +116,8 @@ class TableFile:
 
     def cells(self, column: Any) -> Cells:
         """Return a column that was read as "text", to be read again as something else."""
-        text = pa.array(column.astype("string").to_numpy(object, na_value=None), pa.large_string())
+        text = pa.array(column.astype("string[pyarrow]"), pa.large_string())
+        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
         return Cells(column.name, text, column.index.to_numpy(), self._line_word)
 
     def _frame(self, block: Block, kinds: Mapping[str, Kind | None]) -> Any:
@@ -201,7 +203,11 @@ class TableFile:
             if not len(rows):
                 continue
             self._check_widths(rows)
-            self.notation.numbers.notice_decimal(rows.cells[rows.starts[0] :][:20_000])
+            if self.notation.numbers.decimal is None:
+                n_sampled = min(len(rows), SAMPLED_CELLS // len(self.names) + 1, 1000)
+                self.notation.numbers.notice_decimal(
+                    pa.concat_arrays(list(map(rows.row, range(n_sampled))))
+                )
             yield Block({name: rows.column(positions[name]) for name in names}, rows.lines)
 
     def _check_widths(self, rows: Rows) -> None:
@@ -219,7 +225,7 @@ class TableFile:
 def _ends_with_totals(rows: Rows) -> bool:
     if len(rows) < 3:
         return False
-    last = rows[-1:].as_lists()[0]
+    last = rows.row(-1).to_pylist()
     position, word = next((position, cell) for position, cell in enumerate(last) if cell)
     is_total = word.casefold().rstrip(":") in _TOTALS
     return is_total and word not in rows[:-1].column(position).to_pylist()

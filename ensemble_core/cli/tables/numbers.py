@@ -43,10 +43,9 @@ class Numbers:
 
     def notice_decimal(self, text: Any) -> None:
         """Take the decimal mark from cells of any columns, if they agree on one."""
-        if self.decimal is None:
-            point, comma = (matches(text, _DIGITS[mark]) & matches(text, r"\d$") for mark in ".,")
-            if (has_point := (point & ~comma).any()) != (comma & ~point).any():
-                self.decimal = "." if has_point else ","
+        point, comma = (matches(text, _DIGITS[mark]) & matches(text, r"\d$") for mark in ".,")
+        if (has_point := (point & ~comma).any()) != (comma & ~point).any():
+            self.decimal = "." if has_point else ","
 
     def read(self, cells: Cells, *, may_find_unit: bool) -> Array:
         """Return floats, with NaN for what is no number."""

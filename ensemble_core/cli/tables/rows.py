@@ -6,7 +6,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from ensemble_core.cli.console import say
 from ensemble_core.cli.tables.header import HEAD_ROWS, rate_split, row_with_names
@@ -29,42 +30,70 @@ BLOCK_SHEET_ROWS = 10_000
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows of any length, with their cells end to end in one Arrow array of stripped text.
+    """Rows of any length that hold something, with all cells in one Arrow array of stripped text.
 
     Attributes:
+        stride: How far apart the cells of one row lie in `cells`.
         starts, widths: Where each row begins in `cells`, and how many it has.
         filled_widths: The widths without the empty cells at the end.
         lines: The line of the file on which each row ends.
     """
 
     cells: Any
+    stride: int
     starts: Array
     widths: Array
     filled_widths: Array
     lines: Array
 
     @classmethod
-    def without_blanks(cls, rows: Any, lines: Array) -> Self:
-        """Take an Arrow array of lists of text, and leave out the rows that hold nothing."""
-        cells = pc.utf8_trim_whitespace(rows.flatten())
-        offsets = rows.offsets.to_numpy()
-        filled = np.flatnonzero(np.append(True, pc.binary_length(cells).to_numpy() > 0))
-        filled_widths = filled[filled.searchsorted(offsets[1:], "right") - 1] - offsets[:-1]
-        return cls(cells, offsets[:-1], np.diff(offsets), filled_widths, lines)[filled_widths > 0]
+    def from_lists(cls, lists: list[list[str]], lines: Array) -> Self:
+        rows = pa.array(lists, pa.large_list(pa.large_string()))
+        cells, offsets = _stripped(rows.flatten()), rows.offsets.to_numpy()
+        filled = np.flatnonzero(np.append(True, _is_filled(cells)))
+        ends = filled[filled.searchsorted(offsets[1:], "right") - 1] - offsets[:-1]
+        return cls(cells, 1, offsets[:-1], np.diff(offsets), ends, lines)[ends > 0]
+
+    @classmethod
+    def from_table(cls, table: Any, lines: Array) -> Self:
+        n_rows, width = table.shape
+        cells = pa.concat_arrays([_stripped(chunk) for column in table for chunk in column.chunks])
+        is_filled = _is_filled(cells).reshape(width, n_rows)
+        ends = np.full(n_rows, width)
+        ends[~is_filled[-1]] -= is_filled[::-1, ~is_filled[-1]].argmax(axis=0)
+        rows = cls(cells, n_rows, np.arange(n_rows), np.full(n_rows, width), ends, lines)
+        return rows[is_filled.any(axis=0)]
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, rows: Any) -> Self:
-        per_row = (self.starts, self.widths, self.filled_widths, self.lines)
-        return type(self)(self.cells, *(values[rows] for values in per_row))
+        per_row = ("starts", "widths", "filled_widths", "lines")
+        return replace(self, **{name: getattr(self, name)[rows] for name in per_row})
+
+    def row(self, position: int) -> Any:
+        return self.cells.take(
+            self.starts[position] + self.stride * np.arange(self.widths[position])
+        )
 
     def as_lists(self) -> list[list[str]]:
-        spans = zip(self.starts, self.widths, strict=True)
-        return [self.cells[start : start + width].to_pylist() for start, width in spans]
+        return [self.row(position).to_pylist() for position in range(len(self))]
 
     def column(self, position: int) -> Any:
-        return self.cells.take(pa.array(self.starts + position, mask=self.widths <= position))
+        places, is_absent = self.starts + self.stride * position, self.widths <= position
+        if places[-1] - places[0] == len(self) - 1 and not is_absent.any():
+            return self.cells[places[0] : places[-1] + 1]
+        return self.cells.take(pa.array(places, mask=is_absent))
+
+
+def _stripped(cells: Any) -> Any:
+    # Most columns have no spaces at all. As signed bytes, those beyond ASCII are below " " too.
+    letters = np.frombuffer(cells.buffers()[2] or b"", np.int8)
+    return cells if letters.min(initial=127) > ord(" ") else pc.utf8_trim_whitespace(cells)
+
+
+def _is_filled(cells: Any) -> Array:
+    return np.asarray(pc.binary_length(cells)) > 0
 
 
 def text_rows(path: Path, encoding: str, known: list[str]) -> tuple[str, Iterator[Rows]]:
@@ -95,18 +124,41 @@ def _split(lines: Any, separator: str) -> Any:
 def _text_blocks(lines: Iterator[str], separator: str, size: int) -> Iterator[Rows]:
     n_read = 0
     while block := list(islice(lines, size)):
-        text = pa.array(block, pa.large_string())
-        if separator == " " or pc.any(pc.match_substring(text, '"')).as_py():
-            rows, ends = _split_quoted(block, lines, separator, n_read)
+        text, ends = "".join(block), n_read + 1 + np.arange(len(block))
+        if (table := _split_regular(text, block, separator)) is not None:
+            yield Rows.from_table(table, ends)
         else:
-            rows, ends = pc.split_pattern(text, separator), n_read + 1 + np.arange(len(block))
+            lists, ends = _split_any(block, lines, separator, n_read)
+            yield Rows.from_lists(lists, ends)
         n_read = ends[-1]
-        yield Rows.without_blanks(rows, ends)
 
 
-def _split_quoted(
+def _split_regular(text: str, block: list[str], separator: str) -> Any:
+    """Return an Arrow table if each line is one row of the same width; that is much faster."""
+    # Arrow knows no spaces before a quote, and takes the end of the block to close one.
+    if separator == " " or block[-1].count('"') % 2 or ' "' in text:
+        return None
+    width = len(next(_split(block[-1:], separator)))
+    names = list(map(str, range(max(width, 1))))
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(text.encode()),
+            arrow_csv.ReadOptions(
+                column_names=names, block_size=4 * len(text) + 1, use_threads=False
+            ),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+            ),
+        )
+    except ValueError:
+        return None
+    return table if len(table) == len(block) else None
+
+
+def _split_any(
     block: list[str], rest: Iterator[str], separator: str, n_read: int
-) -> tuple[Any, Array]:
+) -> tuple[list[list[str]], Array]:
     """Split a block; a quoted cell may run on into the lines after it."""
     # Only a quote that is never closed makes the reader ask for a line after the last.
     reader = _split(chain(block, rest, iter(_refuse_open_quote, None)), separator)
@@ -119,7 +171,7 @@ def _split_quoted(
         raise InputError(
             f'Line {ends[-1] + 1} opens a quote (") that is never closed. Close or remove it.'
         ) from None
-    return pa.array(rows, pa.large_list(pa.large_string())), np.array(ends[1:])
+    return rows, np.array(ends[1:])
 
 
 def _refuse_open_quote() -> str:
@@ -147,7 +199,7 @@ def sheet_rows(path: Path, sheet: str | None, known: list[str]) -> Iterator[Rows
         while rows := list(islice(values, BLOCK_SHEET_ROWS)):
             lines = n_read + 1 + np.arange(len(rows))
             n_read = lines[-1]
-            yield Rows.without_blanks(pa.array(rows, pa.large_list(pa.large_string())), lines)
+            yield Rows.from_lists(rows, lines)
 
 
 def _cells(sheet: Any) -> Iterator[list[str]]:
