@@ -7,6 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ensemble_core.analysis.margins import margin_history as margin_history
+    from ensemble_core.analysis.margins import margins as margins
+    from ensemble_core.analysis.margins import suspicious_rows as suspicious_rows
     from ensemble_core.cluster.session import on_cluster as on_cluster
     from ensemble_core.ensembles.bagging import BaggingClassifier as BaggingClassifier
     from ensemble_core.ensembles.bagging import BaggingRegressor as BaggingRegressor
@@ -36,6 +39,9 @@ _HOMES = {
     "load": "storage.model_file",
     "on_cluster": "cluster.session",
     "register": "parts.registry",
+    "margin_history": "analysis.margins",
+    "margins": "analysis.margins",
+    "suspicious_rows": "analysis.margins",
     "save": "storage.model_file",
     "to_config": "parts.resolved",
 }

@@ -19,8 +19,8 @@ from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Parts, hookimpl
 from ensemble_core.parts.learner import Classifier, Learner, Regressor
 from ensemble_core.parts.line_search import Line, grouped_quantiles, sum_by_leaf
-from ensemble_core.parts.links import probabilities
-from ensemble_core.parts.loss import Loss
+from ensemble_core.parts.links import linear_probabilities, probabilities
+from ensemble_core.parts.loss import LONGEST_STEP, Loss
 from ensemble_core.parts.part import (
     CombinerSpec,
     Count,
@@ -60,6 +60,7 @@ from ensemble_core.trees.tree import Tree
 
 __all__ = [
     "LEAST_ERROR",
+    "LONGEST_STEP",
     "NO_EDGE",
     "Array",
     "ByTask",
@@ -121,6 +122,7 @@ __all__ = [
     "hookimpl",
     "inline",
     "kernel",
+    "linear_probabilities",
     "member_output",
     "n_threads",
     "parallel_map",

@@ -19,6 +19,12 @@ def probabilities(score: Array) -> Array:
     return proba
 
 
+def linear_probabilities(score: Array) -> Array:
+    """Return (n_rows, 2) from an estimate of the mean of -1 and +1."""
+    second = (np.clip(score, -1, 1) + 1) / 2
+    return np.column_stack([1 - second, second])
+
+
 @kernel
 def _two_classes(score: Array, proba: Array) -> None:
     scores, both = pointer(score, 0), pointer(proba, 0)

@@ -66,10 +66,15 @@ class Rows:
             return np.asarray((self.score > 0) != (self.target > 0))
         return np.asarray(winners(self.score) != self.y)
 
+    @cached_property
+    def counts(self) -> Array:
+        """The sample weights, as an array even if they are all 1."""
+        return np.ones(len(self.y)) if self.weight is None else np.array(self.weight)
+
     def total(self, values: Array) -> float:
         """Return the sum of some per-row values times the sample weights."""
         if self.weight is not None:
-            return float((values * self.weight).sum())
+            return float((values.T * self.weight).sum())
         return float(np.count_nonzero(values) if values.dtype == bool else values.sum())
 
 

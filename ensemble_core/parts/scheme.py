@@ -31,6 +31,10 @@ class Candidate(Protocol):
         """Return what each row counted for it: the sample weight times a sampler's count."""
 
     @property
+    def reach(self) -> float:
+        """The size of its longest step."""
+
+    @property
     def n_leaves(self) -> int:
         """How many leaves it has whose outputs may be replaced; 0 unless it is a tree."""
 
@@ -45,7 +49,7 @@ class Candidate(Protocol):
 
 
 class EndOfRun(Exception):
-    """Raised by `pose` when there is nothing left to ask. The message is the reason."""
+    """Raised by `pose` or `weigh` when the run cannot go on. The message is the reason."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from ensemble_core.runtime.threads import parallel_map
 LEAST_ROWS = 100
 N_FOLDS = 4
 ROWS_TO_JUDGE_BY = 3_000  # Further folds are used until they hold this many.
-N_SETBACKS = 2  # Bolder settings take longer, so the search ends once they do worse.
+# Bolder settings take longer, so the search ends when this many use every round and do worse.
+N_SETBACKS = 2
 
 Trial = tuple[Dataset, Dataset]
 
@@ -43,15 +44,16 @@ def choose(
     least_loss, n_setbacks = math.inf, 0
     for choice in choices if trials else ():
 
-        def loss_of(trial: Trial, choice: Mapping[str, Any] = choice) -> float:
+        def attempt(trial: Trial, choice: Mapping[str, Any] = choice) -> tuple[float, bool]:
             loop, held = Loop(with_choice(parts, choice), trial[0], seed), trial[1]
-            run_rounds(loop, n_rounds)
-            return metric(held.y, loop.model.link(loop.model.scores(held.table)), held.weight)
+            is_unfinished = run_rounds(loop, n_rounds) is None
+            predicted = loop.model.link(loop.model.scores(held.table))
+            return metric(held.y, predicted, held.weight), is_unfinished
 
-        loss = sum(parallel_map(loss_of, trials))
-        if loss < least_loss:
-            best, least_loss, n_setbacks = choice, loss, 0
-        elif loss > least_loss and (n_setbacks := n_setbacks + 1) == N_SETBACKS:
+        losses, are_unfinished = zip(*parallel_map(attempt, trials), strict=True)
+        if sum(losses) < least_loss:
+            best, least_loss, n_setbacks = choice, sum(losses), 0
+        elif any(are_unfinished) and (n_setbacks := n_setbacks + 1) == N_SETBACKS:
             break
     return dict(best)
 

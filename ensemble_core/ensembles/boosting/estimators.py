@@ -10,6 +10,7 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.boosting.additive import Term
+from ensemble_core.ensembles.boosting.early_exit import EarlyExit
 from ensemble_core.ensembles.boosting.training import CallbackSpec, Rounds, Share, Training
 from ensemble_core.ensembles.recombining import Rejecting
 from ensemble_core.parts.learner import Regressor
@@ -180,7 +181,11 @@ class Boosting(Training):
 
 
 class BoostingClassifier(Rejecting, Boosting):
-    """`Boosting` for classes. `class_weight` maps labels to weights, or is "balanced"."""
+    """`Boosting` for classes. `class_weight` maps labels to weights, or is "balanced".
+
+    With `early_exit`, `predict` stops asking members about a row once the rest could not change
+    its label. That pays when members are slow.
+    """
 
     def __init__(
         self,
@@ -198,6 +203,7 @@ class BoostingClassifier(Rejecting, Boosting):
         warm_start: bool = False,
         callback: CallbackSpec = None,
         class_weight: ClassWeight = None,
+        early_exit: bool = False,
         n_jobs: Jobs = None,
         random_state: Seed = None,
         verbose: int | bool = 0,
@@ -220,6 +226,27 @@ class BoostingClassifier(Rejecting, Boosting):
             verbose=verbose,
         )
         self.class_weight = class_weight
+        self.early_exit = early_exit
+
+    def predict(self, X: Any) -> Array:
+        if not self.early_exit or self.combiner_ is not None:
+            return super().predict(X)
+        codes, _ = self._exit_early(X)
+        return np.asarray(self.classes_[codes])
+
+    def members_asked(self, X: Any) -> Array:
+        """Return how many members an early exit asks about each row."""
+        return self._exit_early(X)[1]
+
+    def _exit_early(self, X: Any) -> tuple[Array, Array]:
+        table, model = self.conform(X), self.model_
+        if "_early_exit" not in vars(model):  # It is dropped with the model that it was made for.
+            vars(model)["_early_exit"] = EarlyExit(model)
+        with thread_limit(self.n_jobs):
+            codes, n_asked = table.map_rows(
+                lambda own: np.column_stack(vars(model)["_early_exit"](own))
+            ).T
+        return codes, n_asked
 
     def decision_function(self, X: Any) -> Array:
         """Return raw scores: (n_rows,) for two classes, else (n_rows, n_classes)."""

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.boosting.additive import AGAINST_REST, Additive, Term
 from ensemble_core.ensembles.boosting.candidates import Fitted, MemberFitter
 from ensemble_core.ensembles.members import is_prepared, seed_parameters, weight_keyword
+from ensemble_core.parts.problems import Problem
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.scheme import EndOfRun, Scheme, Verdict
@@ -90,10 +92,12 @@ class Chain:
     def advance(self, number: int) -> list[Term]:
         """Run one round, and return the terms that it adds."""
         try:
-            problems = self.scheme.pose(self.run)
+            return self._try_members(self.scheme.pose(self.run), number)
         except EndOfRun as end:
             self.stop_reason = str(end)
             return []
+
+    def _try_members(self, problems: Sequence[Problem], number: int) -> list[Term]:
         for attempt in range(self._n_tries):
 
             def fit(index: int, attempt: int = attempt) -> Fitted:

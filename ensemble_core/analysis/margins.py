@@ -1,0 +1,137 @@
+"""Margins, and the rows that a boosting run weighted most or gave up on.
+
+A model holds no training rows, so these functions are given the rows and replay the run.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.boosting.additive import Additive
+from ensemble_core.ensembles.boosting.estimators import Boosting
+from ensemble_core.ensembles.boosting.loop import tasks_of
+from ensemble_core.parts.rounds import Rows
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.rows import winners
+
+GIVEN_UP = 0.5  # A wrong row that ends with less than this share of the mean weight.
+
+
+def margins(model: Any, X: Any, y: Any) -> Array:
+    """Return each row's margin, from -1 to 1. It is negative where the model is wrong.
+
+    In boosting it is the lead of the row's class in the score, as a share of the most that the
+    members could give. For any other classifier it is the lead in probability.
+    """
+    data = _classified(model, X, y)
+    if not isinstance(model, Boosting) or model.combiner_ is not None:
+        return _lead(model.predict_proba(X), data.y)
+    additive = model.model_
+    reach = _reach(additive, [term.coefficient for term in additive.terms])
+    return _normalised(additive.scores(data.table), data.y, reach)
+
+
+def margin_history(model: Any, X: Any, y: Any) -> pd.DataFrame:
+    """Return the error and the least, mean and median margin after each round of boosting."""
+    additive, data = _boosted(model), _classified(model, X, y)
+    rounds = {}
+    for number, scores in _stages(additive, data):
+        reach = _reach(additive, [term.coefficient_after(number) for term in additive.terms])
+        own = _normalised(scores, data.y, reach)
+        error = np.mean(winners(additive.link(scores)) != data.y)
+        rounds[number + 1] = (error, own.min(), own.mean(), np.median(own))
+    columns = ["error", "minimum", "mean", "median"]
+    return pd.DataFrame.from_dict(rounds, "index", columns=columns).rename_axis("round")
+
+
+def suspicious_rows(model: Any, X: Any, y: Any, n_rows: int | None = 20) -> pd.DataFrame:
+    """Return the training rows whose targets a boosting run found hardest to believe.
+
+    Rows that it gave up on come first, then those that it weighted most. The index is that of
+    X, or the positions. The columns are `label`, `prediction`, `mean_weight` over the rounds and
+    `last_weight` (1 is an average row's), and for classes `margin` and `given_up`.
+    """
+    additive, data = _boosted(model), Dataset.for_model(model, X, y)
+    weight, total, n_stages = np.ones(data.n_rows), np.zeros(data.n_rows), 0
+    for number, scores in _stages(additive, data):
+        weight = _weights(model, data, scores, number)
+        total, n_stages = total + weight, n_stages + 1
+    table = pd.DataFrame(
+        {
+            "label": data.labels,
+            "prediction": model.predict(X),
+            "mean_weight": total / n_stages if n_stages else weight,
+            "last_weight": weight,
+        },
+        X.index if isinstance(X, pd.DataFrame) else None,
+    )
+    if data.classes is None:
+        return table.sort_values("mean_weight", ascending=False, kind="stable")[:n_rows]
+    own = margins(model, X, y)
+    given_up = (own < 0) & (weight < GIVEN_UP)
+    order = np.lexsort([np.where(given_up, own, -table["mean_weight"]), ~given_up])
+    return table.assign(margin=own, given_up=given_up).iloc[order[:n_rows]]
+
+
+def _boosted(model: Any) -> Additive:
+    if not isinstance(model, Boosting):
+        raise InputError(f"This replays a boosting run, but the model is a {type(model).__name__}.")
+    model._require_fitted()
+    return model.model_
+
+
+def _classified(model: Any, X: Any, y: Any) -> Dataset:
+    data = Dataset.for_model(model, X, y)
+    if data.classes is None:
+        raise InputError("Margins are for classifiers; look at a regressor's residuals instead.")
+    return data
+
+
+def _stages(additive: Additive, data: Dataset) -> Iterator[tuple[int, Array]]:
+    numbers = dict.fromkeys(term.round for term in additive.terms)
+    return zip(numbers, additive.staged_scores(data.table), strict=True)
+
+
+def _weights(model: Boosting, data: Dataset, scores: Array, number: int) -> Array:
+    """Return the weights that follow a round, averaged over the runs of one class each."""
+    additive, weights = model.model_, []
+    if additive.schemes[0].combiner is not None:  # Its score is a sum that still needs dividing.
+        scores = scores / sum(term.coefficient_after(number) for term in additive.terms)
+    for k, task in enumerate(tasks_of(additive.schemes[0], replace(data, weight=None))):
+        n_classes = 0 if task.classes is None else len(task.classes)
+        rows = Rows(slice(None), task.y, None, scores if n_classes > 2 else scores[:, k], n_classes)
+        weights.append(
+            softmax(additive.schemes[k].attention(rows, additive.notes[k][: number + 1]))
+        )
+    return np.asarray(data.n_rows * np.mean(weights, axis=0))
+
+
+def _reach(additive: Additive, coefficients: list[float]) -> float:
+    """Return the largest lead that the members could give a class."""
+    by_column, shared = np.zeros(len(additive.start)), 0.0
+    for term, coefficient in zip(additive.terms, coefficients, strict=True):
+        scheme = additive.scheme_of(term)
+        has_one_column = scheme.needs == "value" or scheme.has_binary_members
+        if term.factors is None and (has_one_column or len(additive.schemes) > 1):
+            by_column[term.column] += abs(coefficient) * term.reach
+        else:
+            shared += abs(coefficient) * term.reach
+    by_column += np.abs(additive.start) * bool(additive.terms)
+    return shared + float(np.sort(by_column)[-2:].sum())
+
+
+def _normalised(scores: Array, y: Array, reach: float) -> Array:
+    lead = (2 * y - 1) * scores[:, 0] if scores.shape[1] == 1 else _lead(scores, y)
+    # A member that is no tree may take a longer step on a new row than it did in training.
+    return np.asarray((lead / reach).clip(-1, 1) if reach else 0 * lead)
+
+
+def _lead(scores: Array, y: Array) -> Array:
+    is_own = y[:, None] == np.arange(scores.shape[1])
+    return np.asarray(scores[is_own] - np.where(is_own, -np.inf, scores).max(axis=1))

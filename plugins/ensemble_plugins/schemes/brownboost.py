@@ -1,0 +1,157 @@
+"""BrownBoost (Freund 2001)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.optimize import brentq
+from scipy.special import erfc, erfcinv
+
+from ensemble_core.kit import (
+    LEAST_ERROR,
+    NO_EDGE,
+    Array,
+    Candidate,
+    EndOfRun,
+    Problem,
+    Reweighting,
+    Rows,
+    Run,
+    Targets,
+    Verdict,
+    kernel,
+    reweigh,
+    weighted_error,
+)
+
+TARGETS = (0.7, 0.6, 0.55, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05, 0.02, 0.01)
+USUAL_TARGET = 0.1
+# Margins and times are in units of the square root of the budget from here on.
+STRIDE = 0.1
+GRID_STEP, GRID_HALF = 1 / 64, 640
+GRID = GRID_STEP * np.arange(-GRID_HALF, GRID_HALF + 1)
+
+
+class BrownBoost(Reweighting):
+    """Boosting against a clock: it gives up on rows too wrong to be put right in the time left.
+
+    Args:
+        target_error: The training error to aim for; to ignore a share of wrong labels, it must
+            be over twice that share. "auto" chooses it on held-back rows.
+    """
+
+    takes_rate = False
+    max_rounds = 1_000
+
+    def __init__(
+        self, target_error: Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] = "auto"
+    ) -> None:
+        self.target_error = target_error
+
+    def choices(self) -> Sequence[Mapping[str, Any]]:
+        return [{"target_error": e} for e in TARGETS] if self.target_error == "auto" else ()
+
+    def start(self, run: Run) -> float:
+        target = USUAL_TARGET if self.target_error == "auto" else self.target_error
+        if run.n_runs > 1:  # One mistake spoils two answers; a rare class must not be given up.
+            target = min(2 * target / run.n_runs, run.class_shares()[1] or 1)
+        self.budget_ = float(erfcinv(target)) ** 2
+        return 0.0
+
+    def attention(self, rows: Rows, history: Sequence[Mapping[str, float]]) -> Array:
+        return np.asarray(-np.square(self._position(rows, history)))
+
+    def pose(self, run: Run) -> Sequence[Problem]:
+        if self._time_left(run.history) <= 0:
+            raise EndOfRun("its time was used up")
+        reweigh(run, lambda rows: self.attention(rows, run.history))
+        return [Targets(lambda rows: (rows.y, rows.state["weight"]))]
+
+    def weigh(self, run: Run, members: Sequence[Candidate]) -> Verdict:
+        error, _ = weighted_error(run, members[0])
+        if error >= 0.5 - LEAST_ERROR:
+            return Verdict(None, NO_EDGE)
+
+        def on_grid(rows: Rows) -> Array:
+            masses, is_right = np.zeros((2, len(GRID))), members[0].output(rows) == rows.y
+            _spread(self._position(rows, run.history), is_right, rows.counts, masses)
+            return masses
+
+        unit = math.sqrt(self.budget_)
+        time_left = self._time_left(run.history) * unit
+        try:
+            step, time = _Potential(run.sum(on_grid) / run.total_weight).solve(time_left)
+        except ValueError:  # Rounding left a bracket without a change of sign.
+            step = time = 0.0
+        if time < min(LEAST_ERROR * unit, time_left):
+            return Verdict(None, "the clock stalled: target_error is too low for these members")
+        notes = {"error": error, "time_left": (time_left - time) / unit}
+        return Verdict(
+            [step * unit], None if time < time_left else "its time was used up", None, notes
+        )
+
+    def _time_left(self, history: Sequence[Mapping[str, float]]) -> float:
+        """Return the share of the budget that is left."""
+        return history[-1]["time_left"] if history else 1.0
+
+    def _position(self, rows: Rows, history: Sequence[Mapping[str, float]]) -> Array:
+        position = rows.margin
+        position += self._time_left(history) * self.budget_
+        position *= 1 / math.sqrt(self.budget_)
+        return position
+
+
+class _Potential:
+    """The two equations of a round, on the masses of wrong and of right rows at each point."""
+
+    def __init__(self, masses: Array) -> None:
+        is_right, points = np.nonzero(masses)
+        self._signs, self._points = 2.0 * is_right - 1, GRID[points]
+        self._masses = masses[is_right, points]
+        self._start = self._masses @ erfc(self._points)
+
+    def solve(self, time_left: float) -> tuple[float, float]:
+        """Return the first step after which the member has no edge, and the time that it takes."""
+        step, time = 0.0, 0.0
+        while time < time_left:
+            step += STRIDE
+            if self._edge(step, time := self._time(step)) <= 0:
+                step = brentq(
+                    lambda a: self._edge(a, self._time(a)), step - STRIDE, step, xtol=1e-10
+                )
+                time = self._time(step)
+                break
+        if time < time_left:
+            return step, time
+        if self._excess(step, time_left) >= 0:
+            return step, time_left
+        return brentq(self._excess, 0, step, (time_left,)), time_left
+
+    def _excess(self, step: float, time: float) -> float:
+        return float(self._masses @ erfc(self._points + (step * self._signs - time)) - self._start)
+
+    def _time(self, step: float) -> float:
+        return float(brentq(lambda time: self._excess(step, time), -step - 1e-9, step + 1e-9))
+
+    def _edge(self, step: float, time: float) -> float:
+        weights = self._masses * np.exp(-((self._points + (step * self._signs - time)) ** 2))
+        return float(weights @ self._signs)
+
+
+@kernel
+def _spread(position: Array, is_right: Array, weight: Array, masses: Array) -> None:
+    """Share each row among four grid points, so that sums of a smooth function are kept.
+
+    These are the weights of cubic interpolation. The solver then never sees the rows.
+    """
+    for row in range(len(position)):
+        place = min(max(position[row] / GRID_STEP + GRID_HALF, 1.0), 2.0 * GRID_HALF - 2)
+        point, side = int(place), int(is_right[row])
+        t = place - point
+        outer, inner = weight[row] * t * (t - 1) * (1 / 6), weight[row] * (t + 1) * (t - 2) * 0.5
+        masses[side, point - 1] += outer * (2 - t)
+        masses[side, point] += inner * (t - 1)
+        masses[side, point + 1] -= inner * t
+        masses[side, point + 2] += outer * (t + 1)
