@@ -30,13 +30,17 @@ class EarlyExit:
         )
         ends |= {end for end, term in enumerate(terms, 1) if not hasattr(term.member, "as_tree")}
         cuts = sorted({0, len(terms), *(int(end) for end in ends if end < len(terms))})
+        to_come += slack * np.array([[-1.0], [1.0]])
         self._blocks = [
-            (model.fuse(terms[start:end], 0.0), end, [*to_come[end:][:1], [-slack], [slack]])
+            (model.fuse(terms[start:end], 0.0), end, to_come[end] if end < len(terms) else None)
             for start, end in pairwise(cuts)
         ]
 
-    def __call__(self, table: Table) -> tuple[Array, Array]:
-        """Return the position of each row's class, and how many members were asked about it."""
+    def __call__(self, table: Table) -> Array:
+        """Return the position of each row's class, and how many members were asked about it.
+
+        The shape is (n_rows, 2).
+        """
         model, rows = self._model, np.arange(table.n_rows)
         scores = np.tile(model.start, (table.n_rows, 1))
         codes, n_asked = np.zeros(table.n_rows, np.intp), np.zeros(table.n_rows, np.intp)
@@ -45,12 +49,12 @@ class EarlyExit:
                 scores += tree_sum(table.matrix)
             model.add(scores, table, others)
             codes[rows], n_asked[rows] = _classes(scores), end
-            still = undecided(scores, *to_come[0]) if len(to_come) else rows[:0]
+            still = rows[:0] if to_come is None else undecided(scores, *to_come)
             if not len(still):
-                return codes, n_asked
+                return np.column_stack([codes, n_asked])
             if len(still) < len(rows):
                 rows, scores, table = rows[still], scores[still], table.take(still)
-        return _classes(scores), n_asked
+        return np.column_stack([_classes(scores), n_asked])
 
     def _range(self, term: Term) -> Array:
         """Return the least and the most that a term can add to each column."""

@@ -231,22 +231,19 @@ class BoostingClassifier(Rejecting, Boosting):
     def predict(self, X: Any) -> Array:
         if not self.early_exit or self.combiner_ is not None:
             return super().predict(X)
-        codes, _ = self._exit_early(X)
+        codes = self._exit_early(X)[:, 0]
         return np.asarray(self.classes_[codes])
 
     def members_asked(self, X: Any) -> Array:
         """Return how many members an early exit asks about each row."""
-        return self._exit_early(X)[1]
+        return self._exit_early(X)[:, 1]
 
-    def _exit_early(self, X: Any) -> tuple[Array, Array]:
-        table, model = self.conform(X), self.model_
-        if "_early_exit" not in vars(model):  # It is dropped with the model that it was made for.
-            vars(model)["_early_exit"] = EarlyExit(model)
+    def _exit_early(self, X: Any) -> Array:
+        table, cache = self.conform(X), vars(self.model_)
+        if "_early_exit" not in cache:  # It goes when the model that it was made for does.
+            cache["_early_exit"] = EarlyExit(self.model_)
         with thread_limit(self.n_jobs):
-            codes, n_asked = table.map_rows(
-                lambda own: np.column_stack(vars(model)["_early_exit"](own))
-            ).T
-        return codes, n_asked
+            return table.map_rows(cache["_early_exit"])
 
     def decision_function(self, X: Any) -> Array:
         """Return raw scores: (n_rows,) for two classes, else (n_rows, n_classes)."""

@@ -43,6 +43,7 @@ class BrownBoost(Reweighting):
     """
 
     takes_rate = False
+    pace = 1.0
     max_rounds = 1_000
 
     def __init__(
@@ -82,7 +83,7 @@ class BrownBoost(Reweighting):
         unit = math.sqrt(self.budget_)
         time_left = self._time_left(run.history) * unit
         try:
-            step, time = _Potential(run.sum(on_grid) / run.total_weight).solve(time_left)
+            step, time = _Potential(run.sum(on_grid) / run.total_weight).solve(time_left, self.pace)
         except ValueError:  # Rounding left a bracket without a change of sign.
             step = time = 0.0
         if time < min(LEAST_ERROR * unit, time_left):
@@ -112,7 +113,7 @@ class _Potential:
         self._masses = masses[is_right, points]
         self._start = self._masses @ erfc(self._points)
 
-    def solve(self, time_left: float) -> tuple[float, float]:
+    def solve(self, time_left: float, pace: float) -> tuple[float, float]:
         """Return the first step after which the member has no edge, and the time that it takes."""
         step, time = 0.0, 0.0
         while time < time_left:
@@ -121,7 +122,7 @@ class _Potential:
                 step = brentq(
                     lambda a: self._edge(a, self._time(a)), step - STRIDE, step, xtol=1e-10
                 )
-                time = self._time(step)
+                time = self._time(step := pace * step)
                 break
         if time < time_left:
             return step, time
