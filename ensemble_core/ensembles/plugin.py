@@ -2,6 +2,7 @@
 
 from ensemble_core.ensembles.bagging import BaggingClassifier, BaggingRegressor
 from ensemble_core.ensembles.boosting.estimators import BoostingClassifier, BoostingRegressor
+from ensemble_core.ensembles.cascade import CascadeClassifier
 from ensemble_core.ensembles.committee import CommitteeClassifier, CommitteeRegressor
 from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Parts, hookimpl
@@ -12,5 +13,6 @@ def ensemble_learners() -> Parts:
     return {
         "boosting": ByTask(BoostingClassifier, BoostingRegressor),
         "bagging": ByTask(BaggingClassifier, BaggingRegressor),
+        "cascade": CascadeClassifier,
         "committee": ByTask(CommitteeClassifier, CommitteeRegressor),
     }

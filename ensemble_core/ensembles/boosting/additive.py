@@ -160,6 +160,24 @@ class Additive:
         """The terms that count: a revising scheme may leave some with a coefficient of 0."""
         return [term for term in self.terms if term.coefficient]
 
+    def importances(self, terms: Sequence[Term], n_columns: int) -> Array:
+        """Return each column's share in some terms."""
+        total, is_known = np.zeros(n_columns), not terms
+        for term in terms:
+            seen = np.arange(len(total)) if term.features is None else term.features
+            own = np.asarray(getattr(term.member, "feature_importances_", ()))
+            if own.shape != seen.shape:
+                continue
+            is_known = True
+            # Increments differ in how much they explain, which their own shares do not show.
+            if not self.schemes[0].has_voters and hasattr(term.member, "gains_"):
+                total[seen] += term.member.gains_
+            else:
+                total[seen] += abs(term.coefficient) * term.reach * own
+        if not is_known:
+            raise AttributeError("No member has feature_importances_.")
+        return total / (total.sum() or 1)
+
     def tree_of(self, term: Term) -> tuple[Tree, int] | None:
         """Return a term as a tree of its steps and their first column, if its member is one."""
         if not hasattr(term.member, "as_tree"):

@@ -147,21 +147,7 @@ class Boosting(Training):
     @property
     def feature_importances_(self) -> Array:
         """The members' importances, weighted by how far each member moves the score."""
-        total, is_known = np.zeros(self.n_features_in_), not self._terms
-        for term in self._terms:
-            seen = np.arange(len(total)) if term.features is None else term.features
-            own = np.asarray(getattr(term.member, "feature_importances_", ()))
-            if own.shape != seen.shape:
-                continue
-            is_known = True
-            # Increments differ in how much they explain, which their own shares do not show.
-            if not self.scheme_.has_voters and hasattr(term.member, "gains_"):
-                total[seen] += term.member.gains_
-            else:
-                total[seen] += abs(term.coefficient) * term.reach * own
-        if not is_known:
-            raise AttributeError("No member has feature_importances_.")
-        return total / (total.sum() or 1)
+        return self.model_.importances(self._terms, self.n_features_in_)
 
     @property
     def _terms(self) -> list[Term]:
