@@ -15,6 +15,7 @@ from ensemble_core.kit import (
     Array,
     Candidate,
     EndOfRun,
+    Fraction,
     Problem,
     Reweighting,
     Rows,
@@ -26,11 +27,12 @@ from ensemble_core.kit import (
     weighted_error,
 )
 
-TARGETS = (0.7, 0.6, 0.55, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05, 0.02, 0.01)
+TARGETS = (0.8, 0.7, 0.6, 0.55, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1, 0.05, 0.02)
+PACES = (0.3, 1.0)
 USUAL_TARGET = 0.1
 # Margins and times are in units of the square root of the budget from here on.
 STRIDE = 0.1
-GRID_STEP, GRID_HALF = 1 / 64, 640
+GRID_STEP, GRID_HALF = 1 / 32, 320
 GRID = GRID_STEP * np.arange(-GRID_HALF, GRID_HALF + 1)
 
 
@@ -40,19 +42,25 @@ class BrownBoost(Reweighting):
     Args:
         target_error: The training error to aim for; to ignore a share of wrong labels, it must
             be over twice that share. "auto" chooses it on held-back rows.
+        pace: The share of each full step that is taken; the clock advances to match. Shorter
+            steps make more members. "auto" is chosen along with `target_error`, or else is 1.
     """
 
     takes_rate = False
-    pace = 1.0
     max_rounds = 1_000
 
     def __init__(
-        self, target_error: Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] = "auto"
+        self,
+        target_error: Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] = "auto",
+        pace: Fraction | Literal["auto"] = "auto",
     ) -> None:
         self.target_error = target_error
+        self.pace = pace
 
     def choices(self) -> Sequence[Mapping[str, Any]]:
-        return [{"target_error": e} for e in TARGETS] if self.target_error == "auto" else ()
+        targets = TARGETS if self.target_error == "auto" else ()
+        paces = PACES if self.pace == "auto" else (self.pace,)
+        return [{"target_error": target, "pace": pace} for target in targets for pace in paces]
 
     def start(self, run: Run) -> float:
         target = USUAL_TARGET if self.target_error == "auto" else self.target_error
@@ -80,10 +88,10 @@ class BrownBoost(Reweighting):
             _spread(self._position(rows, run.history), is_right, rows.counts, masses)
             return masses
 
-        unit = math.sqrt(self.budget_)
+        unit, pace = math.sqrt(self.budget_), 1.0 if self.pace == "auto" else self.pace
         time_left = self._time_left(run.history) * unit
         try:
-            step, time = _Potential(run.sum(on_grid) / run.total_weight).solve(time_left, self.pace)
+            step, time = _Potential(run.sum(on_grid) / run.total_weight).solve(time_left, pace)
         except ValueError:  # Rounding left a bracket without a change of sign.
             step = time = 0.0
         if time < min(LEAST_ERROR * unit, time_left):
@@ -114,7 +122,7 @@ class _Potential:
         self._start = self._masses @ erfc(self._points)
 
     def solve(self, time_left: float, pace: float) -> tuple[float, float]:
-        """Return the first step after which the member has no edge, and the time that it takes."""
+        """Return `pace` of the first step that leaves the member no edge, and the time it takes."""
         step, time = 0.0, 0.0
         while time < time_left:
             step += STRIDE
