@@ -1,12 +1,21 @@
 """`ensemble fit`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from ensemble_core.cli.console import print_table, say
-from ensemble_core.cli.options import DataPath, Format, Overrides, Roles, Seed, with_groups
+from ensemble_core.cli.options import (
+    DataPath,
+    Format,
+    Overrides,
+    Roles,
+    Scheduler,
+    Seed,
+    with_groups,
+)
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import show_progress, steps
 
@@ -21,25 +30,41 @@ def fit(
     ] = None,
     overrides: Overrides = None,
     seed: Seed = 0,
+    out_of_core: Annotated[
+        bool, Option("--out-of-core", help="Boost trees on a table that is larger than memory.")
+    ] = False,
+    scheduler: Scheduler = None,
     *,
     roles: Roles,
     form: Format,
 ) -> None:
     """Fit a model to a table, print held-out scores and save it."""
-    from ensemble_core import save
-    from ensemble_core.cli.models import assemble, fit_and_score
+    from ensemble_core import on_cluster, save
+    from ensemble_core.cli.models import assemble, fit_and_score, fit_stream
+    from ensemble_core.cli.tables.streaming import TrainingStream
     from ensemble_core.cli.tables.training import read_training
     from ensemble_core.cli.tables.writing import check_output
 
     if config and use:
         raise InputError("Give either --config or --use, not both.")
     check_output(out, data_path, config)
-    training = read_training(data_path, roles, form)
-    model = assemble(config or use or "auto", training.data.task, seed, overrides)
-    training.describe()
-    with show_progress(True), steps("Fitting", None):
-        title, scores = fit_and_score(model, training.data, seed)
-    model.origin_ = training.origin
+    with on_cluster(scheduler) if scheduler else nullcontext():
+        if out_of_core:
+            stream = TrainingStream(data_path, roles, form)
+            model = assemble(config or use or "boosting", stream.task, seed, overrides)
+            with show_progress(True):
+                title, scores = fit_stream(model, stream.batches())
+            model.origin_, n_rows = stream.origin, stream.n_rows
+        else:
+            training = read_training(data_path, roles, form)
+            model = assemble(config or use or "auto", training.data.task, seed, overrides)
+            training.describe()
+            with show_progress(True), steps("Fitting", None):
+                title, scores = fit_and_score(model, training.data, seed)
+            model.origin_, n_rows = training.origin, training.data.n_rows
     save(model, out)
-    print_table(title, scores)
-    say(f"Saved the model, fitted on all {training.data.n_rows:,} rows, to {out}.")
+    if len(scores):
+        print_table(title, scores)
+    else:
+        say(title)
+    say(f"Saved the model, fitted on all {n_rows:,} rows, to {out}.")

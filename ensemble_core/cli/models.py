@@ -1,5 +1,6 @@
 """Building and scoring models, as several subcommands do."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.analysis.scores import score_table
+from ensemble_core.cluster.session import current_client
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.splits import hold_back
 from ensemble_core.parts.config import build
@@ -37,9 +39,26 @@ def fit_and_score(model: Any, data: Dataset, seed: int) -> tuple[str, Any]:
     if not len(held):
         return "Too few rows to hold any out", pd.DataFrame()
     held_data = data.take(held)
-    trial = assemble(model, data.task, seed).fit_prepared(data.take(train))
+    trial = _fit(assemble(model, data.task, seed), data.take(train))
     scores = score_table(trial, held_data, trial.predict_prepared(held_data.table))
     return f"Held-out scores, on {len(held):,} rows kept from a trial fit", scores
+
+
+def fit_stream(model: Any, batches: Iterator[Any]) -> tuple[str, Any]:
+    """Like `fit_and_score`, on batches. Only rows held back to stop early are scored."""
+    if not hasattr(model, "fit_in_batches"):
+        raise InputError("--out-of-core is for boosting; choose that with --use or --config.")
+    best = model.fit(batches).history_.iloc[: model.n_estimators_].tail(1)
+    scores = best.filter(like="validation_").rename(columns=lambda name: name.partition("_")[2])
+    if scores.empty:
+        return "No rows were held out; `ensemble evaluate` scores other rows.", pd.DataFrame()
+    return "Score on the rows held back to stop early", scores.set_axis(["model"])
+
+
+def _fit(model: Any, data: Dataset) -> Any:
+    if current_client() is None or not hasattr(model, "fit_in_batches"):
+        return model.fit_prepared(data)
+    return model.fit(data.table.source, data.labels, data.weight, data.groups)
 
 
 def default_metric(data: Dataset) -> str:
@@ -63,7 +82,7 @@ def _out_of_bag(model: Any, data: Dataset) -> tuple[str, Any] | None:
 
 
 def _out_of_fold(model: Any, data: Dataset) -> tuple[str, Any] | None:
-    model.fit_prepared(data)
+    _fit(model, data)
     if "cv" not in model.get_params(deep=False) or not hasattr(model, "oof_"):
         return None
     scores = model.held_out_scores(default_metric(data))

@@ -21,6 +21,9 @@ Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a config's value. May be repeated."),
 ]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Work on the Dask cluster with this scheduler.")
+]
 Seed = Annotated[int, Option(min=0, help="Seeds the splits, and a model that has no seed.")]
 
 

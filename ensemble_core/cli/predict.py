@@ -1,14 +1,17 @@
 """`ensemble predict`."""
 
 import sys
+from collections import deque
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from ensemble_core.cli.console import say
-from ensemble_core.cli.options import DataPath, Format, ModelPath, with_groups
+from ensemble_core.cli.options import DataPath, Format, ModelPath, Scheduler, with_groups
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import show_progress, steps
 
@@ -24,11 +27,12 @@ def predict(
     id: Annotated[
         str | None, Option(metavar="COL", help="A column to copy; by default the --id of the fit.")
     ] = None,
+    scheduler: Scheduler = None,
     *,
     form: Format,
 ) -> None:
     """Predict each row of a table, as CSV on standard output."""
-    from ensemble_core import load
+    from ensemble_core import load, on_cluster
     from ensemble_core.cli.tables.matching import ModelInput
     from ensemble_core.cli.tables.writing import check_output, write_table
 
@@ -40,22 +44,44 @@ def predict(
     source = ModelInput(data_path, model, form, id=id)
     if "id" not in source.columns and (lost := getattr(model, "origin_", {}).get("id")):
         say(f"{source.file.label}: There is no column {lost!r}, so the predictions have no id.")
-    with show_progress(sys.stderr.isatty() and (out is not None or not sys.stdout.isatty())):
-        write_table(_predictions(model, source, proba), out)
+    is_shown = sys.stderr.isatty() and (out is not None or not sys.stdout.isatty())
+    with on_cluster(scheduler) if scheduler else nullcontext() as client, show_progress(is_shown):
+        write_table(_predictions(partial(_answer, model, proba), source, client), out)
 
 
-def _predictions(model: Any, source: Any, with_proba: bool) -> Iterator[dict[str, Any]]:
-    from ensemble_core.analysis.scores import may_reject
+def _predictions(answer: Any, source: Any, client: Any) -> Iterator[dict[str, Any]]:
+    waiting_ids: deque[Any] = deque()
 
-    with steps("Predicting", None) as advance:
+    def blocks() -> Iterator[Any]:
         for X, ids in source.frames():
-            with source.file.blamed():
-                proba = model.predict_proba(X) if with_proba else None
-                if proba is None or may_reject(model):
-                    columns = {"prediction": model.predict(X)}
-                else:
-                    columns = {"prediction": model.classes_[proba.argmax(axis=1)]}
-            if proba is not None:
-                columns |= {f"proba_{label}": proba[:, k] for k, label in enumerate(model.classes_)}
+            waiting_ids.append(ids)
+            yield X
+
+    job = partial(answer, source.file.label)
+    if client is None:
+        answers: Iterator[Any] = map(job, blocks())
+    else:
+        from ensemble_core.cluster.members import stream_on_workers
+
+        answers = stream_on_workers(client, job, blocks())
+    with steps("Predicting", None) as advance:
+        for columns in answers:
+            ids = waiting_ids.popleft()
             yield {"id" if name in columns else name: ids[name] for name in ids} | columns
             advance()
+
+
+def _answer(model: Any, with_proba: bool, label: str, X: Any) -> dict[str, Any]:
+    from ensemble_core.analysis.scores import may_reject
+
+    try:
+        proba = model.predict_proba(X) if with_proba else None
+        if proba is None or may_reject(model):
+            columns = {"prediction": model.predict(X)}
+        else:
+            columns = {"prediction": model.classes_[proba.argmax(axis=1)]}
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
+    if proba is not None:
+        columns |= {f"proba_{name}": proba[:, k] for k, name in enumerate(model.classes_)}
+    return columns

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from uuid import uuid4
 
-from ensemble_core.cluster.tasks import on_this_worker, persevere, require_workers, results
+from ensemble_core.cluster.tasks import on_this_worker, persevere, require_workers, results, send
 from ensemble_core.runtime.parcel import Parcel
 from ensemble_core.runtime.threads import thread_limit
 
@@ -21,7 +21,7 @@ def map_on_workers(
         sent = _send(client, job)
         futures = [_submit(client, sent, item) for item in items]
         try:
-            return [answer.open() for answer in results(client, futures, advance)]
+            return [answer.open() for answer in results(client, futures, advance=advance)]
         finally:
             client.cancel([*futures, sent])
 
@@ -44,7 +44,7 @@ def stream_on_workers(
 
 def _send(client: Any, job: Callable[[Any], Any]) -> Any:
     require_workers(client)
-    return client.scatter(Parcel(job), broadcast=True, hash=False)
+    return send(client, Parcel(job))
 
 
 def _submit(client: Any, sent: Any, item: Any) -> Any:

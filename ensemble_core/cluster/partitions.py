@@ -1,123 +1,156 @@
 """Data-parallel work: the same job on every worker, each with the partitions that it holds."""
 
-import time
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, cycle
+from operator import attrgetter
+from typing import Any, Self
 from uuid import uuid4
 
-import dask
+from dask.sizeof import sizeof
 from distributed import fire_and_forget, get_worker, secede
 
 from ensemble_core.cluster.links import Links
 from ensemble_core.cluster.peers import Peers
 from ensemble_core.cluster.tasks import (
-    POLL_SECONDS,
+    WorkerLost,
     on_this_worker,
     patience,
-    persevere,
     require_workers,
     results,
+    send,
     wait_for,
 )
 from ensemble_core.data.batches import Batch, blamed
 from ensemble_core.data.dataset import Task
 from ensemble_core.data.home import Home
 from ensemble_core.data.lazy import partitions_of
-from ensemble_core.data.streamed import Piece
+from ensemble_core.data.streamed import Piece, numbered
 from ensemble_core.data.survey import Layout, Survey, layout_of, merge_surveys
 from ensemble_core.runtime.parcel import Parcel
 from ensemble_core.runtime.threads import thread_limit
 
 FAN_IN = 16  # How many surveys one task merges.
+TRAFFIC = (
+    "%(workers)d workers made %(exchanges)d exchanges; "
+    "the first sent %(bytes)d bytes in %(messages)d messages."
+)
+
+logger = logging.getLogger("ensemble_core.cluster")
 
 Job = Callable[[Iterable[Piece], int, Home], Any]
 
 
-class Partitions:
-    """The rows of Dask collections, computed and left where Dask put them."""
+@dataclass(frozen=True)
+class Partition:
+    """The checked rows of a partition; None if it has none."""
 
-    def __init__(self, client: Any, given: Batch, task: Task) -> None:
-        require_workers(client)
-        self._client, self._task = client, task
-        checked = [
-            dask.delayed(_check, pure=False)(number, task, *parts)
-            for number, parts in enumerate(partitions_of(given))
-        ]
-        self._batches = client.compute(checked)
+    batch: Batch | None
+
+    @property
+    def n_rows(self) -> int:
+        return 0 if self.batch is None else len(self.batch.y)
+
+    def cut(self) -> Iterator[Batch]:
+        return iter(()) if self.batch is None else self.batch.cut()
+
+    def __sizeof__(self) -> int:
+        return int(sum(map(sizeof, self.batch or ())))
+
+
+class Partitions:
+    """A table's rows on the workers. Every task is tied to its rows, so that Dask moves none.
+
+    Each method may raise `WorkerLost`, after which the object is of no use.
+    """
+
+    def __init__(self, client: Any, placed: list[tuple[str, Any]], task: Task) -> None:
+        self._client, self._placed, self._task = client, placed, task
         self._sizes: list[int] = []
+
+    @classmethod
+    def computed(cls, client: Any, given: Batch, task: Task) -> Self:
+        """Compute Dask collections, and leave their rows where Dask puts those of X."""
+        require_workers(client)
+        delayed = [part for parts in partitions_of(given) for part in parts]
+        flat = client.compute(delayed, optimize_graph=False)
+        wait_for(client, tables := flat[:: len(given)])
+        holders, load, placed = client.who_has(tables), Counter[str](), []
+        for number, table in enumerate(tables):
+            if not holders[table.key]:
+                raise WorkerLost("A worker left the cluster.")
+            load[address := min(holders[table.key], key=load.__getitem__)] += 1
+            parts = flat[number * len(given) : (number + 1) * len(given)]
+            # Wrapped, so that Dask cannot take the name of a column for that of a task.
+            check = partial(
+                _check, number, task, [p if isinstance(p, str) else None for p in parts]
+            )
+            futures = [None if isinstance(part, str) else part for part in parts]
+            placed.append((address, _submit(client, address, check, *futures)))
+        return cls(client, placed, task)
+
+    @classmethod
+    def dealt(cls, client: Any, batches: Iterable[Batch], task: Task) -> Self:
+        """Send checked batches to the workers in turn."""
+        require_workers(client)
+        turns = zip(batches, cycle(client.nthreads()), strict=False)
+        return cls(client, [(to, send(client, Partition(batch), to)) for batch, to in turns], task)
 
     def survey(self, max_bins: int) -> Layout:
         """Look at every partition where it is, and merge what was seen in their order."""
-        client, n_parts = self._client, len(self._batches)
-        sizes = client.map(_size, self._batches)
-        surveys = client.map(_survey, self._batches, [self._task] * n_parts, [max_bins] * n_parts)
+        client, look = self._client, partial(_survey, self._task, max_bins)
+        sizes = [_submit(client, to, attrgetter("n_rows"), rows) for to, rows in self._placed]
+        surveys = [_submit(client, to, look, rows) for to, rows in self._placed]
         while len(surveys) > FAN_IN:
             groups = [surveys[i : i + FAN_IN] for i in range(0, len(surveys), FAN_IN)]
             surveys = [client.submit(merge_surveys, group) for group in groups]
-        layout = client.submit(_layout, surveys)
-        *self._sizes, found = results(client, [*sizes, layout])
+        needed = {address for address, _ in self._placed}
+        *self._sizes, found = results(client, [*sizes, client.submit(_layout, surveys)], needed)
         assert isinstance(found, Layout)
         return found
 
     def run(self, job: Job) -> Any:
-        """Call `job(pieces, n_rows, home)` on all workers with rows; return the first's result.
-
-        If a worker is lost, Dask computes its partitions again and the job starts afresh.
-        """
-        parcel = Parcel(job)
-        return persevere(lambda: self._attempt(parcel))
-
-    def _attempt(self, job: Parcel) -> Any:
-        client, key = self._client, f"ensemble-fit-{uuid4().hex}"
-        held = self._locate()
-        addresses, firsts = list(held), list(accumulate(self._sizes, initial=0))
-
-        def on(address: str, function: Any, *arguments: Any) -> Any:
-            return client.submit(function, key, *arguments, workers=[address], pure=False)
-
-        futures = [on(address, Links.open, addresses, patience()) for address in addresses]
+        """Call `job(pieces, n_rows, home)` on all workers with rows; return the first's result."""
+        client, key, parcel = self._client, f"ensemble-fit-{uuid4().hex}", Parcel(job)
+        held, first = defaultdict(list), 0
+        for number, ((address, rows), size) in enumerate(
+            zip(self._placed, self._sizes, strict=True)
+        ):
+            if size:
+                held[address].append([rows, number, first])
+                first += size
+        addresses = list(held)
+        futures = [_submit(client, to, Links.open, key, addresses, patience()) for to in held]
         try:
-            wait_for(client, futures, needed=addresses)
-            futures = [
-                on(address, _work, job, [[self._batches[n], n, firsts[n]] for n in numbers])
-                for address, numbers in held.items()
-            ]
-            outcomes = results(client, futures, needed=addresses)
+            wait_for(client, futures, addresses)
+            futures = [_submit(client, to, _work, key, parcel, own) for to, own in held.items()]
+            result, traffic = results(client, futures, addresses)[0].open()
         finally:
             client.cancel(futures)
-            for address in set(addresses) & set(client.nthreads()):
-                fire_and_forget(on(address, Links.close))
-        return outcomes[0].open()
-
-    def _locate(self) -> dict[str, list[int]]:
-        """Return the numbers of the partitions that each worker will use."""
-        while True:
-            wait_for(self._client, self._batches)
-            if all((holders := self._client.who_has(self._batches)).values()):
-                break
-            time.sleep(POLL_SECONDS)  # The news of a lost partition is still on its way.
-        held: dict[str, list[int]] = defaultdict(list)
-        for number, (batch, size) in enumerate(zip(self._batches, self._sizes, strict=True)):
-            if size:
-                held[min(holders[batch.key], key=lambda a: len(held.get(a, ())))].append(number)
-        return held
+            for address in held.keys() & client.nthreads().keys():
+                fire_and_forget(_submit(client, address, Links.close, key))
+        logger.info(TRAFFIC, {"workers": len(held), "messages": 0, "bytes": 0} | traffic)
+        return result
 
 
-def _check(number: int, task: Task, *parts: Any) -> list[Batch]:
+def _submit(client: Any, address: str, function: Any, *arguments: Any) -> Any:
+    return client.submit(function, *arguments, workers=[address], pure=False)
+
+
+def _check(number: int, task: Task, names: list[str | None], *parts: Any) -> Partition:
+    given = Batch(
+        *(part if name is None else name for name, part in zip(names, parts, strict=True))
+    )
     with blamed(f"partition {number}"):
-        batch = Batch(*parts).checked(task)
-    return [] if batch is None else [batch]
+        return Partition(given.checked(task))
 
 
-def _size(batches: list[Batch]) -> int:
-    return sum(len(batch.y) for batch in batches)
-
-
-def _survey(batches: list[Batch], task: Task, max_bins: int) -> Survey | None:
+def _survey(task: Task, max_bins: int, partition: Partition) -> Survey | None:
     with thread_limit(1):
-        return merge_surveys(Survey.of(b, task, max_bins) for whole in batches for b in whole.cut())
+        return merge_surveys(Survey.of(batch, task, max_bins) for batch in partition.cut())
 
 
 def _layout(surveys: list[Survey | None]) -> Layout:
@@ -127,14 +160,8 @@ def _layout(surveys: list[Survey | None]) -> Layout:
 def _work(key: str, job: Parcel, partitions: list[Any]) -> Parcel:
     secede()  # Other tasks may run meanwhile, such as the one that hangs up.
     links = Links.find(key)
-    n_rows = sum(_size(batches) for batches, _, _ in partitions)
+    n_rows = sum(partition.n_rows for partition, _, _ in partitions)
+    pieces = chain.from_iterable(numbered(rows.cut(), *place) for rows, *place in partitions)
     with on_this_worker(), thread_limit(get_worker().state.nthreads):
-        result = job.open()(_pieces(partitions), n_rows, Peers(links))
-        return Parcel(None if links.rank else result)
-
-
-def _pieces(partitions: list[Any]) -> Iterator[Piece]:
-    for (whole,), number, first in partitions:
-        for batch in whole.cut():
-            yield Piece(batch, number, first)
-            first += len(batch.y)
+        result = job.open()(pieces, n_rows, peers := Peers(links))
+        return Parcel(None if links.rank else (result, dict(peers.traffic)))

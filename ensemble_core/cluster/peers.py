@@ -35,7 +35,7 @@ class Peers(Home):
     is_bounded = is_shared = True
 
     def __init__(self, wires: Wires) -> None:
-        self._wires, self._n_rows = wires, 0
+        self._wires, self._n_rows, self.is_first = wires, 0, wires.rank == 0
         self._shards: list[tuple[int, slice]] = []
         self.traffic: Counter[str] = Counter()
 

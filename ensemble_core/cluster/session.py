@@ -51,6 +51,8 @@ def on_cluster(scheduler: Any = None) -> Iterator[Any]:
 
 def default_client() -> Any:
     """Return the Dask client that was made last, or None."""
+    if not find_spec("distributed"):
+        return None
     from distributed import Client
 
     try:

@@ -49,22 +49,31 @@ def on_this_worker() -> Iterator[None]:
         raise
 
 
+def send(client: Any, data: Any, address: str | None = None) -> Any:
+    """Put data on one worker or, without an address, on all; return its future."""
+    options = {"workers": [address]} if address else {"broadcast": True}
+    try:
+        return client.scatter([data], hash=False, **options)[0]
+    except OSError as error:
+        raise WorkerLost(f"Data could not be sent to a worker: {error}.") from None
+
+
 def results(
     client: Any,
     futures: Sequence[Any],
-    advance: Callable[[], None] = lambda: None,
     needed: Collection[str] = (),
+    advance: Callable[[], None] = lambda: None,
 ) -> list[Any]:
     """Return the futures' results, raising the first error as soon as there is one."""
-    wait_for(client, futures, advance, needed)
+    wait_for(client, futures, needed, advance)
     return list(client.gather(list(futures)))
 
 
 def wait_for(
     client: Any,
     futures: Sequence[Any],
-    advance: Callable[[], None] = lambda: None,
     needed: Collection[str] = (),
+    advance: Callable[[], None] = lambda: None,
 ) -> None:
     """Wait until all futures are done. Raise `WorkerLost` if a `needed` worker leaves first."""
     pending, last_seen = set(futures), time.monotonic()

@@ -1,7 +1,6 @@
 """A table that arrives a batch at a time: from Parquet, from CSV or from an iterator."""
 
 import pickle
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
@@ -10,10 +9,13 @@ from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from ensemble_core.data.dataset import Task, check_groups, check_target, check_weight
+from ensemble_core.data.lazy import computed_in_turn, is_lazy
 from ensemble_core.data.mapped import needing_disk, scratch_file
+from ensemble_core.data.parquet import ParquetFiles
 from ensemble_core.data.schema import as_two_dimensional
 from ensemble_core.data.table import take_rows
 from ensemble_core.runtime.errors import InputError, suggestion
@@ -94,8 +96,14 @@ def blamed(place: str) -> Iterator[None]:
 def open_batches(given: Batch, task: Task) -> Iterator[Callable[[], Iterator[Batch]]]:
     """Yield a function that goes through the checked rows, each time in the same batches.
 
-    Parquet is read again. Anything else is read once, and copied to a scratch file.
+    Parquet is read again. Other streams are read once, and copied to a scratch file.
     """
+    if is_lazy(given.X):
+        given = Batch(computed_in_turn(given))
+    if not is_stream(given.X):
+        whole = given.checked(task)
+        yield lambda: whole.cut() if whole else iter(())
+        return
     for role, part in zip(ROLES, given[1:], strict=True):
         if not (part is None or isinstance(part, str)):
             raise InputError(f"With a file or batches, {role} must be the name of a column.")
@@ -169,24 +177,12 @@ def join_batches(batches: list[Batch]) -> Batch:
 
 
 def _read_parquet(path: Path) -> Iterator[Any]:
-    import pyarrow as pa
-    from pyarrow import dataset, parquet
-
     try:
-        files = dataset.dataset(path, format="parquet", partitioning="hive")
-        for fragment in sorted(files.get_fragments(), key=lambda part: natural_order(part.path)):
-            keys = dataset.get_partition_keys(fragment.partition_expression)
-            # With a buffer, a row group is decoded bit by bit, however large it is.
-            with parquet.ParquetFile(fragment.path, buffer_size=1 << 16, pre_buffer=False) as file:
-                for batch in file.iter_batches(-(-BATCH_CELLS // len(files.schema))):
-                    yield batch.to_pandas(split_blocks=True).assign(**keys)
+        files = ParquetFiles(path)
+        for batch in files.batches([n for n in files.names if n not in files.index], BATCH_CELLS):
+            yield batch.to_pandas(split_blocks=True)
     except pa.ArrowException as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from None
-
-
-def natural_order(path: str) -> list[str]:
-    """Return a key that puts part.2 before part.10."""
-    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", path)]
 
 
 def _read_csv(path: Path) -> Iterator[Any]:

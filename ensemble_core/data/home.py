@@ -25,19 +25,20 @@ class Home:
     Attributes:
         is_bounded: Whether the rows may be too many for one process's memory.
         is_shared: Whether other processes hold other rows of the same fit.
+        is_first: Whether this is the process that does what only one should.
     """
 
     is_bounded = False
     is_shared = False
+    is_first = True
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         """Return room for a per-row array, starting on a cache line."""
         size = shape if isinstance(shape, int) else int(np.prod(shape))
         return aligned(size, dtype).reshape(shape)
 
-    def new_state(self) -> dict[str, Any]:
-        """Return a place for a scheme's per-row arrays."""
-        return {}
+    def store(self, state: dict[str, Any], n_rows: int) -> None:
+        """Take over the per-row arrays that a scheme keeps with a shard."""
 
     def settle(self, pieces: dict[int, int]) -> None:
         """Learn how many rows each piece of the table, by its number, has brought here."""

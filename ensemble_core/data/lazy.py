@@ -1,13 +1,12 @@
 """Dask DataFrames and arrays as input. Dask is imported only when one is given."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ensemble_core.data.batches import split_off
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.parcel import Parcel
@@ -40,13 +39,16 @@ def partitions_of(given: Sequence[Any]) -> list[tuple[Any, ...]]:
     return list(zip(*parts, strict=True))
 
 
-def collected(given: Sequence[Any]) -> list[Any]:
-    """Return X, y and the like in memory, with names of columns replaced by the columns."""
+def computed(*given: Any) -> tuple[Any, ...]:
+    """Return Dask collections in memory, and anything else as it is."""
     import dask
 
-    X, *others = dask.compute(*given, traverse=False)
-    X, others = split_off(X, others)
-    return [X, *others]
+    return tuple(dask.compute(*given, traverse=False))
+
+
+def computed_in_turn(given: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """Yield the partitions of X, y and the like, with one in memory at a time."""
+    return (computed(*parts) for parts in partitions_of(given))
 
 
 def by_partition(blank: Callable[[Any], Array]) -> Callable[[Method], Method]:

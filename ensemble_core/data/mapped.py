@@ -1,14 +1,16 @@
 """Per-row arrays in memory-mapped files, for tables that are larger than memory."""
 
+import gc
 import mmap
 import os
 import tempfile
+import traceback
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Lock
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -45,12 +47,12 @@ def needing_disk() -> Iterator[None]:
 
 
 class MappedHome(Home):
-    """Hands out arrays in scratch files. A file goes when its last array and this home have."""
+    """A context manager that hands out arrays in scratch files."""
 
     is_bounded = True
 
     def __init__(self) -> None:
-        self._rest = memoryview(b"")
+        self._rest, self._is_open = memoryview(b""), True
         self._idle: dict[int, list[memoryview]] = defaultdict(list)
         self._lock = Lock()
 
@@ -58,21 +60,42 @@ class MappedHome(Home):
         count = int(np.prod(shape))
         size = (count * np.dtype(dtype).itemsize // ALIGNMENT + 1) * ALIGNMENT
         with self._lock:
-            idle = self._idle[size]
-            block = idle.pop() if idle else self._carve(size)
+            block = self._idle[size].pop() if self._idle[size] else self._carve(size)
         array = np.frombuffer(block, dtype, count)
-        weakref.finalize(array, idle.append, block)  # Each round asks for the same sizes again.
+        weakref.finalize(array, self._take_back, block)  # Each round asks for the same sizes again.
         return array.reshape(shape)
 
-    def new_state(self) -> dict[str, Any]:
-        return _MappedState(self)
+    def store(self, state: dict[str, Any], n_rows: int) -> None:
+        for key, value in state.items():
+            if type(value) is tuple:
+                state[key] = tuple(self._moved(item, n_rows) for item in value)
+            else:
+                state[key] = self._moved(value, n_rows)
 
-    def close(self) -> None:
-        """Let go of the room that no array uses."""
-        self._rest = memoryview(b"")
-        for idle in self._idle.values():
-            idle.clear()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
+        """Let go of the files. A kept traceback, as in a notebook, must not hold on to them."""
+        traceback.clear_frames(trace)
+        self._rest, self._is_open = memoryview(b""), False
         self._idle.clear()
+        gc.collect()
+
+    def _take_back(self, block: memoryview) -> None:
+        if self._is_open:
+            self._idle[len(block)].append(block)
+
+    def _moved(self, value: Any, n_rows: int) -> Any:
+        if type(value) is not np.ndarray or value.shape[:1] != (n_rows,) or value.dtype.hasobject:
+            return value
+        if isinstance(getattr(value.base, "base", None), memoryview):  # It is here already.
+            return value
+        is_by_column = value.flags.f_contiguous
+        moved = self.empty(value.shape[::-1] if is_by_column else value.shape, value.dtype)
+        moved = moved.T if is_by_column else moved
+        moved[...] = value
+        return moved
 
     def _carve(self, size: int) -> memoryview:
         if size >= FILE_BYTES:
@@ -93,27 +116,3 @@ def _map_new_file(size: int) -> memoryview:
                 file.write(bytes(min(FILE_BYTES, size - file.tell())))
             file.flush()
         return memoryview(mmap.mmap(file.fileno(), size))
-
-
-class _MappedState(dict[str, Any]):
-    """Moves the arrays that are put in it, alone or in a tuple, to the home's files."""
-
-    def __init__(self, home: Home) -> None:
-        self._home = home
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        is_many = type(value) is tuple
-        super().__setitem__(key, tuple(map(self._move, value)) if is_many else self._move(value))
-
-    def update(self, *others: Any, **named: Any) -> None:
-        for key, value in dict(*others, **named).items():
-            self[key] = value
-
-    def _move(self, value: Any) -> Any:
-        if type(value) is not np.ndarray or value.dtype.hasobject:
-            return value
-        is_by_column = value.flags.f_contiguous
-        moved = self._home.empty(value.shape[::-1] if is_by_column else value.shape, value.dtype)
-        moved = moved.T if is_by_column else moved
-        moved[...] = value
-        return moved

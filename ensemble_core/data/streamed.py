@@ -1,6 +1,6 @@
 """Binning batches into a `Dataset` that keeps nothing but their bins."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +29,20 @@ class Piece(NamedTuple):
     first: int
 
 
+def numbered(batches: Iterable[Batch], number: int = 0, first: int = 0) -> Iterator[Piece]:
+    """Yield the consecutive batches of one partition as pieces."""
+    for batch in batches:
+        yield Piece(batch, number, first)
+        first += len(batch.y)
+
+
+def one_row_per_class(layout: Layout) -> Dataset:
+    """Return a stand-in for the table, with its columns and each class's total weight."""
+    totals = np.ones(1) if layout.labels is None else layout.labels["weight"].to_numpy(float)
+    table = Table(np.empty((len(totals), layout.schema.n_columns)), layout.schema)
+    return Dataset(table, np.arange(len(totals)), layout.classes, totals)
+
+
 @dataclass(frozen=True)
 class Intake:
     """Says which rows are trained on, and with what weight. It is the same for every worker.
@@ -47,14 +61,20 @@ class Intake:
     def plan(cls, layout: Layout, class_weight: Any, held_share: float, seed: int) -> "Intake":
         factors = None
         if layout.classes is not None and class_weight is not None:
-            totals = layout.labels["weight"].to_numpy(float)
-            per_class = Dataset(_no_rows(layout.schema), np.arange(len(totals)), layout.classes)
-            factors = per_class.scaled(totals).with_class_weight(class_weight).weight / totals
+            per_class = one_row_per_class(layout)
+            factors = (
+                np.asarray(per_class.with_class_weight(class_weight).weight) / per_class.weight
+            )
         most = MAX_HELD_CELLS / (layout.n_rows * layout.schema.n_columns)
         return cls(layout, factors, min(held_share, most), seed)
 
-    def take_in(self, pieces: Iterable[Piece], n_rows: int, home: Home) -> tuple[Dataset, Dataset]:
-        """Return the rows to train on and the rows held back, from `n_rows` rows in pieces."""
+    def take_in(
+        self, pieces: Iterable[Piece], n_rows: int, home: Home
+    ) -> tuple[Dataset, Dataset | None]:
+        """Return the rows to train on and the rows held back, from `n_rows` rows in pieces.
+
+        The second is None if no worker holds any back.
+        """
         layout, schema = self.layout, self.layout.schema
         bins = Bins.empty(n_rows, layout.marks, home)
         y = home.empty(n_rows, np.float64 if layout.classes is None else np.int32)
@@ -76,8 +96,13 @@ class Intake:
         home.settle(counts)
         table = BinnedTable(bins.cut_to(start), schema, layout.max_bins)
         data = Dataset(table, y[:start], layout.classes, None if weight is None else weight[:start])
+        if not home.count(start):
+            raise InputError("No row is left to learn from. Lower validation_fraction.")
+        if not any(home.share(bool(held))):
+            return data, None
         if not held:
-            return data, Dataset(_no_rows(schema), np.empty(0, y.dtype), layout.classes)
+            no_rows = Table(np.empty((0, schema.n_columns)), schema)
+            return data, Dataset(no_rows, np.empty(0, y.dtype), layout.classes)
         rest = join_batches(held)
         return data, Dataset(Table(rest.X, schema), rest.y, layout.classes, rest.weight)
 
@@ -104,10 +129,6 @@ def _group_keys(groups: Array) -> Array:
     # One batch may hold as floats the groups that another holds as integers.
     is_number = groups.dtype.kind in "biuf"
     return np.asarray(pd.util.hash_array(groups.astype(np.float64 if is_number else object)))
-
-
-def _no_rows(schema: Schema) -> Table:
-    return Table(np.empty((0, schema.n_columns)), schema)
 
 
 class BinnedTable(Table):

@@ -1,7 +1,7 @@
 """What the recipes share as estimators."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -9,7 +9,10 @@ from pydantic import Field
 from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
+from ensemble_core.cluster.session import current_client, default_client, on_cluster
+from ensemble_core.data.batches import is_stream, split_off
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.lazy import computed, is_lazy
 from ensemble_core.ensembles.summary import Summary, summarise
 from ensemble_core.parts.faults import reporting_all_faults
 from ensemble_core.parts.learner import Learner
@@ -31,10 +34,21 @@ class Ensemble(Learner):
     random_state: Seed
     verbose: int | bool
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to a table X and its target y. Rows that share a group are never split up."""
         self.check_parameters()
-        return self.fit_prepared(Dataset.check(X, y, self.tasks[0], sample_weight, groups))
+        if is_stream(X):
+            raise InputError(
+                f"Only boosting fits a file or batches; {type(self).__name__} needs a table in "
+                "memory. Read it first, as with pandas.read_parquet."
+            )
+        if not is_lazy(X):
+            return self.fit_prepared(Dataset.check(X, y, self.tasks[0], sample_weight, groups))
+        X, *others = computed(X, y, sample_weight, groups)  # Every member needs all rows.
+        X, others = split_off(X, others)
+        client = current_client() or default_client()
+        with on_cluster(client) if client else nullcontext():
+            return self.fit(X, *others)
 
     def fit_prepared(self, data: Dataset) -> Self:
         with self._training(data) as weighted:

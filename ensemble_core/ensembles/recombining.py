@@ -191,7 +191,7 @@ class Rejecting(Classifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, with rejected rows counted as wrong."""
-        proba = self.predict_proba(X)
+        proba = np.asarray(self.predict_proba(X))
         is_right = self.classes_.take(winners(proba)) == check_target(y, len(proba), self.tasks[0])
         return float(np.average(is_right & ~self._rejects(proba), weights=sample_weight))
 

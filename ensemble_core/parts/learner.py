@@ -7,6 +7,8 @@ Capabilities, each optional, found by name and open to any class:
 - `as_tree()`: the fitted model as a `Tree` whose leaf values are what `predict_prepared` gives.
   Such members are scored together in one fused pass. Boosting may write to the values.
 - `solver(data, hints)`: a `Solver` that takes boosting's problems directly.
+- `learns_from_sums`: true if that solver reads nothing but `table.bins(max_bins)`, through a
+  `Grower`. It can then be boosted out of core and on a cluster.
 """
 
 from typing import Any, Self

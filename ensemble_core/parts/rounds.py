@@ -4,7 +4,6 @@ A scheme never holds all rows. It writes per-row mathematics as functions of one
 sums, minima and maxima come back. So the same scheme runs wherever the shards live.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,16 +14,14 @@ import numpy as np
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.keyed import uniform
 from ensemble_core.runtime.rows import winners
-from ensemble_core.runtime.threads import even_slices, parallel_map
+from ensemble_core.runtime.threads import parallel_map
 
 if TYPE_CHECKING:
     from ensemble_core.parts.scheme import Candidate
 
 Result = TypeVar("Result")
-
-# A shard's arrays fit in cache. The size must not depend on the threads, or float sums would.
-SHARD_ROWS = 65_536
 
 
 @dataclass(eq=False)
@@ -33,6 +30,7 @@ class Rows:
 
     Attributes:
         span: The shard's place among all rows.
+        here: Its place among those in this process. On a cluster that is another.
         y: Targets, or positions of classes; -1 without a label, if the scheme takes such rows.
         weight: The user's sample weights, or None for all 1.
         score: The ensemble's raw score: (n_rows,), or (n_rows, n_classes) beyond two classes.
@@ -41,6 +39,7 @@ class Rows:
     """
 
     span: slice
+    here: slice
     y: Array
     weight: Array | None
     score: Array
@@ -70,6 +69,10 @@ class Rows:
     def counts(self) -> Array:
         """The sample weights, as an array even if they are all 1."""
         return np.ones(len(self.y)) if self.weight is None else np.array(self.weight)
+
+    def uniform(self, *seed: int) -> Array:
+        """Return a random number in [0, 1) for each row, the same wherever the row lives."""
+        return uniform(np.arange(self.span.start, self.span.stop), *seed)
 
     def total(self, values: Array) -> float:
         """Return the sum of some per-row values times the sample weights."""
@@ -107,30 +110,38 @@ class Run:
         may_gather: bool = True,
         by_column: bool = True,
     ) -> None:
-        self.n_rows, self.learning_rate = data.n_rows, learning_rate
+        self._home = home = data.table.home
+        self.n_rows, self.learning_rate = home.count(data.n_rows), learning_rate
         self.n_classes = 0 if data.classes is None else len(data.classes)
         self.seed, self.n_runs, self._may_gather = seed, n_runs, may_gather
         self.coefficients: list[float] = []
         self.members: list[Candidate] = []
         self.history: list[dict[str, float]] = []
         self.state: dict[str, Any] = {}
-        self._shards = []
+        self._shards: list[Rows] = []
         self._deferred: list[tuple[Callable[[Rows], Any], Callable[[list[Any]], None] | None]] = []
-        for span in even_slices(data.n_rows, math.ceil(data.n_rows / SHARD_ROWS)):
-            y, weight = data.y[span], None if data.weight is None else data.weight[span]
+        for first, here in home.shards(data.n_rows):
+            y, weight = data.y[here], None if data.weight is None else data.weight[here]
             shape = (len(y), self.n_classes) if self.n_classes > 2 else (len(y),)
-            score = np.zeros(shape, order="F" if by_column else "C")
-            self._shards.append(Rows(span, y, weight, score, self.n_classes))
-        self.total_weight = float(data.n_rows if data.weight is None else data.weight.sum())
+            score = home.empty(shape[::-1], float).T if by_column else home.empty(shape, float)
+            score[...] = 0
+            span = slice(first, first + len(y))
+            self._shards.append(Rows(span, here, y, weight, score, self.n_classes))
+        self.total_weight = float(self.n_rows)
+        if data.weight is not None:
+            self.total_weight = float(self.sum(lambda rows: np.sum(rows.weight)))
 
     def each(self, function: Callable[[Rows], Result]) -> list[Result]:
         """Call a function on every shard, in parallel. Return only small things from it."""
         deferred, self._deferred = self._deferred, []
 
         def visit(rows: Rows) -> list[Any]:
-            return [*(earlier(rows) for earlier, _ in deferred), function(rows)]
+            results = [*(earlier(rows) for earlier, _ in deferred), function(rows)]
+            self._home.store(rows.state, len(rows.y))
+            return results
 
-        *of_deferred, results = map(list, zip(*parallel_map(visit, self._shards), strict=True))
+        by_shard = self._home.in_order(parallel_map(visit, self._shards))
+        *of_deferred, results = map(list, zip(*by_shard, strict=True))
         for (_, then), own in zip(deferred, of_deferred, strict=True):
             if then is not None:
                 then(own)

@@ -27,6 +27,13 @@ class Sample(NamedTuple):
 class Sampler(Part):
     """Chooses the rows and columns that a member sees, in bagging and in boosting."""
 
+    def is_blind(self, has_weights: bool) -> bool:
+        """Say whether a draw depends on nothing in the rows but their number.
+
+        Boosting then draws a block of rows at a time, which also works on a cluster.
+        """
+        return False
+
     def draw(self, data: Dataset, rng: np.random.Generator) -> Sample:
         """Draw one sample, using `rng` alone for randomness.
 

@@ -44,6 +44,11 @@ class Metric:
     measure: Measure
     greater_is_better: bool = False
 
+    @property
+    def is_mean(self) -> bool:
+        """Whether it is known to be a weighted mean over the rows."""
+        return self.measure in (_log_loss, _accuracy, _squared_error)
+
     def __call__(self, y: Array, outputs: Array, weight: Array | None = None) -> float:
         value = self.measure(y, outputs, weight)
         return -value if self.greater_is_better else value

@@ -19,9 +19,8 @@ class Parcel:
     def __init__(self, content: Any) -> None:
         import cloudpickle  # Comes with Dask. It sends the classes of a notebook by value.
 
-        self._buffers: list[Any] = []
         try:
-            self._pickled = cloudpickle.dumps(content, 5, buffer_callback=self._buffers.append)
+            self._pickled = cloudpickle.dumps(content)
         except (pickle.PicklingError, TypeError) as error:
             raise InputError(f"The model cannot be sent to the workers: {error}.") from None
 
@@ -29,7 +28,7 @@ class Parcel:
         with _opening:
             if "_content" not in vars(self):
                 try:
-                    self._content = pickle.loads(self._pickled, buffers=self._buffers)
+                    self._content = pickle.loads(self._pickled)
                 except (ImportError, AttributeError) as error:
                     raise InputError(
                         f"A worker lacks part of the model: {error}. Install the same packages "
@@ -38,8 +37,7 @@ class Parcel:
         return self._content
 
     def __getstate__(self) -> dict[str, Any]:
-        buffers = [pickle.PickleBuffer(buffer) for buffer in self._buffers]
-        return {"_pickled": self._pickled, "_buffers": buffers}
+        return {"_pickled": self._pickled}
 
     def __sizeof__(self) -> int:
-        return len(self._pickled) + sum(memoryview(buffer).nbytes for buffer in self._buffers)
+        return len(self._pickled)

@@ -248,8 +248,10 @@ def _scan_feature(
 def _choose_splits(work: Work, rules: Rules) -> None:
     """Open each node just searched with its best feature, which is scanned again to record it."""
     n_features, features = rules.n_features, work.features
-    for entry in range(2 * work.counts[N_BATCH] - (work.batch[0] == ROOT)):
-        small = work.smaller[entry // 2]
+    for turn in range(2 * work.counts[N_BATCH] - (work.batch[0] == ROOT)):
+        small = work.smaller[turn // 2]
+        # Left before right: which is the smaller depends on where the rows live.
+        entry = turn ^ (small > 0 and small % 2 == 0)
         node = _sibling(small) if entry % 2 else small
         merits, best, chosen = pointer(work.feature_merits, entry * n_features), NO_MERIT, 0
         for place in range(n_features):

@@ -20,10 +20,11 @@ def main():
     parser.add_argument("--threads", type=int, default=harness.N_THREADS)
     parser.add_argument("--peers", default="", help="run the peers that match")
     parser.add_argument("--patience", type=float, default=5, help="slower entrants run once")
+    parser.add_argument("--scratch", type=Path, help="folder that keeps large generated tables")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     options = parser.parse_args()
     # Before any library starts its threads.
-    harness.N_THREADS = options.threads
+    harness.N_THREADS, harness.SCRATCH = options.threads, options.scratch
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)
 
     chosen = [

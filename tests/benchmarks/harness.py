@@ -4,23 +4,32 @@ import ctypes
 import gc
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 OURS = "ours"
 N_THREADS = 2
+SCRATCH = None  # A folder that keeps large generated tables from run to run.
 
 
 @dataclass
 class Race:
-    """Entrants are functions without arguments; `quality` turns a result into a loss."""
+    """Entrants are functions without arguments; `quality` turns a result into a loss.
+
+    `warm_up` compiles, if running our entrant once more would take too long. With `maps_files`,
+    the peak memory is that of the whole process, less the files that it maps.
+    """
 
     entrants: dict[str, Callable[[], Any]]
     quality: Callable[[Any], float]
     quality_name: str
+    warm_up: Callable[[], Any] | None = None
+    maps_files: bool = False
 
 
 @dataclass
@@ -45,7 +54,7 @@ class Result:
 
 def run(race, repeats, patience):
     """Return each entrant's best time. One that takes over `patience` seconds runs once."""
-    race.entrants[OURS]()  # Compiles.
+    (race.warm_up or race.entrants[OURS])()  # Compiles.
     results = {name: Result() for name in race.entrants}
     for repeat in range(repeats):
         for name, entrant in race.entrants.items():
@@ -54,11 +63,12 @@ def run(race, repeats, patience):
                 continue
             time.sleep(0.1)  # Lets the previous entrant's spinning threads go to sleep.
             before = _reset_peak_memory() if repeat == 0 else None
-            start = time.perf_counter()
-            outcome = entrant()
-            result.seconds = min(result.seconds, time.perf_counter() - start)
+            with _unmapped_memory(race.maps_files and before is not None) as samples:
+                start = time.perf_counter()
+                outcome = entrant()
+                result.seconds = min(result.seconds, time.perf_counter() - start)
             if before is not None:
-                result.megabytes = _megabytes("VmHWM") - before
+                result.megabytes = max(samples, default=_megabytes("VmHWM") - before)
             if repeat == 0:
                 result.quality = race.quality(outcome)
             del outcome
@@ -73,6 +83,22 @@ def _reset_peak_memory():
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     return _megabytes("VmRSS")
+
+
+@contextmanager
+def _unmapped_memory(is_wanted):
+    """Yield a list that fills with samples: Linux keeps no peak that leaves mapped files out."""
+    samples, is_done = [], threading.Event()
+
+    def watch():
+        while is_wanted and not is_done.wait(0.02):
+            samples.append(_megabytes("RssAnon") + _megabytes("RssShmem"))
+
+    threading.Thread(target=watch).start()
+    try:
+        yield samples
+    finally:
+        is_done.set()
 
 
 def _megabytes(key):

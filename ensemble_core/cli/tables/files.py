@@ -19,6 +19,7 @@ from ensemble_core.cli.tables.cells import Cells
 from ensemble_core.cli.tables.header import HEAD_ROWS, find_header, name_key
 from ensemble_core.cli.tables.notation import Kind, Notation
 from ensemble_core.cli.tables.rows import Rows, sheet_rows, text_rows
+from ensemble_core.data.parquet import ParquetFiles
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 
@@ -57,11 +58,11 @@ class TableFile:
         self._parquet: Any = None
         with self.blamed():
             suffix = path.suffix.lower()
-            if str(path) != "-" and (path.is_dir() or not path.exists()):
+            if str(path) != "-" and not path.exists():
                 raise InputError("There is no such file.")
             if suffix in _UNREAD_FORMATS:
                 raise InputError("Only CSV, TSV, Parquet and .xlsx tables are read. Export it.")
-            if suffix in (".parquet", ".pq"):
+            if suffix in (".parquet", ".pq") or path.is_dir():
                 self._open_parquet(path)
             elif suffix in (".xlsx", ".xlsm"):
                 self._open_rows(sheet_rows(path, form.sheet, known), known, form.header)
@@ -149,15 +150,12 @@ class TableFile:
             raise InputError("The table has column names but no rows.")
 
     def _open_parquet(self, path: Path) -> None:
-        from pyarrow.parquet import ParquetFile
-
-        self._parquet = ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
-        names = self._parquet.schema_arrow.names
-        self.name_columns([name for name in names if not name.startswith("__index_level_")])
+        self._parquet = ParquetFiles(path)
+        self.name_columns(self._parquet.names)
 
     def _batches(self, names: list[str]) -> Iterator[Block]:
-        n_rows, size = 0, max(BLOCK_CELLS // len(names), 1024)
-        for batch in self._parquet.iter_batches(size, columns=names, use_threads=False):
+        n_rows = 0
+        for batch in self._parquet.batches(names, BLOCK_CELLS):
             yield Block({name: batch[name] for name in names}, n_rows + 1 + np.arange(len(batch)))
             n_rows += len(batch)
 

@@ -54,8 +54,10 @@ class Training:
         say(f"Task: {data.task} of {self.origin['target']!r}{classes}{inferred}.")
 
 
-def read_training(path: Path, roles: Roles, form: Format) -> Training:
-    """Read and check a file."""
+def open_training(
+    path: Path, roles: Roles, form: Format
+) -> tuple[TableFile, dict[str, str], dict[str, Kind | None]]:
+    """Return a file, its column for each role, and the kinds of the columns to read."""
     file = TableFile(path, filter(None, [roles.target, roles.id, roles.weight, roles.group]), form)
     if not file.has_header:
         say(f"{file.label}: No header; the columns are column_1 to {file.names[-1]}.")
@@ -68,6 +70,14 @@ def read_training(path: Path, roles: Roles, form: Format) -> Training:
     features = [name for name in file.names if name not in {*special.values(), *dropped}]
     kinds: dict[str, Kind | None] = {n: "category" if n in categorical else None for n in features}
     kinds |= {name: "text" for role, name in special.items() if role != "id"}
+    return file, special, kinds
+
+
+def read_training(path: Path, roles: Roles, form: Format) -> Training:
+    """Read and check a file."""
+    file, special, kinds = open_training(path, roles, form)
+    features = [name for name, kind in kinds.items() if kind != "text"]
+    categorical = [name for name, kind in kinds.items() if kind == "category"]
     frame = file.read(kinds)
     with file.blamed():
         frame, y, task = read_target(file, frame, special["target"], roles)
@@ -104,7 +114,7 @@ def _without_useless(X: Any, file: TableFile, categorical: list[str]) -> Any:
         if dtype.kind == "O" or name.casefold().rstrip(".").endswith(_KEY_ENDINGS)
         if name not in categorical and len(X) >= MIN_IDENTIFIED_ROWS
     )
-    keys = [name for name in suspects if _is_identifier(X[name], file.has_header)]
+    keys = [name for name in suspects if is_identifier(X[name], file.has_header)]
     for names, reason in ((empty, "empty"), (keys, "identifiers, different in every row")):
         if names:
             say(f"Left out as {reason}: {listed(names)}.")
@@ -114,7 +124,7 @@ def _without_useless(X: Any, file: TableFile, categorical: list[str]) -> Any:
     return X
 
 
-def _is_identifier(column: Any, has_header: bool) -> bool:
+def is_identifier(column: Any, has_header: bool) -> bool:
     """A row number must go: in a file sorted by the target, it gives the answer away."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return bool(column.nunique() == len(column))

@@ -9,13 +9,16 @@ import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.boosting.additive import AGAINST_REST, Term, steps_of
+from ensemble_core.ensembles.boosting.blind import draw_blindly
 from ensemble_core.ensembles.boosting.leaves import foreign_leaves, releafed
 from ensemble_core.ensembles.members import fit_member, from_prepared, member_output
 from ensemble_core.parts.problems import Gradients, Problem, Solution, Solver
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.scheme import Scheme
+from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
 
@@ -57,7 +60,7 @@ class Fitted:
         return self._on_rows(self._steps, rows)
 
     def weight(self, rows: Rows) -> Array | None:
-        return None if self._weight is None else self._weight[rows.span]
+        return None if self._weight is None else self._weight[rows.here]
 
     @cached_property
     def n_leaves(self) -> int:
@@ -69,9 +72,9 @@ class Fitted:
 
     def leaves(self, rows: Rows) -> Array:
         if self._leaves is not None:
-            return self._leaves[rows.span]
+            return self._leaves[rows.here]
         assert self._foreign is not None
-        return self._foreign[1][rows.span]
+        return self._foreign[1][rows.here]
 
     def set_leaves(self, outputs: Array) -> None:
         if self._leaves is not None:
@@ -103,7 +106,7 @@ class Fitted:
             score += coefficient * self.step(rows)
         else:
             flat = np.ravel(coefficient * steps)
-            _add_by_leaf(score.reshape(len(score), -1), self._leaves[rows.span], flat)
+            _add_by_leaf(score.reshape(len(score), -1), self._leaves[rows.here], flat)
 
     @cached_property
     def _foreign(self) -> tuple[Array, Array] | None:
@@ -118,8 +121,8 @@ class Fitted:
 
     def _on_rows(self, values: Array, rows: Rows) -> Array:
         if self._leaves is None:
-            return values[rows.span]
-        leaves = self._leaves[rows.span]
+            return values[rows.here]
+        leaves = self._leaves[rows.here]
         if values.ndim > 1:
             return values.take(leaves, axis=0)
         taken = np.empty(len(leaves), values.dtype)
@@ -218,6 +221,14 @@ class MemberFitter:
         if self._sampler is None:
             return problem, weight, features
         data, has_weights = self._data.select(features), not isinstance(problem, Gradients)
+        if data.groups is None and self._sampler.is_blind(has_weights or weight is not None):
+            weight, columns = draw_blindly(self._sampler, data, rng)
+            return problem, weight, _among(features, columns)
+        if data.table.home.is_shared:
+            raise InputError(
+                f"The sampler {name_of(self._sampler)} needs all rows at once when they have "
+                "weights, so it cannot work on a cluster. Choose another, or fit a table in memory."
+            )
         if has_weights:
             parts = run.each(lambda rows: np.broadcast_arrays(*problem.values(rows)))
             labels, own_weight = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
@@ -225,8 +236,7 @@ class MemberFitter:
             if data.classes is None:  # A sampler may want the classes that a regressor lacks.
                 data = replace(data, y=self._data.y, classes=self._data.classes)
         sample = self._sampler.draw(data, rng)
-        if sample.columns is not None:
-            features = sample.columns if features is None else features[sample.columns]
+        features = _among(features, sample.columns)
         if sample.counts is not None:
             is_plain = sample.spends_weight or weight is None
             weight = sample.counts * (1.0 if is_plain else weight)
@@ -237,3 +247,10 @@ class MemberFitter:
                 features,
             )
         return problem, weight, features
+
+
+def _among(features: Array | None, columns: Array | None) -> Array | None:
+    """Return columns that were drawn among some features as positions in the whole table."""
+    if features is None or columns is None:
+        return columns if features is None else features
+    return np.asarray(features[columns])

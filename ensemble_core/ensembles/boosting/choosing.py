@@ -59,7 +59,7 @@ def choose(
 
 
 def _folds(data: Dataset, seed: int) -> list[Trial]:
-    if data.n_rows < LEAST_ROWS:
+    if data.n_rows < LEAST_ROWS or data.table.home.is_bounded:
         return []
     strata = None if data.classes is None else data.y
     folds = deal_folds(data.n_rows, N_FOLDS, strata, data.groups, np.random.default_rng(seed))

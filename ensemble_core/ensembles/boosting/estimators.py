@@ -6,12 +6,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ensemble_core.cluster.session import current_client
+from ensemble_core.data.batches import Batch, is_stream
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.lazy import by_partition, is_lazy
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.boosting.additive import Term
 from ensemble_core.ensembles.boosting.early_exit import EarlyExit
-from ensemble_core.ensembles.boosting.training import CallbackSpec, Rounds, Share, Training
+from ensemble_core.ensembles.boosting.large import LargeTraining
+from ensemble_core.ensembles.boosting.training import CallbackSpec, Rounds, Share
 from ensemble_core.ensembles.recombining import Rejecting
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import (
@@ -30,7 +34,7 @@ from ensemble_core.runtime.metrics import SMALLEST_PROBABILITY, MetricSpec
 from ensemble_core.runtime.threads import thread_limit
 
 
-class Boosting(Training):
+class Boosting(LargeTraining):
     """Members fitted one after another, each to what the scheme says is still wrong.
 
     Args:
@@ -96,19 +100,26 @@ class Boosting(Training):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
         *,
         X_val: Any = None,
         y_val: Any = None,
     ) -> Self:
-        """Fit to a table X and its target y, stopping early on `X_val` and `y_val` if given."""
+        """Fit to a table X and its target y, stopping early on `X_val` and `y_val` if given.
+
+        X may also be a Parquet or CSV path, an iterator of batches or a Dask collection. Then y,
+        `sample_weight` and `groups` may name its columns.
+        """
         if (X_val is None) != (y_val is None):
             raise InputError("Give both X_val and y_val, or neither.")
         self.check_parameters()
         self.check_parts(self.tasks[0])
-        self._fit(Dataset.check(X, y, self.tasks[0], sample_weight, groups), X_val, y_val)
+        if is_stream(X) or is_lazy(X) or current_client() is not None:
+            self.fit_in_batches(Batch(X, y, sample_weight, groups), X_val, y_val)
+        else:
+            self._fit(Dataset.check(X, y, self.tasks[0], sample_weight, groups), X_val, y_val)
         return self
 
     def fit_prepared(self, data: Dataset) -> Self:
@@ -166,6 +177,10 @@ class Boosting(Training):
         return map(self.model_.link, self.model_.staged_scores(table))
 
 
+def _no_scores(n_classes: int) -> Array:
+    return np.empty(0 if n_classes == 2 else (0, n_classes))
+
+
 class BoostingClassifier(Rejecting, Boosting):
     """`Boosting` for classes. `class_weight` maps labels to weights, or is "balanced".
 
@@ -214,6 +229,7 @@ class BoostingClassifier(Rejecting, Boosting):
         self.class_weight = class_weight
         self.early_exit = early_exit
 
+    @by_partition(lambda model: model._decide(np.empty((0, len(model.classes_)))))
     def predict(self, X: Any) -> Array:
         if not self.early_exit or self.combiner_ is not None:
             return super().predict(X)
@@ -231,6 +247,7 @@ class BoostingClassifier(Rejecting, Boosting):
         with thread_limit(self.n_jobs):
             return table.map_rows(cache["_early_exit"])
 
+    @by_partition(lambda model: _no_scores(len(model.classes_)))
     def decision_function(self, X: Any) -> Array:
         """Return raw scores: (n_rows,) for two classes, else (n_rows, n_classes)."""
         if self.combiner_ is not None:  # The scores that its probabilities would come from.

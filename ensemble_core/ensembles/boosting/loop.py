@@ -17,7 +17,6 @@ from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.scheme import EndOfRun, Scheme, Verdict
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.threads import parallel_map
 
 N_RETRIES = 10
 
@@ -72,7 +71,7 @@ class Chain:
         self.stop_reason: str | None = None
         self._fitter = MemberFitter(parts.learner, parts.sampler, scheme, data)
         self._n_tries = 1 + N_RETRIES * parts.is_random
-        self._index = index
+        self._index, self._home = index, data.table.home
         self._revisable: list[tuple[Fitted, Term]] = []
 
     def resume(self, model: Additive) -> None:
@@ -106,7 +105,7 @@ class Chain:
 
             if len(problems) > 1:  # Their threads must not race to update the score.
                 self.run.settle()
-            members = parallel_map(fit, range(len(problems)))
+            members = self._home.map(fit, range(len(problems)))
             verdict = self.scheme.weigh(self.run, members)
             if verdict.coefficients is not None and (
                 self.scheme.revises or any(verdict.coefficients)
@@ -179,7 +178,7 @@ class Loop:
     def __init__(
         self, parts: Assembly, data: Dataset, seed: int, earlier: Additive | None = None
     ) -> None:
-        tasks = tasks_of(parts.scheme, data)
+        tasks, self._home = tasks_of(parts.scheme, data), data.table.home
         self._chains = [Chain(parts, own, seed, k, len(tasks)) for k, own in enumerate(tasks)]
         terms = []
         if earlier is not None:
@@ -205,7 +204,7 @@ class Loop:
         """Run one round of every chain that has not ended, and return the terms added."""
         number = self.n_rounds
         going = [chain for chain in self._chains if chain.stop_reason is None]
-        results = parallel_map(lambda chain: chain.advance(number), going)
+        results = self._home.map(lambda chain: chain.advance(number), going)
         terms = [term for added in results for term in added]
         if terms:
             self.model.terms += terms

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.home import Home
 from ensemble_core.ensembles.boosting.additive import Term
 from ensemble_core.ensembles.boosting.joining import Stages
 from ensemble_core.ensembles.boosting.loop import Loop
+from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.metrics import Metric
 from ensemble_core.runtime.progress import steps
 
@@ -71,6 +73,23 @@ class EarlyStopping(Progress):
             combined = model.link(model.add(self._scores, rows.table, added))
         self.note(loss := self.metric(rows.y, combined, rows.weight))
         return loss
+
+
+def shared_metric(metric: Metric, home: Home) -> Metric:
+    """Return the metric of all workers' validation rows together."""
+
+    def of_totals(y: Array, outputs: Array, weight: Array | None) -> float:
+        size = len(y) if weight is None else weight.sum()
+        total = metric.measure(y, outputs, weight) * size if size else 0.0
+        totals, sizes = zip(*home.share((total, size)), strict=True)
+        return float(sum(totals) / sum(sizes))
+
+    def of_outputs(*own: Array | None) -> float:
+        parts = zip(*(part for part in home.share(own) if len(part[0])), strict=True)
+        y, outputs, weight = (None if a[0] is None else np.concatenate(a) for a in parts)
+        return metric.measure(y, outputs, weight)
+
+    return replace(metric, measure=of_totals if metric.is_mean else of_outputs)
 
 
 def run_rounds(

@@ -17,7 +17,7 @@ from ensemble_core.ensembles.boosting.choosing import choose, with_choice
 from ensemble_core.ensembles.boosting.joining import Joining, check_joining
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.rehearsal import hold_back_labelled, rehearse, trial_splits
-from ensemble_core.ensembles.boosting.stopping import EarlyStopping, run_rounds
+from ensemble_core.ensembles.boosting.stopping import EarlyStopping, run_rounds, shared_metric
 from ensemble_core.parts.part import Count, LearnerSpec, SamplerSpec, SchemeSpec
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.parts.specs import name_of, resolve
@@ -112,7 +112,9 @@ class Training(Joining):
             if X_val is not None:
                 given = data.held_out(X_val, y_val, type(self).__name__)
                 given = given.with_class_weight(getattr(self, "class_weight", None))
-            self._boost(parts, data, given, earlier)
+            seed = earlier[1].seed if earlier else self._root_seed()
+            self._boost(parts, data, given, earlier, seed)
+            self._warn_if_constant()
 
     def _boost(
         self,
@@ -120,33 +122,41 @@ class Training(Joining):
         data: Dataset,
         given: Dataset | None,
         earlier: tuple[Additive, Record] | None,
+        seed: int,
+        held: Dataset | None = None,
     ) -> None:
-        scheme, seed = parts.scheme, earlier[1].seed if earlier else self._root_seed()
+        """`given` are the user's validation rows; `held`, rows that are held back already."""
+        scheme, home, validation = parts.scheme, data.table.home, given or held
         n_classes = 0 if data.classes is None else len(data.classes)
         metric = resolve_metric(self.metric or scheme.default_metric(n_classes), data.classes)
+        metric = shared_metric(metric, home) if home.is_shared else metric
         is_auto, curve = self.n_estimators == "auto", []
         n_rounds = (scheme.max_rounds or SMALL_TABLE_ROUNDS) if is_auto else int(self.n_estimators)
         choice = (
-            earlier[1].choice if earlier else choose(parts, data, given, n_rounds, metric, seed)
+            earlier[1].choice
+            if earlier
+            else choose(parts, data, validation, n_rounds, metric, seed)
         )
         parts = with_choice(parts, choice)
         if earlier:
             self._check_warm_start(parts.scheme, data, earlier[0])
 
-        is_open, validation = is_auto and scheme.max_rounds is None, given
-        stops_early = given is not None or (is_open and _n_labelled(data) >= SMALL_TABLE_ROWS)
+        is_open = is_auto and scheme.max_rounds is None
+        may_split = validation is None and not home.is_bounded
+        can_judge = _n_labelled(data) >= SMALL_TABLE_ROWS if may_split else held is not None
+        stops_early = given is not None or (is_open and can_judge)
         combiner_learns = self._combiner_learns(parts, data.classes)
-        if stops_early and given is None and self.refit and not combiner_learns:
+        if stops_early and may_split and self.refit and not combiner_learns:
             splits = trial_splits(data, self.validation_fraction, seed)
             start = partial(Loop, parts, seed=seed)
             curve = rehearse(splits, start, metric, self.patience, MAX_AUTO_ROUNDS)
             n_rounds, stops_early = len(curve) or n_rounds, False
             del splits
-        if (combiner_learns or stops_early) and given is None:
+        if (combiner_learns or stops_early) and may_split:
             rng = np.random.default_rng(seed)
-            kept, held = hold_back_labelled(data, self.validation_fraction, rng)
-            if len(held):
-                data, validation = data.take(kept, rebin=True), data.take(held)
+            kept, rest = hold_back_labelled(data, self.validation_fraction, rng)
+            if len(rest):
+                data, validation = data.take(kept, rebin=True), data.take(rest)
 
         loop, judge = Loop(parts, data, seed, earlier[0] if earlier else None), None
         if stops_early and validation:
@@ -161,13 +171,16 @@ class Training(Joining):
         self.n_estimators_ = judge.best_n_rounds if judge else loop.n_rounds
         self.stop_reason_ = reason or usual
         if not loop.model.terms:
+            _start_from_priors(loop.model, data)
+        self._join(data.table.schema, data.classes, validation)
+
+    def _warn_if_constant(self) -> None:
+        if not self.model_.terms:
             warnings.warn(
                 f"Boosting kept no member, because {self.stop_reason_}, so it predicts a "
                 "constant. A stronger learner, such as a deeper tree, may work.",
                 stacklevel=2,
             )
-            _start_from_priors(loop.model, data)
-        self._join(data.table.schema, data.classes, validation)
 
     def _check_warm_start(self, scheme: Scheme, data: Dataset, earlier: Additive) -> None:
         n_done, fault = max(map(len, earlier.notes)), None
@@ -211,7 +224,8 @@ def _start_from_priors(model: Additive, data: Dataset) -> None:
     """Give a model without members the score that its link turns into the class priors."""
     if data.classes is None:
         return
-    priors = np.bincount(data.y + 1, data.weight, len(data.classes) + 1)[1:]
+    own = np.bincount(data.y + 1, data.weight, len(data.classes) + 1)[1:]
+    priors = np.sum(data.table.home.share(own), axis=0)
     priors = priors / priors.sum()
 
     def distance(start: Array) -> float:

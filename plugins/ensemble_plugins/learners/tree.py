@@ -153,6 +153,10 @@ class HistogramTree(Learner):
     def solver(self, data: Dataset, hints: Mapping[str, Any]) -> "TreeSolver":
         return TreeSolver(self, data, hints)
 
+    @property
+    def learns_from_sums(self) -> bool:
+        return self.bin_weights == "sample"
+
     def apply(self, X: Any) -> Array:
         """Return the number of each row's leaf."""
         matrix = self.conform(X).matrix
@@ -235,8 +239,8 @@ class TreeSolver:
         grower = self._grower(problem, run, weight)
 
         def load(rows: Rows) -> Any:
-            multiplier = None if weight is None else weight[rows.span]
-            return grower.load(rows.span, *problem.values(rows), multiplier)
+            multiplier = None if weight is None else weight[rows.here]
+            return grower.load(rows.here, *problem.values(rows), multiplier)
 
         grown = grower.grow(run.each(load), rng, wants_leaves=True)
         member = copy.copy(self._learner)
@@ -246,7 +250,8 @@ class TreeSolver:
     def _grower(self, problem: Problem, run: Run, weight: Array | None) -> Grower:
         learner, table, is_newton = self._learner, self._data.table, isinstance(problem, Gradients)
         if learner.bin_weights == "hessian":
-            hessian = np.abs(run.gather(lambda rows: np.broadcast_arrays(*problem.values(rows))[1]))
+            parts = run.each(lambda rows: np.broadcast_arrays(*problem.values(rows))[1])
+            hessian = np.abs(np.concatenate(parts))
             table = table.reweighted(hessian if weight is None else hessian * weight)
             self._growers.clear()
         if is_newton not in self._growers:

@@ -16,6 +16,9 @@ class Bootstrap(Sampler):
     def __init__(self, fraction: Positive = 1.0) -> None:
         self.fraction = fraction
 
+    def is_blind(self, has_weights: bool) -> bool:
+        return not has_weights
+
     def draw(self, data: Dataset, rng: np.random.Generator) -> Sample:
         units = Units.of(data)
         is_weighted = data.weight is not None and np.ptp(data.weight) > 0

@@ -16,6 +16,9 @@ class Subsample(Sampler):
     def __init__(self, fraction: Fraction = 0.5) -> None:
         self.fraction = fraction
 
+    def is_blind(self, has_weights: bool) -> bool:
+        return True
+
     def draw(self, data: Dataset, rng: np.random.Generator) -> Sample:
         units = Units.of(data)
         return Sample(units.draw(units.share(self.fraction), False, rng))

@@ -18,6 +18,9 @@ class Subspace(Sampler):
         self.fraction = fraction
         self.rows = rows
 
+    def is_blind(self, has_weights: bool) -> bool:
+        return True
+
     def draw(self, data: Dataset, rng: np.random.Generator) -> Sample:
         n_columns = data.table.schema.n_columns
         columns = rng.choice(n_columns, max(1, round(self.fraction * n_columns)), replace=False)

@@ -1,0 +1,131 @@
+"""Boosting on rows that never meet in one memory: out of core, or spread over a cluster.
+
+The table is surveyed and then binned where it will stay. From there on it is the usual fit, run
+in this process or, on a cluster, by every worker at once.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from ensemble_core.cluster.session import current_client, default_client
+from ensemble_core.data.batches import Batch, open_batches
+from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.home import Home
+from ensemble_core.data.lazy import computed, is_lazy
+from ensemble_core.data.mapped import MappedHome
+from ensemble_core.data.streamed import Intake, Piece, numbered, one_row_per_class
+from ensemble_core.data.survey import Layout, Survey, layout_of, merge_surveys
+from ensemble_core.ensembles.boosting.loop import Assembly
+from ensemble_core.ensembles.boosting.training import SMALL_TABLE_ROWS, Training
+from ensemble_core.parts.specs import name_of
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.progress import show_progress, steps
+from ensemble_core.runtime.threads import thread_limit
+
+
+class LargeTraining(Training):
+    """The part of `Boosting` that takes files, batches and Dask collections."""
+
+    def fit_in_batches(self, given: Batch, X_val: Any, y_val: Any) -> None:
+        """Fit out of core or, if there is a cluster, on its workers."""
+        parts, seed = self._assemble(self.tasks[0]), self._root_seed()
+        client = current_client() or (default_client() if is_lazy(given.X) else None)
+        self._check_fits_in_batches(parts, given, is_shared=client is not None)
+        if is_lazy(X_val) or is_lazy(y_val):
+            X_val, y_val = computed(X_val, y_val)
+        learn = partial(self._learn_from, parts, seed, X_val, y_val)
+        with thread_limit(self.n_jobs), show_progress(bool(self.verbose)):
+            if client is None:
+                _out_of_core(given, self.tasks[0], parts.learner.max_bins, learn)
+            else:
+                _on_workers(client, given, self.tasks[0], parts.learner.max_bins, learn)
+
+    def _check_fits_in_batches(self, parts: Assembly, given: Batch, is_shared: bool) -> None:
+        scheme, sampler, fault = parts.scheme, parts.sampler, None
+        if not getattr(parts.learner, "learns_from_sums", False):
+            fault = f"The learner {name_of(parts.learner)}"
+        elif scheme.takes_unlabelled or (is_shared and scheme.needs_all_rows):
+            fault = f"The scheme {name_of(scheme)}"
+        elif sampler and (given.groups is not None or (is_shared and not sampler.is_blind(False))):
+            fault = f"The sampler {name_of(sampler)}"
+        elif is_shared and self._combiner_learns(parts, None):
+            fault = "A combiner that learns"
+        elif self.warm_start and self.__sklearn_is_fitted__():
+            fault = "warm_start"
+        if fault:
+            where = "on a cluster" if is_shared else "out of core"
+            raise InputError(
+                f"{fault} needs all rows at once with these settings, so it cannot work {where}. "
+                "Choose another, or fit a table in memory."
+            )
+
+    def _learn_from(
+        self, parts: Assembly, seed: int, X_val: Any, y_val: Any, layout: Layout, run: Any
+    ) -> None:
+        """Have `run` call the fit wherever the rows are, and take over what it learned."""
+        scheme, class_weight = parts.scheme, getattr(self, "class_weight", None)
+        with self._training(classes := one_row_per_class(layout)):
+            given = None
+            if X_val is not None:
+                given = classes.held_out(X_val, y_val, type(self).__name__)
+                given = given.with_class_weight(class_weight)
+            is_open = self.n_estimators == "auto" and scheme.max_rounds is None
+            judges = (is_open or scheme.choices()) and layout.n_rows >= SMALL_TABLE_ROWS
+            holds = given is None and (judges or self._combiner_learns(parts, layout.classes))
+            intake = Intake.plan(layout, class_weight, self.validation_fraction * bool(holds), seed)
+            vars(self).update(run(partial(copy.copy(self)._learn_here, parts, intake, given)))
+            self._warn_if_constant()
+
+    def _learn_here(
+        self,
+        parts: Assembly,
+        intake: Intake,
+        given: Dataset | None,
+        pieces: Iterable[Piece],
+        n_rows: int,
+        home: Home,
+    ) -> dict[str, Any]:
+        with thread_limit(self.n_jobs):
+            data, held = intake.take_in(pieces, n_rows, home)
+            if home.is_shared and self.callback:
+                self.callback = partial(_ask_first_worker, self.callback, home)
+            self._boost(parts, data, given, None, intake.seed, held)
+        parameters = self.get_params(deep=False)
+        return {name: value for name, value in vars(self).items() if name not in parameters}
+
+
+def _ask_first_worker(callback: Callable[..., Any], home: Home, notes: Any) -> bool:
+    return any(home.share(home.is_first and bool(callback(notes))))
+
+
+def _out_of_core(given: Batch, task: Task, max_bins: int, learn: Any) -> None:
+    with open_batches(given, task) as batches, MappedHome() as home:
+        surveys = (Survey.of(batch, task, max_bins) for batch in _shown("Reading", batches()))
+        layout = layout_of(merge_surveys(surveys))
+        pieces = numbered(_shown("Binning", batches()))
+        learn(layout, lambda job: job(pieces, layout.n_rows, home))
+
+
+def _on_workers(client: Any, given: Batch, task: Task, max_bins: int, learn: Any) -> None:
+    from ensemble_core.cluster.partitions import Partitions
+    from ensemble_core.cluster.tasks import persevere
+
+    def attempt(place: Callable[[], Partitions]) -> None:
+        with steps("Boosting on the cluster", None):
+            partitions = place()
+            learn(partitions.survey(max_bins), partitions.run)
+
+    if is_lazy(given.X):
+        persevere(lambda: attempt(lambda: Partitions.computed(client, given, task)))
+        return
+    with open_batches(given, task) as batches:
+        persevere(lambda: attempt(lambda: Partitions.dealt(client, batches(), task)))
+
+
+def _shown(description: str, batches: Iterator[Batch]) -> Iterator[Batch]:
+    with steps(description, None) as advance:
+        for batch in batches:
+            yield batch
+            advance()
