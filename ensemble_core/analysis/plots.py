@@ -81,6 +81,24 @@ def learning_curve(trial: Trial, ax: Any) -> None:
 
 
 @Plot
+def history(trial: Trial, ax: Any) -> None:
+    """What boosting recorded in training. The dotted line is the last round that it kept."""
+    name, run = trial.boosted
+    table = run.history_
+    training = next((key for key in ("loss", "error") if key in table), table.columns[0])
+    ax.plot(table[training], color=BLUE)
+    ax.set_ylabel(f"training {training}", color=BLUE)
+    for key in table.filter(like="validation_"):
+        other = ax.twinx()  # A scheme's own loss need not be in the metric's unit.
+        other.plot(table[key], color=ORANGE)
+        other.set_ylabel(_text(key.replace("_", " ")), color=ORANGE)
+        other.spines["top"].set_visible(False)
+    ax.axvline(run.n_estimators_, color=GREY, linestyle=":")
+    ax.set_xlabel(f"rounds of {_text(name)}" if name else "rounds")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+@Plot
 def margins(trial: Trial, ax: Any) -> None:
     """How clearly right, or how far wrong, the model is on each row."""
     weight = trial.data.weight

@@ -35,6 +35,7 @@ N_FEATURES_SHOWN = 6
 FIGURES = {
     "Members against the whole": plots.members,
     "Learning curves": plots.learning_curve,
+    "Training history": plots.history,
     "Margins": plots.margins,
     "Diversity": plots.diversity,
     "Calibration": plots.calibration,

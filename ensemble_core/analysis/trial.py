@@ -10,9 +10,11 @@ import pandas as pd
 from sklearn.inspection import permutation_importance
 
 from ensemble_core.analysis.diversity import pairwise
+from ensemble_core.analysis.margins import margins, suspicious_rows
 from ensemble_core.analysis.scores import rejections, usual_scores
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import take_rows
+from ensemble_core.ensembles.boosting.estimators import Boosting
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.parts.combiner import OutputKind
 from ensemble_core.runtime.arrays import Array
@@ -83,12 +85,18 @@ class Trial:
 
     @cached_property
     def margins(self) -> Array:
-        """How far each row's class is ahead of the best other, from -1 to 1; or its residual."""
-        y = self.data.y
+        """Each row's margin, from -1 to 1, or its residual."""
         if self.data.classes is None:
-            return np.asarray(y - self.outputs)
-        is_own = y[:, None] == np.arange(len(self.data.classes))
-        return np.asarray(self.outputs[is_own] - np.where(is_own, 0, self.outputs).max(axis=1))
+            return np.asarray(self.data.y - self.outputs)
+        return margins(self.model, self.data.table.source, self.data.labels)
+
+    @cached_property
+    def boosted(self) -> tuple[str, Boosting]:
+        """The model if it is boosted, or else its first boosted member; and that one's name."""
+        for name, run in _boosted(self.model, ""):
+            if run.n_estimators_:
+                return name, run
+        raise NotApplicable("Only boosting records its training.")
 
     @cached_property
     def calibration(self) -> Any:
@@ -135,17 +143,20 @@ class Trial:
     def suspicious(self, n_rows: int = 15) -> tuple[Any, Any]:
         """Return the rows whose target the model contradicts most: its verdicts, their features."""
         data, outputs = self.data, self.outputs
-        if data.classes is None:
-            rows = np.argsort(-np.abs(self.margins), kind="stable")[:n_rows]
-            verdicts = {"target": data.y[rows], "predicted": outputs[rows]}
+        is_regression = data.classes is None
+        rows = np.argsort(-np.abs(self.margins) if is_regression else self.margins, kind="stable")
+        if isinstance(self.model, Boosting) and not is_regression:
+            # Boosting learns even a wrong label in the end, but its weights show the effort.
+            worst = data.take(rows := rows[:SAMPLE_ROWS])
+            X = worst.table.source
+            X = X.reset_index(drop=True) if isinstance(X, pd.DataFrame) else X
+            rows = rows[suspicious_rows(self.model, X, worst.labels, n_rows).index]
         else:
-            rows = np.argsort(self.margins, kind="stable")[:n_rows]
-            rows = rows[self.margins[rows] < 0]
-            verdicts = {
-                "label": data.classes[data.y[rows]],
-                "predicted": data.classes[outputs[rows].argmax(axis=1)],
-                "probability of label": outputs[rows, data.y[rows]],
-            }
+            rows = rows[:n_rows] if is_regression else rows[self.margins[rows] < 0][:n_rows]
+        verdicts = {"label": data.labels[rows], "predicted": outputs[rows]}
+        if data.classes is not None:
+            verdicts["predicted"] = data.classes[outputs[rows].argmax(axis=1)]
+            verdicts["probability of label"] = outputs[rows, data.y[rows]]
         features = take_rows(data.table.source, rows)
         if not isinstance(features, pd.DataFrame):
             positions = rows if data.kept is None else data.kept[rows]
@@ -184,6 +195,13 @@ def _ask_members(model: Any, data: Dataset) -> Predictions:
     predictions.codes = data.y  # Given to the model, they would be weighted by its class_weight.
     predictions.weight = predictions.weight if data.weight is None else data.weight
     return predictions
+
+
+def _boosted(model: Any, name: str) -> Iterator[tuple[str, Boosting]]:
+    if isinstance(model, Boosting):
+        yield name, model
+    for own, member in getattr(model, "named_estimators_", {}).items():
+        yield from _boosted(member, f"{name} {own}".strip())
 
 
 def _loss(data: Dataset, outputs: Array) -> float:

@@ -68,7 +68,9 @@ def summarise(model: Any) -> Summary:
 def _structure(model: Any, prefix: str = "") -> Summary:
     facts = []
     if hasattr(model, "stop_reason_"):
-        facts.append(f"{model.n_estimators_:,} rounds; ended because {model.stop_reason_}")
+        has_stages = hasattr(model, "stages_")
+        size = f"{len(model.stages_)} stages" if has_stages else f"{model.n_estimators_:,} rounds"
+        facts.append(f"{size}; ended because {model.stop_reason_}")
     if (combiner := getattr(model, "combiner_", None)) is not None:
         facts.append(f"joined by {_title(combiner)}")
     if hasattr(model, "oob_score_"):

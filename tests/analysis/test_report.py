@@ -24,6 +24,7 @@ from ensemble_core.analysis import plots  # noqa: E402
 from ensemble_core.analysis.report import FIGURES, report  # noqa: E402
 
 BOLD, FORMULA = "<b>x</b>", "$\\frac{$ <script>\x01</script> 東京"
+HISTORY = "Training history"
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"noise": RNG.normal(size=300), BOLD: RNG.normal(size=300), FORMULA: BOLD})
 AMOUNT = X[BOLD] + RNG.normal(0, 0.2, 300)
@@ -83,11 +84,17 @@ def test_the_page_is_self_contained_and_names_stay_text(model):
 @pytest.mark.parametrize(
     ("spec", "y", "absent"),
     [
-        (RECIPES["bagging"] | {"n_estimators": 25, "combiner": "majority"}, Y, set()),
-        (RECIPES["bagging"], AMOUNT, {"Margins"}),
+        (RECIPES["bagging"] | {"n_estimators": 25, "combiner": "majority"}, Y, {HISTORY}),
+        (RECIPES["bagging"], AMOUNT, {"Margins", HISTORY}),
         (RECIPES["boosting"] | {"scheme": "adaboost", "learner": "stump"}, Y, set()),
         (RECIPES["boosting"], AMOUNT.round(), {"Members against the whole", "Diversity"}),
-        ("linear", Y, {"Members against the whole", "Diversity", "Learning curves"}),
+        ("linear", Y, {"Members against the whole", "Diversity", "Learning curves", HISTORY}),
+        (
+            RECIPES["boosting"] | {"scheme": "adaboost_mh"},
+            AMOUNT.round(),
+            {"Members against the whole", "Diversity"},
+        ),
+        ("cascade", Y, {"Members against the whole", "Diversity", "Learning curves", HISTORY}),
     ],
 )
 def test_each_kind_of_model_gets_the_figures_that_apply(spec, y, absent):
@@ -100,7 +107,7 @@ def test_arrays_and_sparse_matrices():
     numbers = sparse.csr_array(X.iloc[:, :2].to_numpy())
     model = build(RECIPES["bagging"]).fit(numbers, Y)
     for rows in (numbers, numbers.toarray()):
-        assert headings(report(model, rows, Y[::-1]).html) >= set(FIGURES)
+        assert headings(report(model, rows, Y[::-1]).html) >= FIGURES.keys() - {HISTORY}
 
 
 def test_members_bars_are_their_weighted_losses(model):
@@ -164,3 +171,14 @@ def test_a_very_wide_table_gets_the_models_own_importances():
     wide = np.column_stack([np.zeros((300, 1500)), X[BOLD]])
     ax = plots.importances(build(RECIPES["bagging"]).fit(wide, Y), wide, Y, ax=Figure().subplots())
     assert (ax.get_yticklabels()[0].get_text(), ax.patches[0].get_width()) == ("1500", 1)
+
+
+def test_a_wrong_label_that_boosting_learned_by_heart_is_still_found():
+    y, row = np.where(X[BOLD] > 0, "up", "down"), X[BOLD].argsort()[250]
+    y[row] = "down"
+    spec = {"use": "boosting", "scheme": "adaboost", "learner": "stump", "n_estimators": 200}
+    model = build(spec).fit(X, y)
+    assert model.score(X, y) == 1
+    suspicious = report(model, X, y).html.split("Most suspicious labels")[1]
+    assert re.findall("<td>(.*?)</td>", suspicious)[:2] == [str(row), "down"]
+    assert_allclose(draw(plots.history, model, y).lines[0].get_ydata(), model.history_["loss"])

@@ -36,7 +36,7 @@ def has_voters(scheme: Scheme, classes: Array | None) -> bool:
     """Return whether each member predicts the whole target, not one class against the rest."""
     if classes is None:
         return scheme.has_voters
-    is_whole = len(classes) == 2 or scheme.multiclass
+    is_whole = len(classes) == 2 or (scheme.multiclass and not scheme.has_binary_members)
     return scheme.has_voters and scheme.member_task == "classification" and is_whole
 
 
