@@ -105,7 +105,8 @@ def _weights(model: Boosting, data: Dataset, scores: Array, number: int) -> Arra
         scores = scores / sum(term.coefficient_after(number) for term in additive.terms)
     for k, task in enumerate(tasks_of(additive.schemes[0], replace(data, weight=None))):
         n_classes = 0 if task.classes is None else len(task.classes)
-        rows = Rows(slice(None), task.y, None, scores if n_classes > 2 else scores[:, k], n_classes)
+        own = scores if n_classes > 2 else scores[:, k]
+        rows = Rows(slice(None), slice(None), task.y, None, own, n_classes)
         weights.append(
             softmax(additive.schemes[k].attention(rows, additive.notes[k][: number + 1]))
         )

@@ -90,6 +90,8 @@ def history(trial: Trial, ax: Any) -> None:
     ax.set_ylabel(f"training {training}", color=BLUE)
     for key in table.filter(like="validation_"):
         other = ax.twinx()  # A scheme's own loss need not be in the metric's unit.
+        if np.isclose(table[key].iloc[0], table[training].iloc[0], rtol=0.5):
+            other.sharey(ax)
         other.plot(table[key], color=ORANGE)
         other.set_ylabel(_text(key.replace("_", " ")), color=ORANGE)
         other.spines["top"].set_visible(False)

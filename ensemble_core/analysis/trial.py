@@ -191,7 +191,7 @@ def _ask_members(model: Any, data: Dataset) -> Predictions:
     try:
         predictions: Predictions = model.predictions(data.table.source)
     except InputError as error:
-        raise NotApplicable(str(error)) from None
+        raise NotApplicable(str(error).partition(". ")[0].rstrip(".") + ".") from None
     predictions.codes = data.y  # Given to the model, they would be weighted by its class_weight.
     predictions.weight = predictions.weight if data.weight is None else data.weight
     return predictions
