@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ensemble_core.data.home import SHARD_ROWS
 from ensemble_core.parts.problems import Problem
-from ensemble_core.parts.rounds import SHARD_ROWS, Rows, Run
+from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.testing.subject import (
     N_ROWS,
     Subject,
