@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -24,6 +25,8 @@ from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.progress import steps
 from ensemble_core.runtime.storable import storable
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.scoring.sieve import Sieve, progress
+from ensemble_core.trees.tree import CATEGORY, Tree
 
 ROUNDING = 1e-9  # Scores that are summed in another order must still reach their threshold.
 
@@ -40,6 +43,46 @@ class Stage:
     threshold: float
     detection_rate: float
     false_positive_rate: float
+
+
+@storable
+@dataclass(eq=False)
+class Stages:
+    """A fitted cascade. `sign` is -1 if the class to detect is the first."""
+
+    stages: list[Stage]
+    sign: float
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_sieve"}
+
+    def surplus(self, stage: Stage, table: Table) -> Array:
+        """Return by how much each row passes a stage."""
+        return np.asarray(self.sign * stage.model.scores(table)[:, 0] - stage.threshold)
+
+    def progress(self, table: Table) -> Array:
+        """Return how far each row gets; see `scoring.sieve.progress`."""
+        if self._sieve is not None:
+            return self._sieve(table.matrix)
+        rows, result = np.arange(table.n_rows), np.zeros(table.n_rows)
+        for number, stage in enumerate(self.stages, 1):
+            surplus = self.surplus(stage, table)
+            result[rows] = progress(surplus, len(self.stages) - number)
+            if not len(passing := np.flatnonzero(surplus >= 0)):
+                break
+            rows, table = rows[passing], table.take(passing)
+        return result
+
+    @cached_property
+    def _sieve(self) -> Sieve | None:
+        trees: list[list[Tree]] = []
+        for stage in self.stages:
+            found = [stage.model.tree_of(term) for term in stage.model.counted]
+            own = [pair[0] for pair in found if pair]
+            if len(own) < len(found) or any((tree.flags & CATEGORY).any() for tree in own):
+                return None
+            trees.append([tree.with_values(self.sign * tree.values) for tree in own])
+        return Sieve(trees, [self.sign * s.model.start[0] - s.threshold for s in self.stages])
 
 
 class CascadeClassifier(Classifier, Ensemble):
@@ -150,14 +193,15 @@ class CascadeClassifier(Classifier, Ensemble):
 
     def stages_passed(self, X: Any) -> Array:
         """Return how many stages each row passes."""
-        return self.conform(X).map_rows(lambda table: self._sift(table)[0])
+        n_failed = -np.floor(self.cascade_.sign * self.decision_function(X)).astype(np.intp)
+        return np.asarray(np.maximum(len(self.cascade_.stages) - n_failed, 0))
 
     @property
     def stages_(self) -> pd.DataFrame:
         """A row for each stage: its members, its threshold and its rates on the validation rows."""
         rows = [
             (len(s.model.counted), s.threshold, s.detection_rate, s.false_positive_rate)
-            for s in self.cascade_
+            for s in self.cascade_.stages
         ]
         columns = ["members", "threshold", "detection_rate", "false_positive_rate"]
         return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="stage"), columns)
@@ -165,18 +209,20 @@ class CascadeClassifier(Classifier, Ensemble):
     @property
     def estimators_(self) -> list[Any]:
         """The members of all stages, in order."""
-        return [term.member for stage in self.cascade_ for term in stage.model.counted]
+        return [term.member for stage in self.cascade_.stages for term in stage.model.counted]
 
     @property
     def estimator_weights_(self) -> Array:
         """Each member's coefficient within its stage."""
-        return np.array([t.coefficient for stage in self.cascade_ for t in stage.model.counted])
+        return np.array(
+            [t.coefficient for stage in self.cascade_.stages for t in stage.model.counted]
+        )
 
     @property
     def feature_importances_(self) -> Array:
         """The mean of the stages' importances."""
         total = np.zeros(self.n_features_in_)
-        for stage in self.cascade_:
+        for stage in self.cascade_.stages:
             total += stage.model.importances(stage.model.counted, len(total))
         return total / (total.sum() or 1)
 
@@ -198,32 +244,37 @@ class CascadeClassifier(Classifier, Ensemble):
         parts, seed = self._assemble(), self._root_seed()
         rng, positive = np.random.default_rng(seed), self._find_positive(data)
         assert data.classes is not None
-        self.positive_, self.sign_ = data.classes[positive], 2.0 * positive - 1
+        self.positive_ = data.classes[positive]
         self.prior_ = float(np.average(data.y, weights=data.weight))
         if validation is None:
             data, validation = _split(data, self.validation_fraction, rng)
-        self.cascade_: list[Stage] = []
+        stages: list[Stage] = []
+        self.cascade_ = cascade = Stages(stages, 2.0 * positive - 1)
         self.stop_reason_, overall = "all stages were added", 1.0
         with steps("Adding stages", self.n_stages) as step_done:
-            while len(self.cascade_) < self.n_stages:
+            while len(stages) < self.n_stages:
                 rows = _balanced(data, positive, self.max_negatives, rng)
-                stage = self._grow(
-                    Loop(parts, rows, seed + len(self.cascade_)), validation, positive
-                )
+                stage = self._grow(Loop(parts, rows, seed + len(stages)), validation, positive)
                 if stage is None or stage.false_positive_rate == 1:
                     self.stop_reason_ = "a stage turned no negative away"
                     break
-                self.cascade_.append(stage)
+                stages.append(stage)
                 step_done()
                 if (overall := overall * stage.false_positive_rate) <= self.goal:
                     self.stop_reason_ = "the goal was reached"
                     break
-                data = data.take(np.flatnonzero(self._passes(stage, data) | (data.y == positive)))
-                validation = validation.take(np.flatnonzero(self._passes(stage, validation)))
+                if stage.false_positive_rate > self.false_positive_rate:
+                    self.stop_reason_ = "a stage could not reach false_positive_rate"
+                    break
+                passes, is_met = (
+                    cascade.surplus(stage, own.table) >= 0 for own in (data, validation)
+                )
+                data = data.take(np.flatnonzero(passes | (data.y == positive)))
+                validation = validation.take(np.flatnonzero(is_met))
                 if not np.ptp(data.y):
                     self.stop_reason_ = "no negatives were left to train on"
                     break
-        if not self.cascade_:
+        if not stages:
             warnings.warn(
                 "No stage could turn a negative away, so the cascade predicts the commoner class. "
                 "A stronger learner or a lower detection_rate may work.",
@@ -235,8 +286,8 @@ class CascadeClassifier(Classifier, Ensemble):
         labels = data.classes.tolist()
         if len(labels) > 2:
             raise InputError(
-                f"Only binary classification is supported by a cascade, but y has {len(labels)} "
-                "classes. Fit it to one class against the rest, or use boosting."
+                "Only binary classification is supported. A cascade takes two classes, not "
+                f"{len(labels)}: fit it to one class against the rest, or use boosting."
             )
         if self.positive is None:
             return int(np.average(data.y, weights=data.weight) <= 0.5)
@@ -251,7 +302,7 @@ class CascadeClassifier(Classifier, Ensemble):
         weight = np.ones(validation.n_rows) if validation.weight is None else validation.weight
         totals, best, best_n_rounds = np.tile(model.start, (validation.n_rows, 1)), None, 0
         while loop.n_rounds < self.max_members and (added := loop.advance()):
-            scores = self.sign_ * model.add(totals, validation.table, added)[:, 0]
+            scores = self.cascade_.sign * model.add(totals, validation.table, added)[:, 0]
             threshold = _threshold(scores[is_positive], weight[is_positive], self.detection_rate)
             detected, false = (
                 float(np.average(scores[own] >= threshold, weights=weight[own]))
@@ -264,29 +315,12 @@ class CascadeClassifier(Classifier, Ensemble):
         model.cut_back(best_n_rounds)
         return best
 
-    def _passes(self, stage: Stage, data: Dataset) -> Array:
-        return np.asarray(self.sign_ * stage.model.scores(data.table)[:, 0] >= stage.threshold)
-
     def _scores(self, table: Table) -> Array:
-        if not self.cascade_:
+        if not self.cascade_.stages:
             return np.full(table.n_rows, np.arctanh(np.clip(2 * self.prior_ - 1, -0.999, 0.999)))
         with thread_limit(self.n_jobs):
-            n_passed, surplus = self._sift(table)
-        n_left = np.maximum(len(self.cascade_) - 1 - n_passed, 0)
-        return np.asarray(self.sign_ * (surplus / (1 + np.abs(surplus)) - n_left))
-
-    def _sift(self, table: Table) -> tuple[Array, Array]:
-        """Return how many stages each row passes, and its surplus at the last that it meets."""
-        rows = np.arange(table.n_rows)
-        n_passed, surplus = np.zeros(table.n_rows, np.int32), np.zeros(table.n_rows)
-        for stage in self.cascade_:
-            surplus[rows] = self.sign_ * stage.model.scores(table)[:, 0] - stage.threshold
-            passing = np.flatnonzero(surplus[rows] >= 0)
-            if not len(passing):
-                break
-            rows, table = rows[passing], table.take(passing)
-            n_passed[rows] += 1
-        return n_passed, surplus
+            scores = self.cascade_.progress(table)
+        return scores if self.cascade_.sign > 0 else -scores
 
 
 def _threshold(scores: Array, weight: Array, detection_rate: float) -> float:

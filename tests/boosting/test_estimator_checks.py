@@ -1,0 +1,29 @@
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from ensemble_core import BoostingClassifier, BoostingRegressor, CascadeClassifier
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def excused(estimator):
+    if getattr(estimator, "scheme", None) == "adaboost":
+        return {}
+    reason = "Trees draw columns and cuts at random, or rows are held back at random."
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@parametrize_with_checks(
+    [
+        BoostingClassifier(),
+        BoostingClassifier(scheme="adaboost"),
+        BoostingRegressor(n_estimators=50),
+        BoostingRegressor(scheme="adaboost_r2", n_estimators=5),
+        CascadeClassifier(),
+    ],
+    expected_failed_checks=excused,
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
