@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.metrics import MetricSpec
 
 LEAST_ERROR = 1e-10
-# Mistakes that together weigh less than this share of an average row count as none, just as
-# those on rows of weight 0 do.
+# Rows that together weigh less than this share of an average row are treated like rows of weight
+# 0: they get no leaf of their own, and a member that is wrong on them alone is perfect.
 NEGLIGIBLE_ROWS = 1e-4
 NO_EDGE = "the member was no better than chance"
 
@@ -62,12 +63,18 @@ class Reweighting(Scheme):
     tasks = ("classification",)
     needs: OutputKind = "label"
     has_voters = True
+    row_weight_ = 1.0
 
     @property
-    def hints(self) -> Mapping[str, int]:  # type: ignore[override]
+    def hints(self) -> Mapping[str, Any]:  # type: ignore[override]
         """Depth 3 for two classes. A tree that tells more apart needs room for them."""
         n_classes = 2 if self.has_binary_members else self.n_classes_
-        return {"max_depth": 1 + 2 * math.ceil(math.log2(n_classes))}
+        depth = 1 + 2 * math.ceil(math.log2(n_classes))
+        return {"max_depth": depth, "min_child_weight": NEGLIGIBLE_ROWS * self.row_weight_}
+
+    def start(self, run: Run) -> float:
+        self.row_weight_ = run.total_weight / run.n_rows
+        return 0.0
 
     def log_weight(self, margin: Array) -> Array:
         """Return the logarithm of each row's weight, up to a constant."""

@@ -78,7 +78,7 @@ def _nodes(tree: Tree, root: int) -> tuple[Array, ...]:
         np.where(is_leaf, 0, tree.feature).astype(np.uint32),
         np.where(is_leaf, np.inf, tree.threshold),
         (root + np.where(is_leaf, np.arange(len(is_leaf)), tree.child)).astype(np.uint32),
-        ~is_leaf & (tree.flags & MISSING_LEFT == 0),
+        (~is_leaf & (tree.flags & MISSING_LEFT == 0)).view(np.uint8),
         tree.values.ravel()[np.where(is_leaf, tree.child, 0)],
     )
 

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def excused(estimator):
-    if getattr(estimator, "scheme", None) == "adaboost":
+    if not isinstance(estimator, CascadeClassifier) and estimator.scheme == "adaboost":
         return {}
     reason = "Trees draw columns and cuts at random, or rows are held back at random."
     return {

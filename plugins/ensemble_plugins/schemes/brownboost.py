@@ -67,7 +67,7 @@ class BrownBoost(Reweighting):
         if run.n_runs > 1:  # One mistake spoils two answers; a rare class must not be given up.
             target = min(2 * target / run.n_runs, run.class_shares()[1] or 1)
         self.budget_ = float(erfcinv(target)) ** 2
-        return 0.0
+        return super().start(run)
 
     def attention(self, rows: Rows, history: Sequence[Mapping[str, float]]) -> Array:
         return np.asarray(-np.square(self._position(rows, history)))
