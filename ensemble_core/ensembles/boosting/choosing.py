@@ -18,8 +18,10 @@ from ensemble_core.runtime.threads import parallel_map
 LEAST_ROWS = 100
 N_FOLDS = 4
 ROWS_TO_JUDGE_BY = 3_000  # Further folds are used until they hold this many.
-# Bolder settings take longer, so the search ends when this many use every round and do worse.
-N_SETBACKS = 2
+# Bolder settings take longer, so the search ends after a few that do worse than the best. One
+# that uses every round counts twice. Very short runs say little and cost little, so do not count.
+N_SETBACKS = 3
+SHORT_RUN = 10
 
 Trial = tuple[Dataset, Dataset]
 
@@ -44,16 +46,18 @@ def choose(
     least_loss, n_setbacks = math.inf, 0
     for choice in choices if trials else ():
 
-        def attempt(trial: Trial, choice: Mapping[str, Any] = choice) -> tuple[float, bool]:
+        def attempt(trial: Trial, choice: Mapping[str, Any] = choice) -> tuple[float, int]:
             loop, held = Loop(with_choice(parts, choice), trial[0], seed), trial[1]
-            is_unfinished = run_rounds(loop, n_rounds) is None
+            run_rounds(loop, n_rounds)
             predicted = loop.model.link(loop.model.scores(held.table))
-            return metric(held.y, predicted, held.weight), is_unfinished
+            return metric(held.y, predicted, held.weight), loop.n_rounds
 
-        losses, are_unfinished = zip(*parallel_map(attempt, trials), strict=True)
+        losses, lengths = zip(*parallel_map(attempt, trials), strict=True)
         if sum(losses) < least_loss:
             best, least_loss, n_setbacks = choice, sum(losses), 0
-        elif any(are_unfinished) and (n_setbacks := n_setbacks + 1) == N_SETBACKS:
+        elif min(lengths) > SHORT_RUN or min(lengths) == n_rounds:
+            n_setbacks += 1 + (max(lengths) == n_rounds)
+        if n_setbacks >= N_SETBACKS:
             break
     return dict(best)
 
