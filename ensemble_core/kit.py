@@ -49,7 +49,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, kernel
-from ensemble_core.runtime.mathematics import exp
+from ensemble_core.runtime.mathematics import exp, polynomial
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import shares
 from ensemble_core.runtime.storable import storable
@@ -127,6 +127,7 @@ __all__ = [
     "n_threads",
     "parallel_map",
     "pointer",
+    "polynomial",
     "probabilities",
     "resolve",
     "resolve_metric",

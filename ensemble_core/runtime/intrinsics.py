@@ -110,6 +110,18 @@ def float_of(bits: int) -> float:
     return float(np.int64(bits).view(np.float64))
 
 
+def _emit_multiply_add(builder: Any, *operands: Any) -> Any:
+    prototype = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 3)
+    fused = cgutils.get_or_insert_function(builder.module, prototype, "llvm.fmuladd.f64")
+    return builder.call(fused, operands)
+
+
+@_compiled_as(_emit_multiply_add, types.float64)
+def multiply_add(first: float, second: float, third: float) -> float:
+    """Return `first * second + third` of float64, in one instruction where there is one."""
+    return first * second + third
+
+
 def _emit_add_pair(builder: Any, cells: Any, index: Any, first: Any, second: Any) -> None:
     pair_type = ir.VectorType(_I64, 2)
     pair = builder.insert_element(pair_type(None), first, _I32(0))

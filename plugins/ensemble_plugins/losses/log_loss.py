@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array, Line, Loss, Run, exp, kernel, pointer
+from ensemble_core.kit import Array, Line, Loss, Run, exp, kernel, pointer, polynomial
 
 LEAST_SHARE = 1e-12
-_ARTANH = tuple(1 / power for power in range(25, 0, -2))
+_ARTANH = tuple(1 / power for power in range(27, 0, -2))
 TILE = 256  # Rows whose scores stay in cache for all three passes.
 
 
@@ -63,9 +63,8 @@ def _losses(y: Array, score: Array, result: Array) -> None:
         exponent = -2.0 * signs[row] * scores[row]
         # ln(1 + x) = 2 artanh(x / (2 + x)), whose series, unlike a call to log, vectorises.
         small = exp(-abs(exponent))
-        ratio, series = small / (2 + small), 0.0
-        for coefficient in _ARTANH:
-            series = series * (ratio * ratio) + coefficient
+        ratio = small / (2 + small)
+        series = polynomial(_ARTANH, ratio * ratio)
         losses[row] = max(exponent, 0.0) + 2 * ratio * series
 
 
