@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 from joblib import cpu_count
@@ -17,11 +18,52 @@ MAX_THREADS = 256
 _budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="ensemble")
+class Job:
+    """A call that a pool thread makes, unless it is withdrawn first."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._call: Callable[[], Any] | None = partial(copy_context().run, function, *arguments)
+        self._running = Lock()
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        with self._running:
+            call, self._call = self._call, None
+            try:
+                if call is not None:
+                    call()
+            except BaseException as error:
+                self._error = error
+
+    def finish(self) -> None:
+        """Withdraw the call if it has not begun; otherwise wait for it, and raise its error."""
+        with self._running:
+            self._call = None
+        if self._error is not None:
+            raise self._error
 
 
+class _Pool:
+    """Starts threads as it needs them. Futures would cost a tenth of a small tree's time."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._idle: list[None] = []  # One entry per idle thread; append and pop are atomic.
+
+    def submit(self, job: Job) -> None:
+        try:
+            self._idle.pop()
+        except IndexError:
+            Thread(target=self._serve, name="ensemble", daemon=True).start()
+        self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get().run()
+            self._idle.append(None)
+
+
+_pool = cache(_Pool)
 if hasattr(os, "register_at_fork"):  # A forked child inherits the pool but not its threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
@@ -53,9 +95,10 @@ def thread_limit(n_jobs: int | None) -> Iterator[None]:
         _budget.reset(token)
 
 
-def start(function: Callable[..., Result], *args: Any) -> Future[Result]:
+def start(function: Callable[..., Any], *arguments: Any) -> Job:
     """Run a function on another thread, in the caller's context."""
-    return _pool().submit(copy_context().run, function, *args)
+    _pool().submit(job := Job(function, arguments))
+    return job
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -80,8 +123,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     helpers = [start(work) for _ in range(n_workers - 1)]
     work()
     for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+        helper.finish()
     return results
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ensemble_core.data.binning import Bins
+from ensemble_core.data.binning import BYTE_BINS, Bins
 from ensemble_core.data.sparse_bins import DENSE
 from ensemble_core.runtime.arrays import aligned
 from ensemble_core.runtime.errors import InputError
@@ -15,6 +15,7 @@ from ensemble_core.trees.workspace import LOOKAHEAD, N_COUNTS, Work
 
 MIN_SHARD_CELLS = 60_000  # Rows times columns. Below this, a thread costs more than it saves.
 MIN_SHARD_ROWS = 2_000  # Below this, merging a shard's histograms costs more than filling them.
+CACHE_LINE = 64
 BATCH_BYTES = 8 << 20
 MAX_HISTOGRAM_BYTES = 1 << 30
 
@@ -26,7 +27,8 @@ class Plan(NamedTuple):
     width: int
     n_tried: int
     n_shards: int
-    most_bins: int
+    scratch_bins: int
+    has_even_bins: bool
     max_nodes: int
     max_levels: int
     max_batch: int
@@ -65,7 +67,8 @@ class Plan(NamedTuple):
             width=width,
             n_tried=int(n_tried),
             n_shards=max(1, min(n_threads(), most_shards)) if by_level else 1,
-            most_bins=int(sizes.max()),
+            scratch_bins=int(sizes.max()) + CACHE_LINE,
+            has_even_bins=bool((sizes == BYTE_BINS).all()),
             max_nodes=2 * n_leaves - 1,
             max_levels=min(2 * n_leaves * most_levels, 32 * n_rows + most_levels, 2**31 - 1),
             max_batch=max_batch,
@@ -124,9 +127,9 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         features=np.arange(n_features),
         tried_starts=np.empty(plan.n_tried + 1, np.int64),
         occupied=np.zeros(n_tried_bins, np.uint8),
-        order=np.empty(n_shards * (plan.most_bins + ORDER_HEAD), np.int64),
-        running=np.zeros(n_shards * (plan.most_bins + EXTRA_CELLS) * n_lanes, np.int64),
-        merits=np.empty(2 * n_shards * plan.most_bins),
-        sort_space=np.empty(n_shards * (2 * plan.most_bins + SORT_SPACE), np.int64),
-        is_left=np.zeros(n_shards * plan.most_bins, np.uint8),
+        order=np.empty(n_shards * (plan.scratch_bins + ORDER_HEAD), np.int64),
+        running=np.zeros(n_shards * (plan.scratch_bins + EXTRA_CELLS) * n_lanes, np.int64),
+        merits=np.empty(2 * n_shards * plan.scratch_bins),
+        sort_space=np.empty(n_shards * (2 * plan.scratch_bins + SORT_SPACE), np.int64),
+        is_left=np.zeros(n_shards * plan.scratch_bins, np.uint8),
     )

@@ -14,6 +14,7 @@ from ensemble_core.runtime.intrinsics import (
     int64,
     pointer,
     pointers,
+    prefetch,
     yield_core,
 )
 from ensemble_core.runtime.jit import inline, kernel, subroutine
@@ -223,9 +224,19 @@ def _search(work: Work, rules: Rules, shard: int) -> None:
                 for cell in range(start, stop):
                     rest[cell] -= cells[cell]
             for side in range(2 if small else 1):
+                _fetch_partials(work, rules, index, stop + side * (stop - start) // 2, stop - start)
                 node = _sibling(small) if side else small
                 merit = _scan_feature(work, rules, shard, node, feature, False)
                 work.feature_merits[(2 * index + side) * n_features + feature] = merit
+
+
+@inline
+def _fetch_partials(work: Work, rules: Rules, index: int, start: int, n_cells: int) -> None:
+    """Have half of the next feature's cells come from other cores while this one is scanned."""
+    for shard in range(rules.n_shards if rules.n_shards > 1 else 0):
+        partial = _histogram(work, rules, work.partials, shard * rules.max_batch + index)
+        for cell in range(start, start + n_cells // 2, 8):
+            prefetch(partial, cell)
 
 
 @subroutine

@@ -1,5 +1,6 @@
 """Summing rows' lanes by bin, and listing the bins that hold anything."""
 
+from ensemble_core.data.binning import BYTE_BINS
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import (
     add_pair,
@@ -91,8 +92,8 @@ def fill_all(work: Work, rules: Rules, span: Array, cells: Array) -> None:
         _add_entries(work, rules, span, cells)
     elif rules.width > 1:
         _add_rows(work, rules, span, cells, work.features, 0, rules.width, 0, False)
-    elif rules.most_bins == 256 and n_bins == 256 * rules.n_features:
-        _add_rows(work, rules, span, cells, work.features, 0, 1, 256, False)
+    elif rules.has_even_bins:
+        _add_rows(work, rules, span, cells, work.features, 0, 1, BYTE_BINS, False)
     else:
         _add_rows(work, rules, span, cells, work.features, 0, 1, 0, False)
 
@@ -109,7 +110,7 @@ def fill_tried(work: Work, rules: Rules, span: Array, tried: Array, n_tried: int
         work.tried_starts[place] = start
         start += (work.bin_starts[tried[place] + 1] - work.bin_starts[tried[place]] + 63) & -64
     work.tried_starts[n_tried] = start
-    is_small = bool(span[1] - span[0] < 2 * rules.most_bins)
+    is_small = bool(span[1] - span[0] < 2 * rules.scratch_bins)
     if n_tried > 0 and is_small:
         _add_rows(work, rules, span, work.histograms, tried, n_tried, rules.width, 0, True)
     elif n_tried > 0:

@@ -89,7 +89,7 @@ def _send(
     start, stop = int64(span[0]), int64(span[1])
     rows, spare = work.rows, pointer(work.spare_rows, start)
     is_category = work.flags[node] & CATEGORY
-    is_left = pointer(work.is_left, part // 2 * rules.most_bins)
+    is_left = pointer(work.is_left, part // 2 * rules.scratch_bins)
     if is_category:
         _mark_levels(work, node, is_left, 1)
     # Shifting wraps the missing values' bin round, from the far left to the far right.

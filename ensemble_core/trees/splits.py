@@ -15,22 +15,22 @@ ORDER_HEAD = 8  # Before the list of bins: the range of cuts scanned in each dir
 @inline
 def order_of(work: Work, rules: Rules, shard: int) -> Array:
     """Return a shard's list of bins, which `scan` expects to be filled."""
-    return pointer(work.order, shard * (rules.most_bins + ORDER_HEAD) + ORDER_HEAD)
+    return pointer(work.order, shard * (rules.scratch_bins + ORDER_HEAD) + ORDER_HEAD)
 
 
 @inline
 def _ranges_of(work: Work, rules: Rules, shard: int) -> Array:
-    return pointer(work.order, shard * (rules.most_bins + ORDER_HEAD))
+    return pointer(work.order, shard * (rules.scratch_bins + ORDER_HEAD))
 
 
 @inline
 def _running_of(work: Work, rules: Rules, shard: int) -> Array:
-    return pointer(work.running, shard * (rules.most_bins + EXTRA_CELLS) * (rules.width + 1))
+    return pointer(work.running, shard * (rules.scratch_bins + EXTRA_CELLS) * (rules.width + 1))
 
 
 @inline
 def _keys_of(work: Work, rules: Rules, shard: int) -> Array:
-    return pointer(work.sort_space, shard * (2 * rules.most_bins + SORT_SPACE))
+    return pointer(work.sort_space, shard * (2 * rules.scratch_bins + SORT_SPACE))
 
 
 @inline
@@ -131,7 +131,7 @@ def scan(
         ranges[2 * side], ranges[2 * side + 1] = low, high
         if low == high:
             continue
-        merits = pointer(work.merits, (2 * shard + side) * rules.most_bins)
+        merits = pointer(work.merits, (2 * shard + side) * rules.scratch_bins)
         if rules.criterion != SQUARED or rules.monotonic:
             bounds, scratch = pointer(work.bounds, 2 * node), pointer(sums, 2 * n_lanes)
             direction = work.direction[feature]
@@ -163,7 +163,7 @@ def record(
     wanted = merit + chance - TIE * (abs(merit) + chance)
     side = cut = 0
     for side in range(2):
-        merits = pointer(work.merits, (2 * shard + side) * rules.most_bins)
+        merits = pointer(work.merits, (2 * shard + side) * rules.scratch_bins)
         cut, high = ranges[2 * side], ranges[2 * side + 1]
         while cut < high and merits[cut] < wanted:
             cut += 1

@@ -35,7 +35,8 @@ class Rules(NamedTuple):
     is_sparse: bool
     n_shards: int
     width: int
-    most_bins: int  # Of any one feature.
+    scratch_bins: int  # Room for any one feature's bins, and a gap between threads.
+    has_even_bins: bool  # Whether every feature has BYTE_BINS.
     max_nodes: int
     max_levels: int  # Room in `Work.set_levels`.
     max_batch: int
@@ -107,7 +108,7 @@ class Work(NamedTuple):
     features: Array  # A permutation, whose head is the features being tried.
     tried_starts: Array
     occupied: Array
-    # Scratch per shard, in multiples of `most_bins`.
+    # Scratch per shard, in multiples of `scratch_bins`.
     order: Array
     running: Array
     merits: Array
