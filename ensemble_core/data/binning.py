@@ -75,10 +75,7 @@ class Bins:
     @cached_property
     def starts(self) -> Array:
         """Where each column's bins begin in a histogram of all columns, and where they end."""
-        sizes = np.array([count_bins(marks) for marks in self.marks])
-        if sizes.max() <= BYTE_BINS and sizes.mean() >= 0.75 * BYTE_BINS:
-            sizes[:] = BYTE_BINS  # Equal sizes save a lookup in the hottest loop.
-        return np.append(0, np.cumsum(sizes))
+        return np.cumsum([0, *map(count_bins, self.marks)])
 
     @cached_property
     def upper_edges(self) -> Array:

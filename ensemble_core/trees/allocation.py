@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ensemble_core.data.binning import BYTE_BINS, Bins
+from ensemble_core.data.binning import Bins
 from ensemble_core.data.sparse_bins import DENSE
 from ensemble_core.runtime.arrays import aligned
 from ensemble_core.runtime.errors import InputError
@@ -28,7 +28,6 @@ class Plan(NamedTuple):
     n_tried: int
     n_shards: int
     scratch_bins: int
-    has_even_bins: bool
     max_nodes: int
     max_levels: int
     max_batch: int
@@ -68,7 +67,6 @@ class Plan(NamedTuple):
             n_tried=int(n_tried),
             n_shards=max(1, min(n_threads(), most_shards)) if by_level else 1,
             scratch_bins=int(sizes.max()) + CACHE_LINE,
-            has_even_bins=bool((sizes == BYTE_BINS).all()),
             max_nodes=2 * n_leaves - 1,
             max_levels=min(2 * n_leaves * most_levels, 32 * n_rows + most_levels, 2**31 - 1),
             max_batch=max_batch,

@@ -197,7 +197,7 @@ def _fill(work: Work, rules: Rules, shard: int) -> None:
         cells = _histogram(work, rules, work.histograms, int64(work.slot[small]))
         if rules.n_shards > 1:
             cells = _histogram(work, rules, work.partials, shard * rules.max_batch + index)
-        fill_all(work, rules, span_of(work, rules, small, 2 * shard), cells)
+        fill_all(work, rules, span_of(work, rules, small, 2 * shard), cells, small == 0)
 
 
 @inline

@@ -195,7 +195,6 @@ class Grower:
             n_shards=plan.n_shards,
             width=plan.width,
             scratch_bins=plan.scratch_bins,
-            has_even_bins=plan.has_even_bins,
             max_nodes=plan.max_nodes,
             max_levels=plan.max_levels,
             max_batch=plan.max_batch,

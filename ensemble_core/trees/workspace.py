@@ -21,7 +21,7 @@ from ensemble_core.runtime.jit import inline
 
 SUM_BITS = 51  # Sums below 2**51 are exact as floats, and `as_float` can convert them.
 TIE = 1e-12  # Merits closer than this, relatively, are equal: rounding must not decide.
-LOOKAHEAD = 16  # Rows between a prefetch and its use.
+LOOKAHEAD = 24  # Rows between a prefetch and its use.
 SQUARED, ERROR, ENTROPY, EXPONENTIAL = range(4)  # Split criteria.
 N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_COUNTS = range(6)  # Positions in `Work.counts`.
 UNDIVIDED = 8  # In `Work.flags`: both children are leaves, so the rows were not moved.
@@ -36,7 +36,6 @@ class Rules(NamedTuple):
     n_shards: int
     width: int
     scratch_bins: int  # Room for any one feature's bins, and a gap between threads.
-    has_even_bins: bool  # Whether every feature has BYTE_BINS.
     max_nodes: int
     max_levels: int  # Room in `Work.set_levels`.
     max_batch: int

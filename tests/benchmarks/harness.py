@@ -107,7 +107,7 @@ def _megabytes(key):
 
 def table_rows(case, race, results):
     """Yield a Markdown row per entrant. A ratio is the peer's time over ours."""
-    fastest = min((name for name in results if name != OURS), key=lambda n: results[n].seconds)
+    fastest = min(results.keys() - {OURS}, key=lambda name: results[name].seconds, default=None)
     for name, result in results.items():
         ratio = result.seconds / results[OURS].seconds
         target = case.targets.get(name, case.targets.get("fastest") if name == fastest else None)
