@@ -1,5 +1,6 @@
 """A learner over the members' outputs (Wolpert, 1992; Breiman, 1996)."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ensemble_core.kit import (
     Array,
     Dataset,
     LearnerSpec,
+    OutputKind,
     Outputs,
     Roster,
     Schema,
@@ -25,6 +27,8 @@ from ensemble_core.kit import (
     shares,
 )
 
+LEAST_PROBABILITY = 1e-4  # A member that says 0 must not get an unbounded say.
+
 
 class Stacking(WeightedSum):
     """Fits a meta-learner to the members' held-out outputs.
@@ -34,16 +38,25 @@ class Stacking(WeightedSum):
         levels: Further layers between the members and `meta`, each given like a committee's
             `members`. All layers use the same folds.
         passthrough: Give every layer the features too.
+        log_odds: Give the first layer centred logarithms of the probabilities. A linear `meta`
+            can then reproduce any member, which it cannot from the probabilities themselves.
     """
 
-    needs = "score"
-
     def __init__(
-        self, meta: LearnerSpec = None, levels: list[Any] | None = None, passthrough: bool = False
+        self,
+        meta: LearnerSpec = None,
+        levels: list[Any] | None = None,
+        passthrough: bool = False,
+        log_odds: bool = False,
     ) -> None:
         self.meta = meta
         self.levels = levels
         self.passthrough = passthrough
+        self.log_odds = log_odds
+
+    @property
+    def needs(self) -> OutputKind:  # type: ignore[override]
+        return "proba" if self.log_odds else "score"
 
     @property
     def needs_features(self) -> bool:  # type: ignore[override]
@@ -68,7 +81,14 @@ class Stacking(WeightedSum):
         self.labels_, self.seed_ = roster.classes, roster.seed
         self.weights_ = np.ones(len(roster.names))
 
+    def _on_scale(self, outputs: Outputs) -> Outputs:
+        if not (self.log_odds and outputs.n_classes):
+            return outputs
+        logs = np.log(np.maximum(outputs.values, LEAST_PROBABILITY))
+        return replace(outputs, values=logs - logs.mean(axis=2, keepdims=True))
+
     def learn(self, outputs: Outputs) -> None:
+        outputs = self._on_scale(outputs)
         if self.is_sum:
             self.weights_ = nonnegative_fit(outputs.values, outputs.y, outputs.weight)
         elif self._meta_spec() is None:
@@ -79,6 +99,7 @@ class Stacking(WeightedSum):
     def combine(self, outputs: Outputs) -> Array:
         if self.is_sum:
             return super().combine(outputs)
+        outputs = self._on_scale(outputs)
         if self._meta_spec() is None:
             return self._logistic(outputs)
         table = Table.conform(self._features(outputs), self.columns_, "the meta-learner")

@@ -117,6 +117,21 @@ def test_stacked_classifiers_equal_scikit_learns(classes, is_binary, passthrough
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_stack_on_log_odds_can_reproduce_a_calibrated_member(n_classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, n_classes))
+    y = (1.5 * X + rng.gumbel(size=X.shape)).argmax(axis=1)
+    member = LogisticRegression().fit(X, y).predict_proba(X)
+
+    def distance(log_odds):
+        combiner = {"use": "stacking", "log_odds": log_odds}
+        stack = CommitteeClassifier([LogisticRegression()], combiner, cv=3).fit(X, y)
+        return np.abs(stack.predict_proba(X) - member).mean()
+
+    assert distance(True) < 0.002 < 0.01 < distance(False)
+
+
 def test_stacked_regressors_equal_scikit_learns(numbers):
     X, y = numbers
     for ours, theirs in [
