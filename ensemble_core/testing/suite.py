@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import SkipTest
 
+from sklearn.utils import get_tags
+
 from ensemble_core.data.dataset import Task
 from ensemble_core.parts import registry, scikit
 from ensemble_core.parts.config import overridden
@@ -106,7 +108,8 @@ def _subjects(kind: Kind, table: dict[str, Any]) -> list[tuple[Subject, list[Rul
     found = []
     for task, counts in _CLASS_COUNTS.items():
         try:
-            resolve(kind, table, task)
+            tags = get_tags(resolve(kind, table, task)).classifier_tags
+            counts = counts if tags is None or tags.multi_class else counts[:1]
             found += [(Subject(kind, table, count), RULES[kind]) for count in counts]
         except UnsupportedTask:
             continue
