@@ -152,7 +152,7 @@ class CascadeClassifier(Classifier, Ensemble):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
         *,

@@ -76,7 +76,7 @@ class Line:
             gradient, hessian = known or loss.derivatives(rows.target, self._moved(rows, steps))
             if self._member is not None and gradient.ndim == 2:
                 column = self._member.problem.column
-                gradient, hessian = (array[:, column] for array in (gradient, hessian))
+                gradient, hessian = gradient[:, column], np.asarray(hessian)[:, column]
             if self._member is not None and not self.is_flat:
                 direction = self._member.step(rows)
                 gradient, hessian = gradient * direction, hessian * direction**2
@@ -87,7 +87,7 @@ class Line:
     def newton_steps(self, loss: "Loss") -> Array:
         """Return the steps that would be best if the loss were a parabola."""
         slope, curvature = self.slopes(loss)
-        steps = np.divide(-slope, curvature, np.zeros_like(slope), where=curvature > 1e-150)
+        steps: Array = np.divide(-slope, curvature, np.zeros_like(slope), where=curvature > 1e-150)
         if math.isinf(loss.max_step):
             return steps
         _, limit = self._range(loss)

@@ -63,6 +63,7 @@ class Reweighting(Scheme):
     tasks = ("classification",)
     needs: OutputKind = "label"
     has_voters = True
+    auto_rate = 0.3  # At full steps, noisy labels make one of the first few rounds the best.
     row_weight_ = 1.0
 
     @property

@@ -93,6 +93,7 @@ class Scheme(Part):
         takes_rate: Whether a learning rate other than 1 makes sense.
         combiner: The spec of a combiner that replaces the weighted sum by default.
         default_rate: The learning rate, unless the user gives one.
+        auto_rate: What replaces `default_rate` when `n_estimators` is "auto", if anything.
         max_rounds: Set if the scheme ends its own run. `n_estimators="auto"` then means at
             most this many rounds, and holds no rows back to stop early.
         hints: Values for the parameters that a learner with a `solver` leaves to the recipe.
@@ -108,6 +109,7 @@ class Scheme(Part):
     takes_rate = True
     combiner: Any = None
     default_rate = 1.0
+    auto_rate: float | None = None
     max_rounds: int | None = None
     hints: Mapping[str, Any] = {}
 

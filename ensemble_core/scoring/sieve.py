@@ -69,7 +69,7 @@ def progress(surplus: Array, n_stages_left: int) -> Array:
     The result is from 0 to 1 for a row that passes all stages, and one lower for each that it
     does not.
     """
-    return surplus / (1 + abs(surplus)) - n_stages_left  # type: ignore[no-any-return]
+    return surplus / (1 + abs(surplus)) - n_stages_left
 
 
 def _nodes(tree: Tree, root: int) -> tuple[Array, ...]:
@@ -122,6 +122,13 @@ def _sift(
                 root, depth = trees[tree, 0], trees[tree, 1]
                 column, limit = pointer(cells, features[root]), limits[root]
                 left, if_missing = children[root], goes_right[root]
+                if depth == 1:
+                    low, high = values[left], values[left + 1]
+                    for index in range(n_left):
+                        cell = column[rows[index] * stride]
+                        right = (cell > limit) | ((cell != cell) & if_missing)
+                        totals[index] += low + right * (high - low)
+                    continue
                 for index in range(n_left):
                     cell = column[rows[index] * stride]
                     place[index] = left + ((cell > limit) | ((cell != cell) & if_missing))

@@ -20,6 +20,8 @@ from ensemble_plugins.schemes import ensemble_schemes
 TRAIN_ROWS, TEST_ROWS, LEAST_ROWS = 1_000, 5_000, 200
 FLIPPED = (0, 0.1, 0.2)
 MOST_CLASSES = 30
+ROUNDS = {"brownboost": 100, "lpboost": 25}  # Limits that keep their trial runs short.
+SAME_AS_ADABOOST = ("adaboost_m1", "adaboost_mh")  # With two classes.
 
 
 def load(path):
@@ -52,7 +54,13 @@ def errors(model, split):
 def print_table(task, recipe, splits):
     schemes = [name for name, scheme in ensemble_schemes().items() if task in scheme.tasks]
     models = {"one tree of depth 3": build({"use": "tree", "max_depth": 3}, task)}
-    models |= {f"`{name}`": recipe(scheme=name, n_jobs=1, random_state=0) for name in schemes}
+    models |= {
+        f"`{name}`": recipe(
+            scheme=name, n_estimators=ROUNDS.get(name, "auto"), n_jobs=1, random_state=0
+        )
+        for name in schemes
+        if name not in SAME_AS_ADABOOST
+    }
     print(f"\n| scheme | {' | '.join(splits)} | mean |\n|---|{'--:|' * (len(splits) + 1)}")
     for name, model in models.items():
         cells = [list(errors(model, split)) for split in splits.values()]

@@ -208,7 +208,7 @@ class MemberFitter:
         return fitted
 
     def _new_solver(self, data: Dataset) -> Solver:
-        if hasattr(self._learner, "solver"):
+        if callable(getattr(self._learner, "solver", None)):  # Elsewhere it names an option.
             solver: Solver = self._learner.solver(data, self._scheme.hints)
             return solver
         return AnyLearner(self._learner, data)

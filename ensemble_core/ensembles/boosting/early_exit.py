@@ -66,7 +66,7 @@ class EarlyExit:
             labels = np.arange(len(model.classes_of_members))  # type: ignore[arg-type]
             steps = term.coefficient * steps_of(labels, scheme, term.factors)
         else:
-            return bounds + np.array([[-np.inf], [np.inf]])
+            steps = np.outer([-np.inf, np.inf], np.ones(len(model.start)))
         bounds[:, term.column if steps.ndim == 1 else slice(None)] = steps.min(0), steps.max(0)
         return bounds
 

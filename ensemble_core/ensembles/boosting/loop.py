@@ -77,7 +77,7 @@ class Chain:
     def resume(self, model: Additive) -> None:
         """Take up this chain's part of an earlier model."""
         run, is_alone = self.run, self.run.n_runs == 1
-        vars(self.scheme).update(copy.deepcopy(model.schemes[self._index].get_state()))
+        self.scheme.set_state(copy.deepcopy(model.schemes[self._index].get_state()))
         self.start = model.start if is_alone else model.start[self._index, None]
         run.each(lambda rows: np.copyto(rows.score, self.start))
         run.history += model.notes[self._index]

@@ -95,7 +95,10 @@ class Training(Joining):
         self._combiner_learns(self._assemble(task), None)
 
     def _assemble(self, task: Task) -> Assembly:
-        return assemble(self.learner, self.scheme, self.sampler, self.learning_rate, task)
+        parts = assemble(self.learner, self.scheme, self.sampler, self.learning_rate, task)
+        if self.learning_rate is None and self.n_estimators == "auto" and parts.scheme.takes_rate:
+            return replace(parts, rate=parts.scheme.auto_rate or parts.rate)
+        return parts
 
     def _combiner_learns(self, parts: Assembly, classes: Array | None) -> bool:
         n_rounds = SMALL_TABLE_ROUNDS if self.n_estimators == "auto" else self.n_estimators

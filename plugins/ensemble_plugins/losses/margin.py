@@ -60,7 +60,7 @@ class ModifiedHuber(Loss):
 
     def value(self, y: Array, score: Array) -> Array:
         margin = y * score
-        return np.where(margin < -1, -4 * margin, np.maximum(1 - margin, 0) ** 2)
+        return np.asarray(np.where(margin < -1, -4 * margin, np.maximum(1 - margin, 0) ** 2))
 
     def derivatives(self, y: Array, score: Array) -> tuple[Array, Array]:
         margin = y * score

@@ -98,16 +98,16 @@ class Filtering(Reweighting):
             notes["rows_read"] = Pool.of(run).n_read
         # The first member decides alone until there is a third to break ties.
         if len(run.members) == 2:
-            return Verdict([1 / 3], "its three members were fitted", [1 / 3, 1 / 3], notes)
+            return Verdict([1.0], "its three members were fitted", [1.0, 1.0], notes)
         is_perfect = not run.members and not run.mean(lambda rows: _is_wrong(members[0], rows))
         stop = "a member made no mistake" if is_perfect else None
-        return Verdict([0.0 if run.members else 1.0], stop, notes=notes)
+        return Verdict([0.0 if run.members else 3.0], stop, notes=notes)
 
     def transform(self, output: Array) -> Array:
         return super().transform(output) if self.by == "vote" else output[:, 1] - output[:, 0]
 
     def link(self, score: Array) -> Array:
-        return linear_probabilities(score)
+        return linear_probabilities(score / 3)
 
     def _filter(self, run: Run, size: int) -> Array:
         """Read the pool until enough rows have passed, and return those."""

@@ -18,7 +18,7 @@ from ensemble_core.kit import (
 )
 
 LEAST_EDGE = 1e-6
-MAX_ITERATIONS = 50
+MAX_ITERATIONS = 200
 
 
 class TotallyCorrective(Reweighting):
@@ -52,7 +52,7 @@ class TotallyCorrective(Reweighting):
             def sums(rows: Rows) -> Array:
                 logs = -(coefficients @ rows.state["agreement"])
                 weight = np.exp(logs - logs.max()) * rows.counts
-                return np.r_[logs.max(), weight.sum(), rows.state["agreement"] @ weight]
+                return np.append([logs.max(), weight.sum()], rows.state["agreement"] @ weight)
 
             parts = np.array(run.each(sums))
             totals = np.exp(parts[:, 0] - (top := parts[:, 0].max())) @ parts[:, 1:]

@@ -53,9 +53,8 @@ def stumps():
 
 def programs():
     makers = {
-        OURS: boosted("stump", {"use": "lpboost", "nu": 0.7}, 100),
-        "lpboost, depth 3": boosted("tree", {"use": "lpboost", "nu": 0.5}, 100),
-        "totally_corrective": boosted("stump", "totally_corrective", 100),
+        OURS: boosted("tree", {"use": "lpboost", "nu": 0.5}, 100),
+        "totally_corrective": boosted("tree", "totally_corrective", 100),
     }
     return synthetic(20_000).race(makers, by_error=True)
 
@@ -84,27 +83,35 @@ def rare_positives(n_rows, seed):
     return X, distance < np.quantile(distance, 0.01)
 
 
-def cascade():
-    """The single model is the shortest that matches the cascade's recall and false positives."""
-    (X, y), (X_test, y_test) = rare_positives(200_000, 0), rare_positives(500_000, 1)
+def cascade(learner):
+    """Each single model has its threshold set for the cascade's recall.
+
+    One is the shortest of the same learner and scheme that lets as few negatives through. The
+    other is what `BoostingClassifier()` makes.
+    """
+    (X, y), (X_test, y_test) = rare_positives(100_000, 0), rare_positives(500_000, 1)
     jobs = {"n_jobs": harness.N_THREADS, "random_state": 0}
-    ours = CascadeClassifier(**jobs).fit(X, y)
+    ours = CascadeClassifier(learner, **jobs).fit(X, y)
     X_trial, y_trial = X_test[:100_000], y_test[:100_000]
     found = ours.predict(X_trial)
     recall, false_rate = found[y_trial].mean(), found[~y_trial].mean()
 
-    single = BoostingClassifier("tree", "gentleboost", n_estimators=1, warm_start=True, **jobs)
-    while True:
-        scores = single.fit(X, y).decision_function(X_trial)
-        threshold = np.quantile(scores[y_trial], 1 - recall, method="lower")
-        if (scores[~y_trial] >= threshold).mean() <= false_rate or single.n_estimators > 1_000:
+    def detector(model):
+        threshold = np.quantile(
+            model.decision_function(X_trial[y_trial]), 1 - recall, method="lower"
+        )
+        return lambda rows=X_test: model.decision_function(rows) >= threshold
+
+    single = BoostingClassifier(learner, "gentleboost", n_estimators=8, warm_start=True, **jobs)
+    while detector(single.fit(X, y))(X_trial)[~y_trial].mean() > false_rate:
+        if single.n_estimators > 1_000:
             break
-        single.n_estimators += 1 + single.n_estimators // 4
+        single.n_estimators += single.n_estimators // 4
+    default = BoostingClassifier(**jobs).fit(X, y)
     entrants = {
         OURS: lambda: ours.predict(X_test),
-        f"one model of {single.n_estimators_}": lambda: (
-            single.decision_function(X_test) >= threshold
-        ),
+        f"shortest match, {single.n_estimators_} members": detector(single),
+        f"default Newton, {default.n_estimators_} trees": detector(default),
     }
     name = f"false positives at a recall of {recall:.2f}; {len(ours.estimators_)} members"
     return Race(entrants, lambda found: found[~y_test].mean(), name)
@@ -113,7 +120,9 @@ def cascade():
 def cases(folder):
     yield Case(f"schemes over Newton, {N_STUMPS} stumps, 100k x 28", beside_newton)
     yield Case("AdaBoost beside boosters, 100 stumps, 100k x 28", stumps, {"fastest": 2})
-    yield Case("programs: lpboost, 100 stumps, 20k x 28", programs, repeats=1)
-    yield Case("cascade, scoring 500k x 28 with 1% positives", cascade, {"fastest": 5}, repeats=5)
+    yield Case("programs: lpboost, 100 trees of depth 3, 20k x 28", programs, repeats=1)
+    for learner in ("stump", "tree"):
+        name = f"cascade of {learner}s, scoring 500k x 28 with 1% positives"
+        yield Case(name, partial(cascade, learner), {"fastest": 5}, repeats=5)
     if folder and (path := folder / "letter.parquet").exists():
         yield Case("AdaBoost, 100 deep trees, letter", partial(letter, path), {"scikit-learn": 10})
