@@ -22,7 +22,8 @@ class Starter(Loss):
         self.trust = trust
 
     def value(self, y: Array, score: Array) -> Array:
-        return np.asarray(np.logaddexp(score, -score) - self.trust * y * score)
+        size = np.abs(score)  # np.logaddexp(score, -score) is the same, and much slower.
+        return np.asarray(size + np.log1p(np.exp(-2 * size)) - self.trust * y * score)
 
     def derivatives(self, y: Array, score: Array) -> tuple[Array, Array]:
         expected = np.tanh(score)
