@@ -65,7 +65,8 @@ class QuantileSketch:
     @property
     def weights(self) -> Array:
         """The weight that each value stands for: its own, and that of those dropped before it."""
-        return np.maximum(np.diff((self.below + self.at + self.through) / 2, prepend=0), 0)
+        steps = np.diff((self.below + self.at + self.through) / 2, prepend=0)
+        return np.asarray(np.maximum(steps, 0))
 
     def merge(self, other: Self) -> Self:
         """Return the sketch of both sketches' rows."""

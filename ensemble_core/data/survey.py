@@ -79,7 +79,7 @@ class Survey:
         frame = batch.X if isinstance(batch.X, pd.DataFrame) else _as_frame(batch.X)
         if frame.columns.has_duplicates:
             Schema.infer(frame)  # Refuses them.
-        size = _sketch_size(*frame.shape, max_bins)
+        size = _sketch_size(len(frame), frame.shape[1], max_bins)
         found = parallel_map(
             lambda column: _look_at(column, batch.weight, size), [c for _, c in frame.items()]
         )
@@ -124,8 +124,10 @@ class Survey:
                 marks.append(len(kept) or np.empty(0))
             else:
                 levels.append(None)
-                edges = find_edges(seen.values, seen.weights, self.max_bins) if kind else []
-                marks.append(np.asarray(edges, np.float64))
+                edges = (
+                    find_edges(seen.values, seen.weights, self.max_bins) if kind else np.empty(0)
+                )
+                marks.append(edges)
         is_named = all(isinstance(name, str) for name in self.columns)
         dates = [i for i, column in enumerate(self.columns.values()) if column.kind == "dates"]
         schema = Schema(tuple(self.columns) if is_named else None, tuple(levels), tuple(dates))

@@ -129,7 +129,7 @@ class Run:
             self._shards.append(Rows(span, here, y, weight, score, self.n_classes))
         self.total_weight = float(self.n_rows)
         if data.weight is not None:
-            self.total_weight = float(self.sum(lambda rows: np.sum(rows.weight)))
+            self.total_weight = float(self.sum(lambda rows: rows.total(np.ones(len(rows.y)))))
 
     def each(self, function: Callable[[Rows], Result]) -> list[Result]:
         """Call a function on every shard, in parallel. Return only small things from it."""

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
@@ -21,7 +21,8 @@ from ensemble_core.runtime.jit import Function
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
-int64: Callable[[Any], int] = np.int64  # Widens a narrow integer, which int() does not in numba.
+# Widens a narrow integer, which int() does not in numba.
+int64 = cast(Callable[[Any], int], np.int64)
 
 N_LANES = 256  # LLVM cuts a vector of this many bytes into real registers.
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)

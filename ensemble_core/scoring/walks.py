@@ -44,7 +44,7 @@ class Walks:
         thresholds = splits.view(np.float64)
         places = np.empty(max(len(tree.flags) for tree in trees), np.int32)
         for tree, (first, _, first_level) in zip(trees, starts.tolist(), strict=False):
-            nodes = map(read_only, (tree.feature, tree.threshold, tree.child, tree.flags))
+            nodes = tree.feature, tree.threshold, tree.child, tree.flags
             _pack(*nodes, tree.set_starts + first_level, first, places, splits, thresholds)
             roots.append(places[0])
         widths = [tree.values.size // len(tree.values) for tree in trees]

@@ -100,6 +100,6 @@ def number_leaves(work: Work) -> None:
     """Number the leaves in the order of the nodes, so that siblings are neighbours."""
     n_leaves = 0
     for node in range(work.counts[N_NODES]):
-        is_leaf = work.flags[node] & LEAF
+        is_leaf = int(work.flags[node] & LEAF > 0)
         work.child[node] = n_leaves if is_leaf else work.child[node]
         n_leaves += is_leaf

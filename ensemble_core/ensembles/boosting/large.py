@@ -75,7 +75,7 @@ class LargeTraining(Training):
             judges = (is_open or scheme.choices()) and layout.n_rows >= SMALL_TABLE_ROWS
             holds = given is None and (judges or self._combiner_learns(parts, layout.classes))
             intake = Intake.plan(layout, class_weight, self.validation_fraction * bool(holds), seed)
-            vars(self).update(run(partial(copy.copy(self)._learn_here, parts, intake, given)))
+            self.__dict__.update(run(partial(copy.copy(self)._learn_here, parts, intake, given)))
             self._warn_if_constant()
 
     def _learn_here(

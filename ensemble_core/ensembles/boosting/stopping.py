@@ -84,10 +84,10 @@ def shared_metric(metric: Metric, home: Home) -> Metric:
         totals, sizes = zip(*home.share((total, size)), strict=True)
         return float(sum(totals) / sum(sizes))
 
-    def of_outputs(*own: Array | None) -> float:
+    def of_outputs(*own: Any) -> float:
         parts = zip(*(part for part in home.share(own) if len(part[0])), strict=True)
-        y, outputs, weight = (None if a[0] is None else np.concatenate(a) for a in parts)
-        return metric.measure(y, outputs, weight)
+        joined: list[Any] = [None if a[0] is None else np.concatenate(a) for a in parts]
+        return metric.measure(*joined)
 
     return replace(metric, measure=of_totals if metric.is_mean else of_outputs)
 
