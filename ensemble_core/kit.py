@@ -7,6 +7,7 @@ from ensemble_core.data.splits import hold_back
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.calibration import calibrated, fit_curves
 from ensemble_core.ensembles.members import counts_or_mean_one, fit_member, member_output
+from ensemble_core.ensembles.workers import one_blas_thread
 from ensemble_core.parts.combiner import (
     Combiner,
     MemberWeights,
@@ -125,6 +126,7 @@ __all__ = [
     "linear_probabilities",
     "member_output",
     "n_threads",
+    "one_blas_thread",
     "parallel_map",
     "pointer",
     "polynomial",

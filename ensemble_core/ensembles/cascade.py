@@ -116,7 +116,7 @@ class CascadeClassifier(Classifier, Ensemble):
 
     def __init__(
         self,
-        learner: LearnerSpec = "tree",
+        learner: LearnerSpec = "stump",
         scheme: SchemeSpec = "gentleboost",
         n_stages: Count = 10,
         detection_rate: Fraction = 0.99,

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from threading import Lock
 from typing import Any, TypeVar
@@ -51,6 +51,11 @@ def map_members(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 
     with _blas_limit(blas, share):
         return parallel_map(limited, items)
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
+    """Hold BLAS to one thread, for products too small to be worth waking more."""
+    return _blas_limit(_native_pools(len(sys.modules))[0], 1)
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,6 @@
 """Every scheme's test error with its defaults, on clean labels and with some flipped.
 
-    python tests/benchmarks/label_noise.py --data FOLDER
+    python tests/benchmarks/label_noise.py --data FOLDER [--long]
 
 Each table is shuffled once. At most TRAIN_ROWS rows train and TEST_ROWS others test. A table of
 many classes is made two-class, its first half of the sorted labels against the second.
@@ -24,14 +24,14 @@ ROUNDS = {"brownboost": 100, "lpboost": 25}  # Limits that keep their trial runs
 SAME_AS_ADABOOST = ("adaboost_m1", "adaboost_mh")  # With two classes.
 
 
-def load(path):
+def load(path, train_rows=TRAIN_ROWS, seed=0):
     X = pd.read_parquet(path)
     y = X.pop("target")
     if y.nunique() <= MOST_CLASSES:
         y = pd.Series(pd.factorize(y, sort=True)[0] >= y.nunique() / 2)
-    n_train = min(TRAIN_ROWS, 2 * len(X) // 3)
+    n_train = min(train_rows, 2 * len(X) // 3)
     sizes = {"train_size": n_train, "test_size": min(TEST_ROWS, len(X) - n_train)}
-    return train_test_split(X, y.to_numpy(), **sizes, random_state=0)
+    return train_test_split(X, y.to_numpy(), **sizes, random_state=seed)
 
 
 def spoil(y, share):
@@ -68,11 +68,29 @@ def print_table(task, recipe, splits):
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+def print_long_runs(folder):
+    """Up to 1,000 trees of depth 4 on two thirds of a table, with 20% of their labels flipped."""
+    print("| table | shuffle | `adaboost` | `brownboost` | its choice |\n|---|--:|--:|--:|---|")
+    for name, seed in (("spambase", 0), ("letter", 0), ("spambase", 1), ("spambase", 2)):
+        X, X_test, y, y_test = load(folder / f"{name}.parquet", np.inf, seed)
+        cells = [name, str(seed)]
+        for scheme in ("adaboost", "brownboost"):
+            tree = {"use": "tree", "max_depth": 4}
+            model = BoostingClassifier(tree, scheme, n_estimators=1_000, n_jobs=1, random_state=0)
+            cells.append(f"{100 - 100 * model.fit(X, spoil(y, 0.2)).score(X_test, y_test):.1f}")
+        print(f"| {' | '.join(cells)} | {model.scheme_!r} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="folder of Parquet tables")
+    parser.add_argument("--long", action="store_true", help="AdaBoost against BrownBoost instead")
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
-    splits = {path.stem: load(path) for path in sorted(parser.parse_args().data.glob("*.parquet"))}
+    if options.long:
+        print_long_runs(options.data)
+        return
+    splits = {path.stem: load(path) for path in sorted(options.data.glob("*.parquet"))}
     splits = {name: s for name, s in splits.items() if len(s[0]) + len(s[1]) >= LEAST_ROWS}
     for task, recipe in (("classification", BoostingClassifier), ("regression", BoostingRegressor)):
         own = {n: s for n, s in splits.items() if (s[2].dtype == bool) == (task != "regression")}

@@ -48,11 +48,11 @@ class Huber(Robust):
     """Squared error for small residuals, absolute error for large ones.
 
     Args:
-        delta: The residual at which it changes, in the target's units; "auto" for 1.345 robust
+        delta: The residual at which it changes, in the target's units; "auto" for 0.45 robust
             standard deviations of the target.
     """
 
-    spreads = 1.345
+    spreads = 1.345 / 3  # The classic 1.345 is for residuals, which spread less than targets.
 
     def value(self, y: Array, score: Array) -> Array:
         size = np.abs(y - score)

@@ -14,6 +14,7 @@ from ensemble_core.kit import (
     Rows,
     Run,
     Verdict,
+    one_blas_thread,
     weighted_error,
 )
 
@@ -60,14 +61,15 @@ class TotallyCorrective(Reweighting):
 
         run.each(tabulate)
         guess = min(self.coefficient(run, max(error, LEAST_EDGE)), self.max_coefficient)
-        best = minimize(
-            log_loss,
-            [*run.coefficients, guess],
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(0, self.max_coefficient)] * len(everyone),
-            options={"ftol": 0, "gtol": LEAST_EDGE / 10, "maxiter": MAX_ITERATIONS},
-        )
+        with one_blas_thread():
+            best = minimize(
+                log_loss,
+                [*run.coefficients, guess],
+                jac=True,
+                method="L-BFGS-B",
+                bounds=[(0, self.max_coefficient)] * len(everyone),
+                options={"ftol": 0, "gtol": LEAST_EDGE / 10, "maxiter": MAX_ITERATIONS},
+            )
         notes = {"error": error, "loss": float(np.exp(best.fun))}
         stop = "a member made no mistake" if is_perfect else None
         return Verdict([best.x[-1]], stop, best.x[:-1], notes | {"bound": min(1.0, notes["loss"])})
