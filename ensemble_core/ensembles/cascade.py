@@ -1,6 +1,8 @@
 """The attentional cascade (Viola and Jones 2001): boosted stages, each of which may say no."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -103,8 +105,8 @@ class CascadeClassifier(Classifier, Ensemble):
         positive: The label to detect; None for the rarer.
         learning_rate: Scales each member; None for the scheme's default.
         validation_fraction: The share of rows that sets the thresholds, unless `fit` gets `X_val`.
-        class_weight: Maps labels to weights. It decides which class is the rarer; the trade-off
-            between the classes is set by the rates.
+        class_weight: Maps labels to weights. The share of positives that a stage may miss is
+            divided by their weight over the negatives'.
         n_jobs: The number of threads; None for all the cores that this process may use.
         random_state: The seed.
         verbose: Whether to show a progress bar.
@@ -231,6 +233,14 @@ class CascadeClassifier(Classifier, Ensemble):
         tags.classifier_tags.multi_class = False
         return tags
 
+    @contextmanager
+    def _training(self, data: Dataset) -> Iterator[Dataset]:
+        # Stages balance the classes anyway, so class weights act on the rates and not the rows.
+        with super()._training(data) as weighted:
+            after, before = (np.bincount(d.y, d.weight, 2)[:2] for d in (weighted, data))
+            self.class_factors_ = np.maximum(after, 1e-100) / np.maximum(before, 1e-100)
+            yield data.without_empty_rows()
+
     def _assemble(self) -> Assembly:
         parts = assemble(self.learner, self.scheme, None, self.learning_rate, "classification")
         if parts.scheme.revises:
@@ -301,9 +311,11 @@ class CascadeClassifier(Classifier, Ensemble):
         model, is_positive = loop.model, validation.y == positive
         weight = np.ones(validation.n_rows) if validation.weight is None else validation.weight
         totals, best, best_n_rounds = np.tile(model.start, (validation.n_rows, 1)), None, 0
+        leniency = self.class_factors_[1 - positive] / self.class_factors_[positive]
+        detection_rate = max(0.0, 1 - (1 - self.detection_rate) * leniency)
         while loop.n_rounds < self.max_members and (added := loop.advance()):
             scores = self.cascade_.sign * model.add(totals, validation.table, added)[:, 0]
-            threshold = _threshold(scores[is_positive], weight[is_positive], self.detection_rate)
+            threshold = _threshold(scores[is_positive], weight[is_positive], detection_rate)
             detected, false = (
                 float(np.average(scores[own] >= threshold, weights=weight[own]))
                 for own in (is_positive, ~is_positive)

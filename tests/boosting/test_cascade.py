@@ -69,3 +69,9 @@ def test_it_stops_at_its_goal_and_takes_categories():
 def test_what_cannot_work_is_refused(settings, labels, message):
     with pytest.raises(InputError, match=message):
         CascadeClassifier(**settings).fit(X, labels)
+
+
+def test_a_heavier_positive_class_is_missed_less():
+    model = CascadeClassifier(n_stages=2, detection_rate=0.9, class_weight={"fraud": 200})
+    assert model.fit(X, y).positive_ == "fraud"
+    assert (model.stages_.detection_rate > 0.999).all()

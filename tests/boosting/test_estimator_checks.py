@@ -10,9 +10,12 @@ def excused(estimator):
     if not isinstance(estimator, CascadeClassifier) and estimator.scheme == "adaboost":
         return {}
     reason = "Trees draw columns and cuts at random, or rows are held back at random."
-    return {
+    excuses = {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }
+    if isinstance(estimator, CascadeClassifier):
+        excuses["check_class_weight_classifiers"] = "It turns rows away however heavy a class is."
+    return excuses
 
 
 @parametrize_with_checks(
