@@ -6,6 +6,7 @@ from typing import Any
 
 from distributed import get_worker
 from distributed.comm import connect
+from distributed.protocol import to_serialize
 
 from ensemble_core.cluster.tasks import WorkerLost
 
@@ -49,7 +50,7 @@ class Links:
             worker.loop.add_callback(handler.__self__._hang_up)
 
     def swap(self, other: int, message: Any, *, sends: bool = True, gets: bool = True) -> Any:
-        """Send a message to another worker, and return the one that it sends."""
+        """Send an array to another worker, and return the one that it sends."""
         work = self._swap(other, message, sends, gets)
         try:
             return asyncio.run_coroutine_threadsafe(work, self._loop).result(self._timeout)
@@ -70,8 +71,8 @@ class Links:
             await comm.read()  # From now on the other's server has left the connection to us.
         comm = await self._comm(other)
         if sends:
-            await comm.write(message)
-        return await comm.read() if gets else None
+            await comm.write([to_serialize(message)])
+        return (await comm.read())[0] if gets else None
 
     async def _accept(self, comm: Any, rank: int) -> None:
         await comm.write("linked")

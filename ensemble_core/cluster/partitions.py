@@ -3,6 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, cycle
@@ -11,9 +12,10 @@ from typing import Any, Self
 from uuid import uuid4
 
 from dask.sizeof import sizeof
-from distributed import fire_and_forget, get_worker, secede
+from distributed import get_worker, secede, wait
 
 from ensemble_core.cluster.links import Links
+from ensemble_core.cluster.memory import reusing_memory
 from ensemble_core.cluster.peers import Peers
 from ensemble_core.cluster.tasks import (
     WorkerLost,
@@ -33,6 +35,7 @@ from ensemble_core.data.survey import Layout, Survey, layout_of, merge_surveys
 from ensemble_core.runtime.parcel import Parcel
 from ensemble_core.runtime.threads import thread_limit
 
+CLOSING_SECONDS = 5
 FAN_IN = 16  # How many surveys one task merges.
 TRAFFIC = (
     "%(workers)d workers made %(exchanges)d exchanges; "
@@ -130,8 +133,10 @@ class Partitions:
             result, traffic = results(client, futures, addresses)[0].open()
         finally:
             client.cancel(futures)
-            for address in held.keys() & client.nthreads().keys():
-                fire_and_forget(_submit(client, address, Links.close, key))
+            left = held.keys() & client.nthreads().keys()
+            closing = [_submit(client, address, Links.close, key) for address in left]
+            with suppress(TimeoutError):  # A frozen worker must not hold up the others.
+                wait(closing, CLOSING_SECONDS)
         logger.info(TRAFFIC, {"workers": len(held), "messages": 0, "bytes": 0} | traffic)
         return result
 
@@ -162,6 +167,6 @@ def _work(key: str, job: Parcel, partitions: list[Any]) -> Parcel:
     links = Links.find(key)
     n_rows = sum(partition.n_rows for partition, _, _ in partitions)
     pieces = chain.from_iterable(numbered(rows.cut(), *place) for rows, *place in partitions)
-    with on_this_worker(), thread_limit(get_worker().state.nthreads):
+    with on_this_worker(), reusing_memory(), thread_limit(get_worker().state.nthreads):
         result = job.open()(pieces, n_rows, peers := Peers(links))
         return Parcel(None if links.rank else (result, dict(peers.traffic)))

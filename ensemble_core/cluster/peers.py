@@ -64,12 +64,12 @@ class Peers(Home):
 
     def share(self, value: Result) -> list[Result]:
         # Pickles can be joined end to end, so the workers in between need not read them.
-        stream = io.BytesIO(self._reduce(pickle.dumps(value), _join_bytes))
+        stream = io.BytesIO(self._reduce(np.frombuffer(pickle.dumps(value), np.uint8), np.append))
         return [pickle.load(stream) for _ in self._wires.addresses]
 
     def add_up(self, sums: list[Array]) -> None:
         mine = [rows[0] if len(rows) == 1 else rows.sum(axis=0) for rows in sums]
-        total = np.frombuffer(self._reduce(b"".join(mine), _add_integers), np.int64)
+        total = self._reduce(np.concatenate(mine), np.add)
         for rows, own in zip(sums, mine, strict=True):
             rows[0] = total[: len(own)] if len(rows) == 1 else total[: len(own)] - own + rows[0]
             total = total[len(own) :]
@@ -77,8 +77,8 @@ class Peers(Home):
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return [function(item) for item in items]
 
-    def _reduce(self, mine: bytes, combine: Callable[[bytes, bytes], bytes]) -> bytes:
-        """Combine all workers' messages, by recursive doubling (Thakur et al. 2005)."""
+    def _reduce(self, mine: Array, combine: Callable[[Array, Array], Array]) -> Array:
+        """Combine all workers' messages, by recursive doubling."""
         rank, size = self._wires.rank, len(self._wires.addresses)
         self.traffic["exchanges"] += 1
         n_paired = 1 << (size.bit_length() - 1)
@@ -94,15 +94,7 @@ class Peers(Home):
             self._swap(rank + n_paired, mine, gets=False)
         return mine
 
-    def _swap(self, other: int, message: bytes, gets: bool = True) -> bytes:
-        self.traffic.update(messages=1, bytes=len(message))
-        answer: bytes = self._wires.swap(other, message, gets=gets)
+    def _swap(self, other: int, message: Array, gets: bool = True) -> Array:
+        self.traffic.update(messages=1, bytes=message.nbytes)
+        answer: Array = self._wires.swap(other, message, gets=gets)
         return answer
-
-
-def _join_bytes(first: bytes, second: bytes) -> bytes:
-    return first + second
-
-
-def _add_integers(first: bytes, second: bytes) -> bytes:
-    return (np.frombuffer(first, np.int64) + np.frombuffer(second, np.int64)).tobytes()

@@ -11,6 +11,7 @@ import types
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.tree import DecisionTreeClassifier
 
 from ensemble_core import BaggingClassifier, CommitteeClassifier, on_cluster
@@ -18,6 +19,7 @@ from ensemble_core.cluster import session
 from ensemble_core.cluster.session import ClusterError
 from ensemble_core.data import batches
 from ensemble_core.kit import Gradients, InputError, Scheme
+from ensemble_core.parts.registry import entries, find
 from support.clusters import LOOPBACK, local_cluster
 from support.command_line import ensemble
 from support.scaling import (
@@ -93,6 +95,23 @@ def test_workers_give_the_model_that_memory_gives(client, recipe):
     rows = spread(client, X.assign(y=FRAME[target], w=weight))
     found = booster(target, **parameters).fit(rows, "y", sample_weight="w")
     assert_same_model(found, in_memory(booster(target, **parameters), X, FRAME[target], weight), X)
+
+
+@pytest.mark.parametrize("name", [entry.name for entry in entries() if entry.kind == "scheme"])
+def test_every_scheme_gives_the_same_model_or_says_that_it_needs_more(client, name):
+    target = "two" if "classification" in find("scheme", name).factory.tasks else "amount"
+    other = table(300, seed=1)  # Parameters left "auto" are chosen on these rows.
+    given = {"X_val": features(other), "y_val": other[target]}
+    model, rows = (
+        booster(target, scheme=name, n_estimators=3),
+        spread(client, X.assign(y=FRAME[target])),
+    )
+    expected = in_memory(clone(model), X, FRAME[target], **given)
+    if expected.scheme_.needs_all_rows or not hasattr(expected.estimators_[0], "tree_"):
+        with pytest.raises(InputError, match=f"scheme '{name}' needs all rows"):
+            model.fit(rows, "y")
+    else:
+        assert_same_model(model.fit(rows, "y", **given), expected, X, tolerance=1e-7)
 
 
 def test_arrays_threads_and_the_cost_model(client, caplog):

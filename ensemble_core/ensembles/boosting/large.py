@@ -44,10 +44,11 @@ class LargeTraining(Training):
 
     def _check_fits_in_batches(self, parts: Assembly, given: Batch, is_shared: bool) -> None:
         scheme, sampler, fault = parts.scheme, parts.sampler, None
-        if not getattr(parts.learner, "learns_from_sums", False):
-            fault = f"The learner {name_of(parts.learner)}"
-        elif scheme.takes_unlabelled or (is_shared and scheme.needs_all_rows):
+        nests = scheme.member_spec(self.learner) is not self.learner
+        if nests or scheme.takes_unlabelled or (is_shared and scheme.needs_all_rows):
             fault = f"The scheme {name_of(scheme)}"
+        elif not getattr(parts.learner, "learns_from_sums", False):
+            fault = f"The learner {name_of(parts.learner)}"
         elif sampler and (given.groups is not None or (is_shared and not sampler.is_blind(False))):
             fault = f"The sampler {name_of(sampler)}"
         elif is_shared and self._combiner_learns(parts, None):
