@@ -64,7 +64,8 @@ class Peers(Home):
 
     def share(self, value: Result) -> list[Result]:
         # Pickles can be joined end to end, so the workers in between need not read them.
-        stream = io.BytesIO(self._reduce(np.frombuffer(pickle.dumps(value), np.uint8), np.append))
+        mine = np.frombuffer(pickle.dumps(value), np.uint8)
+        stream = io.BytesIO(self._reduce(mine, np.append).tobytes())
         return [pickle.load(stream) for _ in self._wires.addresses]
 
     def add_up(self, sums: list[Array]) -> None:

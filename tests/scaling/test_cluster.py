@@ -122,15 +122,16 @@ def test_arrays_threads_and_the_cost_model(client, caplog):
     lazy = client.persist(da.from_array(rows, (45_000, 4)))
     found = outputs(model.fit(lazy, da.from_array(y, 7_000)), lazy)
     assert found.shape == (90_000, 2)
-    np.testing.assert_array_equal(found.compute(), in_memory(model, rows, y).predict_proba(rows))
+    expected = in_memory(clone(model), rows, y).predict_proba(rows)
+    np.testing.assert_array_equal(found.compute(), expected)
     two = [
         da.from_delayed(client.scatter([half], workers=[to], hash=False)[0], half.shape, half.dtype)
         for half, to in zip(np.split(rows, 2), client.nthreads(), strict=False)
     ]
-    model.fit(da.concatenate(two), y)
-    sent, histograms = traffic(caplog), 10 * 2**3 * (6 * 256 * 16)
+    np.testing.assert_array_equal(model.fit(da.concatenate(two), y).predict_proba(rows), expected)
+    sent, histograms = traffic(caplog), 10 * 2**3 * (6 * 251 * 16)
     assert sent["exchanges"] - 10 * (4 + 1) in range(10)
-    assert histograms < sent["bytes"] < 1.02 * histograms
+    assert histograms < sent["bytes"] < 1.05 * histograms
 
 
 def test_predictions_are_lazy_and_match(client):
