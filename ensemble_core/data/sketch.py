@@ -45,7 +45,7 @@ class QuantileSketch:
             else:
                 places = np.searchsorted(running, shares * running[-1], "right") - 1
             kept = values[np.concatenate(([0], places, [-1]))]
-        kept = np.append(kept[:1], kept[1:][kept[1:] != kept[:-1]])
+        kept = _distinct(kept)
         bounds = np.searchsorted(values, kept, "left"), np.searchsorted(values, kept, "right")
         below, through = (b.astype(np.float64) if running is None else running[b] for b in bounds)
         return cls(kept.astype(np.float64), below, through, through - below)
@@ -70,7 +70,7 @@ class QuantileSketch:
 
     def merge(self, other: Self) -> Self:
         """Return the sketch of both sketches' rows."""
-        values = np.union1d(self.values, other.values)
+        values = _distinct(np.sort(np.concatenate((self.values, other.values))))
         return type(self)(values, *(self._bounds(values) + other._bounds(values)))
 
     def query(self, ranks: Any) -> Array:
@@ -82,7 +82,7 @@ class QuantileSketch:
         if len(self.values) <= size + 1:
             return self
         inner = self._positions(np.arange(1, size) * self.total / size)
-        kept = np.unique(np.concatenate(([0], inner, [len(self.values) - 1])))
+        kept = _distinct(np.concatenate(([0], inner, [len(self.values) - 1])))
         return type(self)(self.values[kept], self.below[kept], self.through[kept], self.at[kept])
 
     def _positions(self, ranks: Array) -> Array:
@@ -92,9 +92,15 @@ class QuantileSketch:
 
     def _bounds(self, values: Array) -> Array:
         """Return `below`, `through` and `at` for ascending values that include our own."""
-        after = np.searchsorted(self.values, values)
+        places = np.searchsorted(values, self.values)
+        after = np.cumsum(np.bincount(places + 1, minlength=len(values) + 1))[:-1]
         bounds = np.zeros((3, len(values)))
-        bounds[0] = np.append(0, self.below + self.at)[after]
-        bounds[1] = np.append(self.through - self.at, self.total)[after]
-        bounds[:, np.searchsorted(values, self.values)] = self.below, self.through, self.at
+        np.append(0, self.below + self.at).take(after, out=bounds[0], mode="clip")
+        np.append(self.through - self.at, self.total).take(after, out=bounds[1], mode="clip")
+        for bound, own in zip(bounds, (self.below, self.through, self.at), strict=True):
+            bound[places] = own
         return bounds
+
+
+def _distinct(ascending: Array) -> Array:
+    return np.append(ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]])
