@@ -3,6 +3,7 @@
 import atexit
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -56,12 +57,12 @@ def race(entrants, warm_up, test):
     return Race(entrants, loss, "test log loss", warm_up=warm_up)
 
 
-def out_of_core(n_rows):
+def out_of_core(n_rows, n_trees):
     import xgboost
 
     folder, test = scratch(), synthetic(1_000)
     write_table(path := folder / f"{n_rows}.parquet", n_rows)
-    ours = boosters(test, N_TREES)[OURS]
+    ours = boosters(test, n_trees)[OURS]
 
     class RowGroups(xgboost.DataIter):
         def __init__(self, cache):
@@ -83,7 +84,7 @@ def out_of_core(n_rows):
         with tempfile.TemporaryDirectory() as cache:
             threads = harness.N_THREADS
             matrix = xgboost.ExtMemQuantileDMatrix(RowGroups(cache), max_bin=255, nthread=threads)
-            booster = xgboost.train(XGBOOST | {"nthread": threads}, matrix, N_TREES).copy()
+            booster = xgboost.train(XGBOOST | {"nthread": threads}, matrix, n_trees).copy()
             del matrix  # It removes its own files.
         booster.feature_names = None
         return booster
@@ -137,7 +138,8 @@ def on_workers(n_rows):
 
 
 def cases(folder):
-    name = f"{N_TREES} trees of depth 6"
-    yield Case(f"out of core, {name}, 20M x 28", lambda: out_of_core(20_000_000), {"XGBoost": 2}, 1)
+    past_memory = partial(out_of_core, 20_000_000, 50)
+    yield Case("out of core, 50 trees of depth 6, 20M x 28", past_memory, {"XGBoost": 2}, repeats=1)
+    name = f"{N_WORKERS} workers, {N_TREES} trees of depth 6, 4M x 28"
     targets = {"xgboost.dask": 2, "lightgbm.dask": 2}
-    yield Case(f"2 workers, {name}, 4M x 28", lambda: on_workers(4_000_000), targets, 1)
+    yield Case(name, partial(on_workers, 4_000_000), targets, repeats=1)
