@@ -31,10 +31,10 @@ def scratch():
     return harness.SCRATCH or Path(until_exit.enter_context(tempfile.TemporaryDirectory()))
 
 
-def block(number):
+def block(number, size=GROUP_ROWS):
     """Return a block of rows. `synthetic` takes its seed from the number of training rows."""
-    split = synthetic(GROUP_ROWS + number, N_COLUMNS, n_test=0)
-    return split.X[:GROUP_ROWS], split.y[:GROUP_ROWS]
+    split = synthetic(size + number, N_COLUMNS, n_test=0)
+    return split.X[:size], split.y[:size]
 
 
 def write_table(path, n_rows):
@@ -95,25 +95,31 @@ def out_of_core(n_rows, n_trees):
     return result
 
 
-def on_workers(n_rows):
+def spread_table(client, n_rows):
+    """Return X and y as Dask arrays, with as many rows on each worker."""
     import dask.array as da
-    import lightgbm
-    import xgboost.collective
-    import xgboost.dask
     from dask import delayed
     from distributed import wait
 
+    size, workers = min(GROUP_ROWS, n_rows // N_WORKERS), list(client.nthreads())
+    blocks = [
+        client.submit(block, number, size, workers=[workers[number % N_WORKERS]])
+        for number in range(n_rows // size)
+    ]
+    X = [da.from_delayed(delayed(b)[0], (size, N_COLUMNS), np.float32) for b in blocks]
+    y = [da.from_delayed(delayed(b)[1], (size,), np.int64) for b in blocks]
+    wait(both := client.persist([da.concatenate(X), da.concatenate(y)]))
+    return both
+
+
+def on_workers(n_rows):
+    import lightgbm
+    import xgboost.collective
+    import xgboost.dask
+
     client = until_exit.enter_context(local_cluster(N_WORKERS, harness.N_THREADS // N_WORKERS))
     until_exit.enter_context(client.as_current())
-    workers, test = list(client.nthreads()), synthetic(1_000)
-    blocks = [
-        client.submit(block, number, workers=[workers[number % N_WORKERS]])
-        for number in range(n_rows // GROUP_ROWS)
-    ]
-    X = [da.from_delayed(delayed(b)[0], (GROUP_ROWS, N_COLUMNS), np.float32) for b in blocks]
-    y = [da.from_delayed(delayed(b)[1], (GROUP_ROWS,), np.int64) for b in blocks]
-    X, y = client.persist([da.concatenate(X), da.concatenate(y)])
-    wait([X, y])
+    (X, y), test = spread_table(client, n_rows), synthetic(1_000)
     makers = boosters(test, N_TREES)
 
     def ours(n_rows=n_rows, n_trees=N_TREES):
