@@ -23,7 +23,9 @@ def current_client() -> Any:
 
 @contextmanager
 def on_cluster(scheduler: Any = None) -> Iterator[Any]:
-    """Fit the members and folds of bagging and committees on a Dask cluster; yield its client.
+    """Fit on a Dask cluster: boosting by rows, bagging and committees by members.
+
+    It yields the cluster's client.
 
     Args:
         scheduler: An address such as "tcp://10.0.0.1:8786", a cluster or a `Client`. By default,
@@ -45,6 +47,7 @@ def on_cluster(scheduler: Any = None) -> Iterator[Any]:
                     f"No Dask scheduler answers at {scheduler}: {error}. Start one with "
                     "`dask scheduler`, and give the address that it prints."
                 ) from None
+        stack.enter_context(client.as_current())
         stack.callback(_client.reset, _client.set(client))
         yield client
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from benchmarks.cases.scaling import N_COLUMNS, spread_table
-from ensemble_core import BoostingClassifier, on_cluster
-from support.clusters import local_cluster
+from benchmarks.cases.scaling import N_COLUMNS, spread_table  # noqa: E402
+from ensemble_core import BoostingClassifier, on_cluster  # noqa: E402
+from support.clusters import local_cluster  # noqa: E402
 
 N_TREES = 30
 # Rows, depth and bins. The first three fix the model's constants, and the rest check it.

@@ -51,7 +51,7 @@ def shared_client():
 def client(shared_client, caplog):
     caplog.set_level(logging.INFO, "ensemble_core.cluster")
     shared_client.wait_for_workers(N_WORKERS, 120)
-    with on_cluster(shared_client), shared_client.as_current():
+    with on_cluster(shared_client):
         yield shared_client
 
 
