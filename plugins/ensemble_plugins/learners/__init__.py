@@ -1,6 +1,7 @@
 """The built-in learners."""
 
 from ensemble_core.kit import ByTask, Parts, hookimpl
+from ensemble_plugins.learners.gaussian_process import ProcessClassifier, ProcessRegressor
 from ensemble_plugins.learners.knn import NeighboursClassifier, NeighboursRegressor
 from ensemble_plugins.learners.libraries import installed_libraries
 from ensemble_plugins.learners.linear import LinearClassifier, LinearRegressor
@@ -19,6 +20,7 @@ def ensemble_learners() -> Parts:
         "naive_bayes": NaiveBayes,
         "knn": ByTask(NeighboursClassifier, NeighboursRegressor),
         "svm": ByTask(SupportVectorClassifier, SupportVectorRegressor),
+        "gaussian_process": ByTask(ProcessClassifier, ProcessRegressor),
         "mlp": ByTask(PerceptronClassifier, PerceptronRegressor),
         **installed_libraries(),
     }

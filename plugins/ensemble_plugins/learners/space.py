@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ensemble_core.kit import Array, Dataset, storable
+from ensemble_plugins.learners.base import weights_of
 from ensemble_plugins.learners.encoding import Encoder
 
 MAX_ONE_HOT = 32  # A column with more levels gets this many bits of a hash instead.
@@ -29,6 +30,22 @@ def merge_repeats(data: Dataset) -> Dataset:
     weight = np.ones(data.n_rows) if data.weight is None else data.weight
     starts = np.flatnonzero(is_new)
     return replace(data.take(order[starts]), weight=np.add.reduceat(weight[order], starts))
+
+
+def thin(data: Dataset, n_rows: int) -> Dataset:
+    """Keep about `n_rows` rows, heavy ones first, and some of every class (priority sampling)."""
+    if data.n_rows <= n_rows:
+        return data
+    weight = weights_of(data)
+    priority = weight / (1 - np.random.default_rng(0).random(data.n_rows))
+    order = np.argsort(-priority)
+    rows = order[:n_rows]
+    # A light row that is kept stands for those that are not.
+    kept_weight = np.maximum(weight, priority[order[n_rows]])
+    kept_weight /= kept_weight[rows].mean() / weight.mean()
+    if data.classes is not None:
+        rows = np.union1d(rows, order[np.unique(data.y[order], return_index=True)[1]])
+    return replace(data.take(rows), weight=kept_weight[rows])
 
 
 @storable

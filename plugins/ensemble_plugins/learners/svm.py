@@ -18,7 +18,7 @@ from ensemble_core.kit import (
 )
 from ensemble_plugins.learners.base import MatrixLearner, weights_of
 from ensemble_plugins.learners.encoding import Encoder
-from ensemble_plugins.learners.space import Space, merge_repeats
+from ensemble_plugins.learners.space import Space, merge_repeats, thin
 
 Kernel = Literal["rbf", "linear", "poly"]
 Gamma = Positive | Literal["scale"]
@@ -53,8 +53,8 @@ class _Machine(MatrixLearner):
         """Set up the space and the kernel, and return the rows to train on."""
         encoder, data = Encoder.of(data.table), merge_repeats(data)
         self.space_ = Space.of(encoder, data.table.matrix)
-        if self.max_samples is not None and data.n_rows > self.max_samples:
-            data = _thin(data, self.max_samples)
+        if self.max_samples is not None:
+            data = thin(data, self.max_samples)
         variance = self.space_.points(data.table.matrix).var(axis=0, dtype=np.float64).sum()
         self.gamma_ = float(1 / (variance or 1) if self.gamma == "scale" else self.gamma)
         return data
@@ -176,17 +176,3 @@ def _couple(log_odds: Array) -> Array:
     """Turn pairwise log-odds into probabilities: 1 / p[i] is the sum of all p[j] / p[i]."""
     proba = 1 / np.exp(-log_odds.clip(-200, 200)).sum(axis=2)
     return np.asarray(proba / proba.sum(axis=1, keepdims=True))
-
-
-def _thin(data: Dataset, n_rows: int) -> Dataset:
-    """Keep about `n_rows` rows, heavy ones first, and some of every class (priority sampling)."""
-    weight = weights_of(data)
-    priority = weight / (1 - np.random.default_rng(0).random(data.n_rows))
-    order = np.argsort(-priority)
-    rows = order[:n_rows]
-    # A light row that is kept stands for those that are not.
-    kept_weight = np.maximum(weight, priority[order[n_rows]])
-    kept_weight /= kept_weight[rows].mean() / weight.mean()
-    if data.classes is not None:
-        rows = np.union1d(rows, order[np.unique(data.y[order], return_index=True)[1]])
-    return replace(data.take(rows), weight=kept_weight[rows])
