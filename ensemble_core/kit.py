@@ -47,6 +47,7 @@ from ensemble_core.parts.scheme import Candidate, EndOfRun, Scheme, Verdict
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.agreement import cohen_kappa
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, kernel
@@ -134,6 +135,7 @@ __all__ = [
     "resolve",
     "resolve_metric",
     "reweigh",
+    "seconds_left",
     "shares",
     "storable",
     "suggestion",

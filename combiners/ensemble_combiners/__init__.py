@@ -6,6 +6,7 @@ from ensemble_combiners.hedge import Hedge
 from ensemble_combiners.majority import Majority
 from ensemble_combiners.median import Median
 from ensemble_combiners.plurality import Plurality
+from ensemble_combiners.pool import Pool
 from ensemble_combiners.prune import Prune
 from ensemble_combiners.soft import Soft
 from ensemble_combiners.stacking import Stacking
@@ -23,6 +24,7 @@ def ensemble_combiners() -> Parts:
         "average": Average,
         "median": Median,
         "stacking": Stacking,
+        "pool": Pool,
         "greedy": Greedy,
         "hedge": Hedge,
         "prune": Prune,

@@ -56,6 +56,13 @@ class Table:
         """Check input at prediction against the columns that `owner` was fitted on."""
         return Table(schema.align(as_two_dimensional(X), owner), schema)
 
+    @staticmethod
+    def encoded(matrix: Array, schema: Schema, weight: Array | None = None) -> "Table":
+        """Return a table whose `matrix` is given, with its categories as codes already."""
+        table = Table(matrix, schema, weight)
+        table.prepared("matrix", lambda: matrix)
+        return table
+
     @property
     def source(self) -> Any:
         """The user's own DataFrame, array or sparse matrix."""

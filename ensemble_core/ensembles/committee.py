@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -19,11 +19,13 @@ from ensemble_core.ensembles.held_out.folds import Seat, Trained, join_folds, tr
 from ensemble_core.ensembles.held_out.predictions import N_FOLDS, Predictions
 from ensemble_core.ensembles.members import is_frozen, richest_output
 from ensemble_core.ensembles.recombining import Rejecting, labelled
+from ensemble_core.ensembles.sizing import Limits, needs_refit, sized_splits, within_limits
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Roster
 from ensemble_core.parts.learner import Regressor
-from ensemble_core.parts.part import CombinerSpec, MembersSpec, Seed, named_specs
+from ensemble_core.parts.part import CombinerSpec, MembersSpec, Positive, Seed, named_specs
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.deadline import time_limit
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 
 Columns = dict[str, list[str] | list[int]] | None
@@ -37,12 +39,18 @@ class Committee(Combining):
             `FrozenEstimator` is used as it is.
         combiner: By default `average`, `soft`, or `plurality` if a member has no probabilities.
         cv: A number of folds, a scikit-learn splitter or a list of splits. By default, five
-            folds if the combiner learns and none otherwise.
+            folds if the combiner learns and none otherwise. "auto" is ten folds on a small
+            table and else five, of which a large table uses only as many as hold out 10,000 rows.
         shuffle: Whether a number of folds deals the rows at random. By default it does unless
             `cv` is given, which then means what it does in scikit-learn.
         refit: Fit each member again on all rows. If False, average its fold models instead;
-            a member without probabilities is refitted all the same.
+            a member without probabilities is refitted all the same. "auto" averages if the
+            folds leave out no more than about a tenth of the rows.
         columns: For some members' names, the names or positions of the columns that they see.
+        limits: For some members' names, the tables on which they take part: a `min_` or `max_`
+            of `rows`, `cells`, `classes` (0 in regression) or `levels` (of the largest column).
+        time_budget: The seconds to spend on the members. They are then trained in order, those
+            that can stop early do so, and those that time does not reach are left out.
         n_jobs: The threads that members and folds share; by default, every usable core.
         random_state: Seeds the folds, and each member that has no seed of its own.
         verbose: Show progress.
@@ -61,8 +69,10 @@ class Committee(Combining):
         cv: Any = None,
         *,
         shuffle: bool | None = None,
-        refit: bool = True,
+        refit: bool | Literal["auto"] = True,
         columns: Columns = None,
+        limits: Limits = None,
+        time_budget: Positive | None = None,
         n_jobs: Jobs = None,
         random_state: Seed = None,
         verbose: int | bool = False,
@@ -73,6 +83,8 @@ class Committee(Combining):
         self.shuffle = shuffle
         self.refit = refit
         self.columns = columns
+        self.limits = limits
+        self.time_budget = time_budget
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -90,8 +102,10 @@ class Committee(Combining):
                 raise InputError(f"Member {name!r}: {error}") from None
         if not learners:
             raise InputError("A committee needs members: a {name: part} mapping or a list.")
-        for name in (self.columns or {}).keys() - learners.keys():
-            raise InputError(f"columns names {name!r}, not a member. {suggestion(name, learners)}")
+        for key, by_name in {"columns": self.columns, "limits": self.limits}.items():
+            for name in (by_name or {}).keys() - learners.keys():
+                hint = suggestion(name, learners)
+                raise InputError(f"{key} names {name!r}, not a member. {hint}")
         _check_cv(self.cv)
         return learners
 
@@ -99,7 +113,8 @@ class Committee(Combining):
         return vars(self).get("estimators_") or self._learners(self.tasks[0]).values()
 
     def learn(self, data: Dataset) -> None:
-        learners, seed = self._learners(data.task), self._root_seed()
+        learners = within_limits(self._learners(data.task), self.limits, data)
+        seed = self._root_seed()
         roster = _roster(learners, data.classes, seed)
         combiner = choose_combiner(self.combiner, roster)
         seats = [
@@ -108,10 +123,11 @@ class Committee(Combining):
         ]
         splits: Sequence[Split] = ()
         if self.cv is not None or must_learn(combiner, roster) or not self.refit:
-            shuffle = self.cv is None if self.shuffle is None else self.shuffle
-            cv = N_FOLDS if self.cv is None else self.cv
-            splits = make_splits(cv, data, shuffle, np.random.default_rng(seed))
+            splits = self._splits(data, np.random.default_rng(seed))
         members, trained = self._train(seats, data, splits)
+        if len(members) < len(learners):  # Time ran out.
+            roster = _roster({name: learners[name] for name in members}, data.classes, seed)
+            combiner = choose_combiner(self.combiner, roster)
         self.forget_rows()
         pieces = {name: own.answers for name, own in trained.items()}
         self._held_out = Predictions.out_of_fold(pieces, data, splits) if splits else None
@@ -135,6 +151,7 @@ class Committee(Combining):
         specs = named_specs(self.members)
         larger.members = {kept: specs[kept] for kept in self.member_names_} | {name: learner}
         larger.columns = {k: v for k, v in (self.columns or {}).items() if k in larger.members}
+        larger.limits = {k: v for k, v in (self.limits or {}).items() if k in self.member_names_}
         learners = larger._learners(task)
         roster = _roster(learners, data.classes)
         combiner = choose_combiner(self.combiner, roster)
@@ -148,6 +165,13 @@ class Committee(Combining):
         larger._seat_new({**self._members(), **added}, blend, self.schema_)
         return larger
 
+    def _splits(self, data: Dataset, rng: np.random.Generator) -> list[Split]:
+        is_auto = isinstance(self.cv, str)
+        shuffle = (self.cv is None or is_auto) if self.shuffle is None else self.shuffle
+        if is_auto:
+            return sized_splits(data, shuffle, rng)
+        return make_splits(N_FOLDS if self.cv is None else self.cv, data, shuffle, rng)
+
     def _plan(self, name: str, learner: Any, data: Dataset, seed: tuple[int, int]) -> Seat:
         wanted = (self.columns or {}).get(name)
         if is_frozen(learner):
@@ -158,13 +182,15 @@ class Committee(Combining):
     def _train(
         self, seats: Sequence[Seat], data: Dataset, splits: Sequence[Split]
     ) -> tuple[dict[str, tuple[Any, Array | None]], dict[str, Trained]]:
+        refit = needs_refit(self.refit, data.n_rows, splits)
         refitted = {
             seat.name
             for seat in seats
-            if self.refit or richest_output(seat.learner, data.task) not in ("proba", "value")
+            if refit or richest_output(seat.learner, data.task) not in ("proba", "value")
         }
-        trained, members = train_seats(seats, data, splits, refitted), {}
-        for seat in seats:
+        with time_limit(self.time_budget):
+            trained, members = train_seats(seats, data, splits, refitted), {}
+        for seat in (seat for seat in seats if seat.name in trained):
             model = trained[seat.name].whole
             if model is None:
                 model = self._average(seat, trained[seat.name].by_fold, data.select(seat.columns))
@@ -197,8 +223,10 @@ class CommitteeClassifier(Rejecting, Committee):
         cv: Any = None,
         *,
         shuffle: bool | None = None,
-        refit: bool = True,
+        refit: bool | Literal["auto"] = True,
         columns: Columns = None,
+        limits: Limits = None,
+        time_budget: Positive | None = None,
         class_weight: ClassWeight = None,
         n_jobs: Jobs = None,
         random_state: Seed = None,
@@ -211,6 +239,8 @@ class CommitteeClassifier(Rejecting, Committee):
             shuffle=shuffle,
             refit=refit,
             columns=columns,
+            limits=limits,
+            time_budget=time_budget,
             n_jobs=n_jobs,
             random_state=random_state,
             verbose=verbose,
@@ -234,11 +264,13 @@ def _check_cv(cv: Any) -> None:
     elif isinstance(cv, list | tuple):
         is_valid = all(isinstance(split, list | tuple) and len(split) == 2 for split in cv)
     else:
-        is_valid = cv is None or hasattr(cv, "get_n_splits")
+        is_valid = (
+            cv is None or (isinstance(cv, str) and cv == "auto") or hasattr(cv, "get_n_splits")
+        )
     if not is_valid:
         raise InputError(
-            "cv must be a number of folds (2 or more), a scikit-learn splitter or a list of "
-            f"(train, test) pairs, not {cv!r}."
+            "cv must be a number of folds (2 or more), 'auto', a scikit-learn splitter or a "
+            f"list of (train, test) pairs, not {cv!r}."
         )
 
 

@@ -11,6 +11,7 @@ from ensemble_core.data.splits import hold_back
 from ensemble_core.ensembles.boosting.loop import Loop
 from ensemble_core.ensembles.boosting.stopping import EarlyStopping, Progress
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.metrics import Metric
 from ensemble_core.runtime.progress import steps
 
@@ -50,8 +51,8 @@ def rehearse(
         for loop, (_, held) in zip(loops, splits, strict=True)
     ]
     progress, latest = Progress(metric, patience), dict[int, float]()
-    with steps("Choosing the number of rounds", None) as step_done:
-        while len(progress.curve) < max_rounds and not progress.has_stalled:
+    with steps("Choosing the number of rounds", None) as step_done, time_limit(seconds_left() / 2):
+        while len(progress.curve) < max_rounds and not progress.has_stalled and seconds_left() > 0:
             scores = {
                 trial: judges[trial].observe(added)
                 for trial, loop in enumerate(loops)

@@ -13,6 +13,7 @@ from ensemble_core.ensembles.boosting.additive import Term
 from ensemble_core.ensembles.boosting.joining import Stages
 from ensemble_core.ensembles.boosting.loop import Loop
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.metrics import Metric
 from ensemble_core.runtime.progress import steps
 
@@ -111,5 +112,7 @@ def run_rounds(
                     notes[f"validation_{judge.metric.name}"] = judge.curve[-1]
                 if callback(notes):
                     reason = reason or "the callback asked for it"
+            if seconds_left() <= 0:
+                reason = reason or "the time budget ran out"
             step_done()
     return reason

@@ -1,5 +1,7 @@
 """Fitting members fold by fold, for their out-of-fold outputs."""
 
+import math
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,8 +15,11 @@ from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.ensembles.members import fit_member, is_frozen, one_hot
 from ensemble_core.ensembles.workers import train_members
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import n_threads
+
+TIME_SHARE = 0.4  # Of the time that is left, what a member may take if others are waiting.
 
 
 class Seat(NamedTuple):
@@ -55,16 +60,43 @@ class _Sides:
 def train_seats(
     seats: Sequence[Seat], data: Dataset, splits: Sequence[Split], refitted: Collection[str]
 ) -> dict[str, Trained]:
-    """Fit each seat on each split, and the `refitted` ones on all rows, all side by side."""
+    """Fit each seat on each split, and the `refitted` ones on all rows, all side by side.
 
+    Under a time limit they take turns instead, and those that it does not reach are left out.
+    """
     sides = _Sides(data, splits)
+    if seconds_left() == math.inf:
+        return _train(seats, data, sides, len(splits), refitted, math.inf, math.inf)
+    trained: dict[str, Trained] = {}
+    for seat in seats:
+        share = 1 if seat is seats[-1] else TIME_SHARE
+        n_waves = math.ceil(max(len(splits) + (seat.name in refitted), 1) / n_threads())
+        last_start = time.time() + seconds_left() if trained else math.inf
+        each = share * seconds_left() / n_waves
+        trained |= _train([seat], data, sides, len(splits), refitted, each, last_start)
+    return trained
 
-    def train(job: tuple[Seat, int]) -> tuple[Any, Answers | None]:
+
+def _train(
+    seats: Sequence[Seat],
+    data: Dataset,
+    sides: _Sides,
+    n_folds: int,
+    refitted: Collection[str],
+    seconds_each: float,
+    last_start: float,
+) -> dict[str, Trained]:
+    """Return the trained seats, or none if a fit would have to begin after `last_start`."""
+
+    def train(job: tuple[Seat, int]) -> tuple[Any, Answers | None] | None:
+        if time.time() > last_start:
+            return None
         seat, fold = job
         rows = data if fold < 0 else sides.of(fold)[0]
         rng = np.random.default_rng([*seat.seed, fold + 1])
         try:
-            model = fit_member(seat.learner, rows.select(seat.columns), rng, as_given=True)
+            with time_limit(seconds_each):
+                model = fit_member(seat.learner, rows.select(seat.columns), rng, as_given=True)
             answers = None
             if fold >= 0:
                 table = sides.of(fold)[1].select(seat.columns).table
@@ -75,8 +107,10 @@ def train_seats(
         return (None if fold >= 0 and seat.name in refitted else model), answers
 
     jobs = [(seat, -1) for seat in seats if seat.name in refitted or is_frozen(seat.learner)]
-    jobs += [(seat, fold) for fold in range(len(splits)) for seat in seats]
-    results = train_members(train, jobs)
+    jobs += [(seat, fold) for fold in range(n_folds) for seat in seats]
+    results = [result for result in train_members(train, jobs) if result is not None]
+    if len(results) < len(jobs):
+        return {}
     trained = {seat.name: Trained() for seat in seats}
     for (seat, _), (model, answers) in zip(jobs, results, strict=True):
         if answers is None:

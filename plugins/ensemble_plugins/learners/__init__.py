@@ -1,6 +1,7 @@
 """The built-in learners."""
 
 from ensemble_core.kit import ByTask, Parts, hookimpl
+from ensemble_plugins.learners.contrasts import ContrastsClassifier, ContrastsRegressor
 from ensemble_plugins.learners.gaussian_process import ProcessClassifier, ProcessRegressor
 from ensemble_plugins.learners.knn import NeighboursClassifier, NeighboursRegressor
 from ensemble_plugins.learners.libraries import installed_libraries
@@ -8,6 +9,7 @@ from ensemble_plugins.learners.linear import LinearClassifier, LinearRegressor
 from ensemble_plugins.learners.mlp import PerceptronClassifier, PerceptronRegressor
 from ensemble_plugins.learners.naive_bayes import NaiveBayes
 from ensemble_plugins.learners.svm import SupportVectorClassifier, SupportVectorRegressor
+from ensemble_plugins.learners.target_encoded import TargetEncodedClassifier, TargetEncodedRegressor
 from ensemble_plugins.learners.tree import TreeClassifier, TreeRegressor, stump
 
 
@@ -21,6 +23,8 @@ def ensemble_learners() -> Parts:
         "knn": ByTask(NeighboursClassifier, NeighboursRegressor),
         "svm": ByTask(SupportVectorClassifier, SupportVectorRegressor),
         "gaussian_process": ByTask(ProcessClassifier, ProcessRegressor),
+        "contrasts": ByTask(ContrastsClassifier, ContrastsRegressor),
+        "target_encoded": ByTask(TargetEncodedClassifier, TargetEncodedRegressor),
         "mlp": ByTask(PerceptronClassifier, PerceptronRegressor),
         **installed_libraries(),
     }

@@ -16,6 +16,7 @@ from ensemble_core.kit import (
     Regressor,
     Seed,
     hold_back,
+    seconds_left,
 )
 from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
 from ensemble_plugins.learners.encoding import Encoder
@@ -124,7 +125,7 @@ class _Perceptron(MatrixLearner):
             n_stalled = 0 if loss < least_loss * (1 - self.tol) - 1e-5 else n_stalled + 1
             if loss < least_loss:
                 best, least_loss = average.copy(), loss
-            if n_stalled >= self.n_iter_no_change:
+            if n_stalled >= self.n_iter_no_change or seconds_left() <= 0:
                 break
             if n_stalled % 3 == 2:
                 rate /= 2

@@ -1,0 +1,92 @@
+"""Linear and logarithmic opinion pools (Genest and Zidek, 1986), fitted for the least log loss."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from ensemble_core.kit import Array, Combiner, NonNegative, Outputs
+
+# Shares of a class's prior that are added to its probability before a logarithm is taken.
+MEMBER_FLOOR = 2e-2  # So that one member which rules a class out cannot veto the others.
+MIXTURE_FLOOR = 1e-4
+MAX_EXPONENT = 5.0
+PULL = 20.0  # On the exponents, per unit of shrinkage.
+
+
+class Pool(Combiner):
+    """A weighted mean of the probabilities, multiplied by powers of each member's.
+
+    A mean hedges between members, and is too timid where they agree. The powers sharpen or
+    soften it, so the result is calibrated. There are only two numbers per member to learn.
+
+    Args:
+        shrinkage: The pull towards the plain mean, in rows' worth of evidence.
+
+    Attributes:
+        mixture_: Each member's share of the mean.
+        exponents_: The power of each member's probabilities and, last, of the mean.
+        priors_: The classes' shares of the rows. Powers apply to ratios to these.
+    """
+
+    tasks = ("classification",)
+
+    def __init__(self, shrinkage: NonNegative = 1.0) -> None:
+        self.shrinkage = shrinkage
+
+    def learn(self, outputs: Outputs) -> None:
+        counts = np.bincount(outputs.y, outputs.weight, outputs.n_classes)
+        counts += 0.5 * outputs.weight.mean() * (counts == 0)
+        self.priors_ = counts / counts.sum()
+        ratios = self._ratios(outputs)
+        self.mixture_ = self._fit_mixture(ratios, outputs)
+        self.exponents_ = self._fit_exponents(self._evidence(ratios), outputs)
+        self.weights_ = self.exponents_[:-1] + self.exponents_[-1] * self.mixture_
+
+    def combine(self, outputs: Outputs) -> Array:
+        scores = np.tensordot(self.exponents_, self._evidence(self._ratios(outputs)), 1)
+        return np.ascontiguousarray(softmax(scores + np.log(self.priors_)[:, None], axis=0).T)
+
+    def _ratios(self, outputs: Outputs) -> Array:
+        """Return (n_members, n_classes, n_rows): sums over a short last axis would be slow."""
+        return np.divide(outputs.values.swapaxes(1, 2), self.priors_[:, None], order="C")
+
+    def _evidence(self, ratios: Array) -> Array:
+        mixed = np.tensordot(self.mixture_, ratios, 1) + MIXTURE_FLOOR
+        return np.log(np.concatenate([ratios + MEMBER_FLOOR, mixed[None]]))
+
+    def _log_loss(self, scores: Array, outputs: Outputs) -> tuple[float, Array]:
+        """Return the total loss of scores (n_classes, n_rows), and its slopes by them."""
+        logs = log_softmax(scores + np.log(self.priors_)[:, None], axis=0)
+        truth = outputs.y, np.arange(outputs.n_rows)
+        slopes = np.exp(logs)
+        slopes[truth] -= 1
+        return float(-logs[truth] @ outputs.weight), slopes * outputs.weight
+
+    def _fit_mixture(self, ratios: Array, outputs: Outputs) -> Array:
+        """Fit the shares together with a power, lest they be spent on calibration."""
+
+        def loss(logs: Array) -> tuple[float, Array]:
+            shares, power = softmax(logs[:-1]), np.exp(logs[-1])
+            mixed = np.tensordot(shares, ratios, 1) + MIXTURE_FLOOR
+            scores = power * np.log(mixed)
+            value, slopes = self._log_loss(scores, outputs)
+            by_share = np.tensordot(ratios, slopes * power / mixed, 2)
+            gradient = np.append(shares * (by_share - shares @ by_share), np.vdot(slopes, scores))
+            value += self.shrinkage * (2 * logs[-1] ** 2 - np.log(shares).mean())
+            return value, gradient + self.shrinkage * np.append(
+                shares - shares.mean(), 4 * logs[-1]
+            )
+
+        start, bounds = np.zeros(len(ratios) + 1), [(-15, 15)] * len(ratios) + [(-2, 2)]
+        return np.asarray(softmax(minimize(loss, start, jac=True, bounds=bounds, tol=1e-7).x[:-1]))
+
+    def _fit_exponents(self, evidence: Array, outputs: Outputs) -> Array:
+        start, pull = np.eye(len(evidence))[-1], PULL * self.shrinkage
+
+        def loss(exponents: Array) -> tuple[float, Array]:
+            value, slopes = self._log_loss(np.tensordot(exponents, evidence, 1), outputs)
+            away = exponents - start
+            return value + pull * away @ away / 2, np.tensordot(evidence, slopes, 2) + pull * away
+
+        bounds = [(0, MAX_EXPONENT)] * len(start)
+        return np.asarray(minimize(loss, start, jac=True, bounds=bounds, tol=1e-7).x)

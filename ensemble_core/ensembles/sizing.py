@@ -1,0 +1,71 @@
+"""Fitting a committee to the size of its table: who takes part, and on how many folds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.splits import Split, hold_back, make_splits
+from ensemble_core.runtime.errors import InputError
+
+Bound = Literal[
+    "min_rows",
+    "max_rows",
+    "min_cells",
+    "max_cells",
+    "min_classes",
+    "max_classes",
+    "min_levels",
+    "max_levels",
+]
+Limits = dict[str, dict[Bound, int]] | None
+
+TEN_FOLD_ROWS = 1_000
+ENOUGH_HELD_ROWS = 10_000  # For a combiner to learn from.
+MAX_HELD_ROWS = 50_000
+NEARLY_ALL = 0.88  # A model of this share of the rows is about as good as one of all.
+
+
+def within_limits(members: Mapping[str, Any], limits: Limits, data: Dataset) -> dict[str, Any]:
+    """Return the members whose limits allow this table."""
+    schema = data.table.schema
+    sizes = {
+        "rows": data.n_rows,
+        "cells": data.n_rows * schema.n_columns,
+        "classes": 0 if data.classes is None else len(data.classes),
+        "levels": int(schema.n_levels.max()),
+    }
+
+    def allows(bound: str, limit: int) -> bool:
+        side, measure = bound.split("_")
+        return sizes[measure] >= limit if side == "min" else sizes[measure] <= limit
+
+    allowed = {
+        name: member
+        for name, member in members.items()
+        if all(allows(*limit) for limit in (limits or {}).get(name, {}).items())
+    }
+    if not allowed:
+        found = ", ".join(f"{size:,} {measure}" for measure, size in sizes.items())
+        raise InputError(f"limits leaves no member for a table of {found}; widen one of them.")
+    return allowed
+
+
+def sized_splits(data: Dataset, shuffle: bool, rng: np.random.Generator) -> list[Split]:
+    """Return what `cv="auto"` means: ten folds or five, and only as many of them as are needed."""
+    n_folds = 10 if data.n_rows <= TEN_FOLD_ROWS else 5
+    if data.n_rows > n_folds * MAX_HELD_ROWS:
+        train, held = hold_back(data, MAX_HELD_ROWS / data.n_rows, rng)
+        if len(held):
+            return [(train, held)]
+    splits = make_splits(n_folds, data, shuffle, rng)
+    n_held = np.cumsum([len(held) for _, held in splits])
+    return splits[: 1 + n_held.searchsorted(ENOUGH_HELD_ROWS)]
+
+
+def needs_refit(refit: bool | Literal["auto"], n_rows: int, splits: Sequence[Split]) -> bool:
+    """Return whether members are fitted again on all rows."""
+    if refit != "auto":
+        return refit
+    return not splits or min(len(train) for train, _ in splits) < NEARLY_ALL * n_rows

@@ -1,0 +1,94 @@
+"""Categories as ordered target statistics (Prokhorenkova et al., 2018), for any learner."""
+
+import numpy as np
+
+from ensemble_core.kit import Array, Classifier, Dataset, LearnerSpec, Positive, Regressor, Seed
+from ensemble_plugins.learners.base import weights_of
+from ensemble_plugins.learners.deriving import Deriving
+
+MAX_CLASSES = 10  # Only the commonest classes get a statistic.
+
+
+class _TargetEncoded(Deriving):
+    """A learner that sees each category as its level's mean target and its level's size.
+
+    In training, a row's mean is taken over the rows before it in a random order, and never
+    over its own group. So its target cannot leak into its features.
+
+    Args:
+        learner: What learns from the numbers.
+        smoothing: How many rows of the overall mean are mixed into each level.
+        random_state: Seeds the order, and the learner unless it has a seed of its own.
+
+    Attributes:
+        statistics_: By categorical column, a row for each level and, last, for the
+            missing value: the mean targets less the overall ones, then the size.
+    """
+
+    def __init__(
+        self,
+        learner: LearnerSpec = "boosting",
+        smoothing: Positive = 5.0,
+        random_state: Seed = None,
+    ) -> None:
+        self.learner = learner
+        self.smoothing = smoothing
+        self.random_state = random_state
+
+    def learn_columns(self, data: Dataset, rng: np.random.Generator) -> Array:
+        units = np.arange(data.n_rows) if data.groups is None else data.groups
+        turns = np.random.default_rng(rng.integers(2**32)).permutation(units.max() + 1)[units]
+        amounts, n_levels = _amounts(data), data.table.schema.n_levels
+        self.kept_ = np.flatnonzero(n_levels == 0)
+        self.origins_ = np.flatnonzero(n_levels).repeat(amounts.shape[1])[:, None]
+        self.statistics_: dict[int, Array] = {}
+        blocks = [np.empty((data.n_rows, 0))]
+        for column in np.flatnonzero(n_levels).tolist():
+            levels = _levels(data.table.matrix[:, column])
+            totals = np.zeros((n_levels[column] + 1, amounts.shape[1]))
+            np.add.at(totals, levels, amounts)
+            self.statistics_[column] = np.column_stack([self._means(totals), totals[:, -1]])
+            blocks += [self._means(_sums_before(amounts, levels, turns)), totals[levels, -1:]]
+        return np.hstack(blocks)
+
+    def derive(self, matrix: Array) -> Array:
+        blocks = [own[_levels(matrix[:, column])] for column, own in self.statistics_.items()]
+        return np.hstack([np.empty((len(matrix), 0)), *blocks])
+
+    def _means(self, sums: Array) -> Array:
+        return np.asarray(sums[:, :-1] / (sums[:, -1:] + self.smoothing))
+
+
+class TargetEncodedClassifier(Classifier, _TargetEncoded):
+    """A classifier on its levels' class shares."""
+
+
+class TargetEncodedRegressor(Regressor, _TargetEncoded):
+    """A regressor on its levels' mean targets."""
+
+
+def _amounts(data: Dataset) -> Array:
+    """Return each row's centred targets times its weight and, last, that weight."""
+    weight, targets = weights_of(data) / weights_of(data).mean(), data.y[:, None]
+    if data.classes is not None:
+        commonest = np.argsort(-np.bincount(data.y, weight), kind="stable")
+        targets = targets == commonest[: 1 if len(commonest) == 2 else MAX_CLASSES]
+    centred = targets - np.average(targets, axis=0, weights=weight)
+    return np.column_stack([centred * weight[:, None], weight])
+
+
+def _levels(codes: Array) -> Array:
+    return np.nan_to_num(codes, nan=-1).astype(np.intp)
+
+
+def _sums_before(amounts: Array, levels: Array, turns: Array) -> Array:
+    """Sum, for each row, the amounts of the rows that have its level and an earlier turn."""
+    first_of_level = levels.astype(np.int64) * (turns.max() + 1)
+    order = np.argsort(first_of_level + turns)
+    keys = (first_of_level + turns)[order]
+    running = np.cumsum(np.vstack([0 * amounts[:1], amounts[order]]), axis=0)
+    sums = np.empty_like(amounts)
+    sums[order] = (
+        running[keys.searchsorted(keys)] - running[keys.searchsorted(first_of_level[order])]
+    )
+    return sums
