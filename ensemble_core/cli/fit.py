@@ -30,6 +30,9 @@ def fit(
     ] = None,
     overrides: Overrides = None,
     seed: Seed = 0,
+    time_budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="Limit the training of auto or a committee.")
+    ] = None,
     out_of_core: Annotated[
         bool, Option("--out-of-core", help="Boost trees on a table that is larger than memory.")
     ] = False,
@@ -47,6 +50,8 @@ def fit(
 
     if config and use:
         raise InputError("Give either --config or --use, not both.")
+    if time_budget is not None:
+        overrides = [*(overrides or ()), f"time_budget={time_budget}"]
     check_output(out, data_path, config)
     with on_cluster(scheduler) if scheduler else nullcontext():
         if out_of_core:
