@@ -48,11 +48,12 @@ class Pool(Combiner):
 
     def _ratios(self, outputs: Outputs) -> Array:
         """Return (n_members, n_classes, n_rows): sums over a short last axis would be slow."""
-        return np.divide(outputs.values.swapaxes(1, 2), self.priors_[:, None], order="C")
+        by_class = outputs.values.swapaxes(1, 2)
+        return np.asarray(np.divide(by_class, self.priors_[:, None], order="C"))
 
     def _evidence(self, ratios: Array) -> Array:
         mixed = np.tensordot(self.mixture_, ratios, 1) + MIXTURE_FLOOR
-        return np.log(np.concatenate([ratios + MEMBER_FLOOR, mixed[None]]))
+        return np.asarray(np.log(np.concatenate([ratios + MEMBER_FLOOR, mixed[None]])))
 
     def _log_loss(self, scores: Array, outputs: Outputs) -> tuple[float, Array]:
         """Return the total loss of scores (n_classes, n_rows), and its slopes by them."""
