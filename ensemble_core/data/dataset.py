@@ -104,6 +104,13 @@ class Dataset:
         factor = factor.astype(np.float64, copy=False)
         return replace(self, weight=factor if self.weight is None else self.weight * factor)
 
+    def with_lifted_weight(self) -> Self:
+        """Return the same rows, with weights that average at least 1; see `weight_lift`."""
+        if self.weight is None:
+            return self
+        lift = weight_lift(self.weight.sum(), int(np.count_nonzero(self.weight)))
+        return replace(self, weight=self.weight * lift)
+
     def with_class_weight(self, class_weight: dict[Any, float] | str | None) -> Self:
         """Fold a `class_weight` parameter, keyed by the user's labels, into the weights."""
         if class_weight is None or self.classes is None:
@@ -134,6 +141,15 @@ class Dataset:
                 raise InputError(f"The validation rows have classes that y lacks: {unseen}.")
             y = codes.astype(np.int32)
         return type(self)(table, y, self.classes)
+
+
+def weight_lift(total: float, n_rows: int) -> float:
+    """Return the factor that raises a mean weight below 1 to 1.
+
+    Penalties and least leaf weights are counted in rows, so they would swamp weights that sum to 1.
+    """
+    # Single precision, so that the order in which workers added up their weights does not show.
+    return max(1.0, float(np.float32(n_rows / total)))
 
 
 def check_target(y: Any, n_rows: int, task: Task) -> Array:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ensemble_core.data.batches import Batch, join_batches
 from ensemble_core.data.binning import Bins
-from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.dataset import Dataset, weight_lift
 from ensemble_core.data.home import Home
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.survey import Layout
@@ -108,6 +108,8 @@ class Intake:
 
     def _divide(self, piece: Piece) -> tuple[Batch, Batch]:
         layout, (X, y, weight, groups) = self.layout, piece.batch
+        if weight is not None:
+            weight = weight * weight_lift(layout.total_weight, layout.n_rows)
         is_held = np.zeros(len(y), bool)
         if self.held_share:
             keys = piece.first + np.arange(len(y)) if groups is None else _group_keys(groups)

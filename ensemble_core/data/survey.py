@@ -60,6 +60,7 @@ class Layout(NamedTuple):
     labels: Any
     n_rows: int
     has_weights: bool
+    total_weight: float
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Survey:
     labels: Any
     label_type: Any
     has_weights: bool
+    total_weight: float
 
     @classmethod
     def of(cls, batch: Batch, task: Task, max_bins: int) -> Self:
@@ -89,7 +91,10 @@ class Survey:
             totals = {"rows": np.bincount(codes), "weight": np.bincount(codes, batch.weight)}
             labels = pd.DataFrame(totals, pd.Index(classes, dtype=object))
         columns = dict(zip(frame.columns, found, strict=True))
-        return cls(len(frame), max_bins, columns, labels, batch.y.dtype, batch.weight is not None)
+        total = len(frame) if batch.weight is None else float(batch.weight.sum())
+        return cls(
+            len(frame), max_bins, columns, labels, batch.y.dtype, batch.weight is not None, total
+        )
 
     def merge(self, other: Self) -> Self:
         """Return the summary of these rows and the other's."""
@@ -112,6 +117,7 @@ class Survey:
             None if self.labels is None else _add_counts(self.labels, other.labels),
             np.result_type(self.label_type, other.label_type),
             self.has_weights,
+            self.total_weight + other.total_weight,
         )
 
     def layout(self) -> Layout:
@@ -134,7 +140,14 @@ class Survey:
         labels = None if self.labels is None else self.labels.sort_index()
         classes = None if labels is None else np.asarray(labels.index, self.label_type)
         return Layout(
-            schema, tuple(marks), self.max_bins, classes, labels, self.n_rows, self.has_weights
+            schema,
+            tuple(marks),
+            self.max_bins,
+            classes,
+            labels,
+            self.n_rows,
+            self.has_weights,
+            self.total_weight,
         )
 
 

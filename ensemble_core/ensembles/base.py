@@ -90,7 +90,7 @@ class Ensemble(Learner):
         """Yield the rows to learn from; put the earlier model back if learning fails."""
         if data.classes is not None and len(data.classes) < 2:
             raise InputError(f"y has one class, {data.classes[0]}; a classifier needs two or more.")
-        weighted = data.with_class_weight(getattr(self, "class_weight", None))
+        weighted = data.with_lifted_weight().with_class_weight(getattr(self, "class_weight", None))
         before = dict(vars(self))
         for name in self.get_state():
             self.__dict__.pop(name, None)

@@ -44,6 +44,8 @@ def fit_member(
     if is_frozen(learner):
         return learner
     if is_prepared(learner):
+        if as_given and data.weight is not None:
+            data = replace(data, weight=counts_or_mean_one(data.weight))
         member = _seeded(copy.copy(learner), rng, as_given).fit_prepared(data)
         if hasattr(member, "forget_rows"):
             member.forget_rows()

@@ -100,3 +100,12 @@ def test_missing_values_reach_a_member_that_takes_them(recipe):
     }[recipe]
     X = np.where(LABELS == "NA", np.nan, NUMBERS[:, 5])[:, None]
     assert build({"use": recipe, **spec}).fit(X, LABELS).score(X, LABELS) == 1
+
+
+def test_weights_that_sum_to_one_do_not_act_as_a_penalty(recipe):
+    weight = np.tile([0.5, 1.5], 150)
+    shares, usual = (
+        build(RECIPES[recipe]).fit(NUMBERS, LABELS, sample_weight=w).predict_proba(NUMBERS)
+        for w in (weight / 256, weight)
+    )
+    assert_allclose(shares, usual, atol=1e-6)

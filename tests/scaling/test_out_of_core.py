@@ -251,3 +251,9 @@ def test_the_command_line_fits_out_of_core(target, tmp_path, monkeypatch):
     result = ensemble("fit", data, *options, "--out", parts := tmp_path / "parts", "--out-of-core")
     assert "all 3,000 rows" in result.err
     assert ensemble("predict", parts, data).out == ensemble("predict", whole, data).out
+
+
+def test_small_weights_are_lifted_as_they_are_in_memory():
+    frame = only("two").assign(w=(np.arange(len(X)) % 3) / len(X))
+    found = booster("two").fit(iter([frame[:700], frame[700:]]), "two", sample_weight="w")
+    assert_same_model(found, booster("two").fit(X, frame["two"], frame["w"]), X)
