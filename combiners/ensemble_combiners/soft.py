@@ -137,7 +137,7 @@ def _likeliest_mixture(likelihood: Array, weight: Array) -> Array:
 
     def loss(weights: Array) -> tuple[float, Array]:
         # Adding the sum leaves only bounds to keep: at the optimum it comes out as 1.
-        mixed = weights @ likelihood + 1e-15
+        mixed = weights @ likelihood + 1e-30
         return weights.sum() - weight @ np.log(mixed), 1 - likelihood @ (weight / mixed)
 
     start = np.full(len(likelihood), 1 / len(likelihood))

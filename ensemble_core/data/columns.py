@@ -67,7 +67,7 @@ def count_levels(column: Any) -> Any:
     """Return a Series of how often each category occurs, or None if the column holds numbers."""
     if column.dtype.kind == "c":
         raise InputError(f"Complex data not supported (column {column.name!r}).")
-    if column.dtype.kind in "biufm" or infer_dtype(column) in _NUMERIC:
+    if not holds_text(column):
         return None
     rows, values = _distinct(column)
     counts = np.bincount(rows + 1, minlength=len(values) + 1)[1:]
@@ -81,6 +81,11 @@ def keep_levels(counts: Any, n_distinct: int, n_rows: int) -> Array:
     is_identifier = n_distinct >= max(MIN_IDENTIFIERS, n_rows / 2)
     kept = counts[counts > is_identifier].nlargest(MAX_LEVELS).index
     return np.array(sorted(set(map(_as_text, kept))), dtype=object)
+
+
+def holds_text(column: Any) -> bool:
+    """Say whether a column has anything but numbers, booleans and durations."""
+    return column.dtype.kind not in "biufm" and infer_dtype(column) not in _NUMERIC
 
 
 def holds_dates(column: Any) -> bool:

@@ -185,8 +185,15 @@ def check_groups(groups: Any, n_rows: int) -> Array:
 
 
 def _one_per_row(values: Any, name: str, n_rows: int) -> Array:
-    values = np.asarray(values)
+    given, values = values, np.asarray(values)
+    if isinstance(given, list | tuple) and values.dtype.kind == "U":
+        cells = np.array(given, object)  # Among text, NumPy has turned NaN into "nan".
+        values = cells if pd.isna(cells).any() else values
     if values.ndim != 1:
+        if values.shape[1:] != (1,):
+            raise InputError(
+                f"{name} should be a 1d array with one value per row, but has shape {values.shape}."
+            )
         values = column_or_1d(values, warn=True)
     if len(values) != n_rows:
         raise InputError(

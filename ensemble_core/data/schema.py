@@ -9,7 +9,14 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from ensemble_core.data.columns import Levels, as_numbers, as_seconds, find_levels, holds_dates
+from ensemble_core.data.columns import (
+    Levels,
+    as_numbers,
+    as_seconds,
+    find_levels,
+    holds_dates,
+    holds_text,
+)
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.storable import storable
@@ -28,6 +35,8 @@ def as_two_dimensional(X: Any) -> Any:
     if isinstance(X, pd.DataFrame):
         if 0 in X.shape:
             raise InputError(f"X needs at least one row and one column, but has shape {X.shape}.")
+        if X.columns.nlevels == 1 and X.columns.inferred_type in ("mixed", "mixed-integer"):
+            return X.rename(columns=str)  # Or they would all be matched by position.
         return X
     if isinstance(X, list | tuple):  # NumPy would turn the numbers of mixed rows into text.
         X = np.array(X, dtype=object) if np.asarray(X).dtype.kind == "U" else X
@@ -104,6 +113,17 @@ class Schema:
                 f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns} "
                 "features as input."
             )
+        return X
+
+    def with_numbers(self, X: Any) -> Any:
+        """Return aligned input in which columns of numbers that arrived as text are numbers."""
+        if not isinstance(X, pd.DataFrame):
+            return X
+        for position, dtype in enumerate(X.dtypes):
+            is_number = self.levels[position] is None and position not in self.dates
+            if is_number and dtype.kind in "OU" and holds_text(column := X.iloc[:, position]):
+                X = X.copy(deep=False)
+                X.isetitem(position, as_numbers(column))
         return X
 
     def encode(self, X: Any) -> Array:

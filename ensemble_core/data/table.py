@@ -73,6 +73,11 @@ class Table:
         """Floats (n_rows, n_columns), as `Schema.encode` describes. Do not write to it."""
         return self.prepared("matrix", self._encode)
 
+    @property
+    def origin(self) -> tuple[Schema, Array]:
+        """The columns that the user gave, and the positions of this table's among them."""
+        return self.schema, np.arange(self.schema.n_columns)
+
     def bins(self, max_bins: int) -> "Bins":
         """Return the columns cut into at most `max_bins` bins each."""
         return self.prepared(("bins", max_bins), lambda: self._bin(max_bins))
@@ -150,6 +155,11 @@ class _Subset(Table):
     @property
     def source(self) -> Any:
         return self.prepared("source", lambda: self._cut(self._parent.source))
+
+    @property
+    def origin(self) -> tuple[Schema, Array]:
+        whole, positions = self._parent.origin
+        return whole, positions if self._columns is None else positions[self._columns]
 
     def _cut(self, source: Any) -> Any:
         if self._columns is None:

@@ -162,6 +162,11 @@ class Bagging(Combining):
         parts = [(*cross_fit(block, self.combiner_), block.rows, block.targets) for block in blocks]
         *verdicts, rows, y = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         combined, rejected, answered = Verdicts(*verdicts)
+        if not answered.any():
+            raise InputError(
+                "Too few rows or groups were left out to score the combiner on some that it did "
+                "not learn from. Raise validation_fraction, or set oob_score=False."
+            )
         if not answered.all():
             warnings.warn(
                 f"{(~answered).sum():,} rows were in every sample, and are left out of "

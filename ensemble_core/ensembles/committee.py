@@ -1,7 +1,7 @@
 """Committees: different learners on the same rows, joined by a combiner."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -88,6 +88,11 @@ class Committee(Combining):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+
+    def check_parameters(self) -> None:
+        if isinstance(self.cv, Iterator):  # It could be neither copied nor used again.
+            raise InputError("cv is a generator, which can be read only once. Pass list(cv).")
+        super().check_parameters()
 
     def check_parts(self, task: Task) -> None:
         classes = None if task == "regression" else STAND_IN_CLASSES

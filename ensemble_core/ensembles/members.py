@@ -215,9 +215,7 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
     """
     if is_prepared(member):
         return from_prepared(table.map_rows(member.predict_prepared), kind)
-    X = table.source
-    if table.schema.names and isinstance(X, np.ndarray):
-        X = pd.DataFrame(X, columns=table.schema.names)
+    X = table.prepared("as trained", lambda: _as_trained(table))
     if classes is None:
         return np.asarray(member.predict(X), np.float64).reshape(table.n_rows)
     if kind != "label" and hasattr(member, "predict_proba"):
@@ -228,6 +226,14 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
         return _spread(scores, member.classes_, classes, scores.min(axis=1, keepdims=True) - 1)
     votes = _positions(np.ravel(member.predict(X)), classes)
     return votes if kind == "label" else one_hot(votes, len(classes))
+
+
+def _as_trained(table: Table) -> Any:
+    """Return the input with the column names and the numbers that a foreign member knows."""
+    X = table.source
+    if table.schema.names and isinstance(X, np.ndarray):
+        X = pd.DataFrame(X, columns=table.schema.names)
+    return table.schema.with_numbers(X)
 
 
 def from_prepared(values: Array, kind: OutputKind) -> Array:

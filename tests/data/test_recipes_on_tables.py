@@ -109,3 +109,19 @@ def test_weights_that_sum_to_one_do_not_act_as_a_penalty(recipe):
         for w in (weight / 256, weight)
     )
     assert_allclose(shares, usual, atol=1e-6)
+
+
+def test_a_gap_in_a_list_of_text_labels_is_no_class(recipe):
+    with pytest.raises(InputError, match=r"missing .* first in row 299"):
+        build(RECIPES[recipe]).fit(NUMBERS, [*LABELS[1:], np.nan])
+
+
+def test_two_target_columns_are_refused(recipe):
+    with pytest.raises(InputError, match="one value per row"):
+        build(RECIPES[recipe]).fit(NUMBERS, np.c_[LABELS, LABELS])
+
+
+def test_column_names_of_mixed_types_are_matched_by_name(recipe):
+    X = pd.DataFrame(NUMBERS[:, :3], columns=["amount", 0, 1])
+    model = build(RECIPES[recipe]).fit(X, LABELS)
+    assert_allclose(model.predict_proba(X.iloc[:, ::-1]), model.predict_proba(X))

@@ -67,8 +67,9 @@ class Joining(Recombinable):
     combiner_: Combiner | None = None
     _validation: Remembered | None = None
     _how_to_get_outputs = (
-        "Pass rows X and y that no member was trained on, or fit with this combiner or with "
-        'n_estimators="auto", which hold rows back.'
+        "Pass rows X and y that no member was trained on, or fit with X_val and y_val. A fit also "
+        'holds rows back, if there are enough, for a combiner that learns or n_estimators="auto" '
+        "with refit=False."
     )
 
     def forget_rows(self) -> None:

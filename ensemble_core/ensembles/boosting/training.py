@@ -131,6 +131,8 @@ class Training(Joining):
         """`given` are the user's validation rows; `held`, rows that are held back already."""
         scheme, home, validation = parts.scheme, data.table.home, given or held
         n_classes = 0 if data.classes is None else len(data.classes)
+        if scheme.has_binary_members or (n_classes > 2 and not scheme.multiclass):
+            _refuse_weights_by_label(parts)
         metric = resolve_metric(self.metric or scheme.default_metric(n_classes), data.classes)
         metric = shared_metric(metric, home) if home.is_shared else metric
         is_auto, curve = self.n_estimators == "auto", []
@@ -195,6 +197,17 @@ class Training(Joining):
             fault = f"n_estimators is below the {n_done} rounds that were run"
         if fault:
             raise InputError(f"warm_start cannot go on: {fault}. Undo that, or fit afresh.")
+
+
+def _refuse_weights_by_label(parts: Assembly) -> None:
+    """Members that learn the labels False and True would take them for the keys 0 and 1."""
+    for name, value in parts.learner.get_params().items():
+        if name.split("__")[-1] == "class_weight" and isinstance(value, dict):
+            raise InputError(
+                f"The members of the scheme {name_of(parts.scheme)} each learn one class against "
+                "the rest, so they cannot weight your labels. Give class_weight to the ensemble "
+                "instead, or use the scheme 'adaboost'."
+            )
 
 
 def _mark_unlabelled(data: Dataset, scheme: Scheme) -> Dataset:

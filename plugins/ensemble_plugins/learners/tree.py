@@ -24,7 +24,6 @@ from ensemble_core.kit import (
     Regressor,
     Rows,
     Run,
-    Schema,
     Seed,
     Solution,
     Table,
@@ -190,22 +189,24 @@ class HistogramTree(Learner):
             l1_regularization=self.l1_regularization,
             min_gain=self.min_gain,
             category_penalty=self.category_penalty,
-            monotonic=self._directions(data.table.schema, n_classes),
+            monotonic=self._directions(data.table, n_classes),
             **settings,
         )
         kind = "labels" if n_classes else "gradients" if takes_gradients else "targets"
         return growth, kind, n_classes
 
-    def _directions(self, schema: Schema, n_classes: int) -> tuple[int, ...]:
+    def _directions(self, table: Table, n_classes: int) -> tuple[int, ...]:
         wanted = self.monotonic_cst
         if wanted is None:
             return ()
+        schema, (whole, positions) = table.schema, table.origin  # A sampler may have left some out.
         if isinstance(wanted, Mapping):
-            names = schema.names or ()
-            for name in wanted.keys() - set(names):
-                hint = suggestion(name, names)
+            for name in wanted.keys() - set(whole.names or ()):
+                hint = suggestion(name, whole.names or ())
                 raise InputError(f"monotonic_cst names {name!r}, which is no column. {hint}")
-            wanted = [wanted.get(name, 0) for name in names]
+            wanted = [wanted.get(name, 0) for name in schema.names or ()]
+        elif len(wanted) == whole.n_columns != schema.n_columns:
+            wanted = np.take(wanted, positions)
         if len(wanted) != schema.n_columns or not np.isin(wanted, (-1, 0, 1)).all():
             raise InputError(
                 f"monotonic_cst needs -1, 0 or 1 for each of {schema.n_columns} columns."
@@ -237,12 +238,17 @@ class TreeSolver:
     ) -> Solution:
         data = self._data
         grower = self._grower(problem, run, weight)
+        is_raw = self._hints.get("raw_targets", False)
+        centre = run.mean(lambda rows: problem.values(rows)[0]) if is_raw else 0.0  # As in `learn`.
 
         def load(rows: Rows) -> Any:
             multiplier = None if weight is None else weight[rows.here]
-            return grower.load(rows.here, *problem.values(rows), multiplier)
+            target, own_weight = problem.values(rows)
+            target = target - centre if centre else target
+            return grower.load(rows.here, target, own_weight, multiplier)
 
         grown = grower.grow(run.each(load), rng, wants_leaves=True)
+        grown.tree.values += centre
         member = copy.copy(self._learner)
         member.tree_, member.gains_ = grown.tree, grown.gains
         return Solution(member.mark_fitted(data.table.schema, data.classes), grown.leaves)
