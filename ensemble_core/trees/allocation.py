@@ -126,6 +126,7 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         tried_starts=np.empty(plan.n_tried + 1, np.int64),
         occupied=np.zeros(n_tried_bins, np.uint8),
         order=np.empty(n_shards * (plan.scratch_bins + ORDER_HEAD), np.int64),
+        lanes=np.empty(n_shards * (n_lanes + ORDER_HEAD), np.int64),
         running=np.zeros(n_shards * (plan.scratch_bins + EXTRA_CELLS) * n_lanes, np.int64),
         merits=np.empty(2 * n_shards * plan.scratch_bins),
         sort_space=np.empty(n_shards * (2 * plan.scratch_bins + SORT_SPACE), np.int64),

@@ -68,9 +68,16 @@ def newton_merits(
     return float_of(top)
 
 
-@subroutine
+@inline
 def gini_merits(
-    rules: Rules, running: Array, extra: Array, totals: Array, low: int, high: int, merits: Array
+    rules: Rules,
+    running: Array,
+    extra: Array,
+    totals: Array,
+    low: int,
+    high: int,
+    merits: Array,
+    present: tuple[Array, int],
 ) -> float:
     """`any_merits` for more than two classes and the Gini criterion."""
     width, top = rules.width, 0.0
@@ -78,7 +85,8 @@ def gini_merits(
     for cut in range(low, high):
         lanes = pointer(running, cut * (width + 1))
         left_squares = right_squares = 0.0
-        for label in range(width):
+        for place in range(present[1] - 1):
+            label = present[0][place]
             left = lanes[label] + extra[label]
             left_squares += float(left) ** 2
             right_squares += float(totals[label] - left) ** 2
@@ -109,7 +117,8 @@ def any_merits(
     left, right = scratch, pointer(scratch, n_lanes)
     for cut in range(low, high):
         for lane in range(n_lanes):
-            left[lane] = running[cut * n_lanes + lane] + extra[lane]
+            is_present = rules.width == 1 or totals[lane] != 0
+            left[lane] = running[cut * n_lanes + lane] + extra[lane] if is_present else 0
             right[lane] = totals[lane] - left[lane]
         merits[cut] = score_of(rules, left, bounds) + score_of(rules, right, bounds)
         if (

@@ -41,10 +41,29 @@ def is_enough(rules: Rules, h: int, n_leaves: int) -> bool:
 
 
 @inline
+def _list_lanes(work: Work, rules: Rules, shard: int, totals: Array) -> tuple[Array, int]:
+    """List the lanes of the node's classes, then H. Deep in a tree, few classes are left."""
+    lanes, n_present = pointer(work.lanes, shard * (rules.width + 1 + ORDER_HEAD)), 0
+    for lane in range(rules.width + 1 if rules.width > 1 else 0):
+        lanes[n_present] = lane
+        n_present += int(totals[lane] != 0)
+    return lanes, n_present
+
+
+@inline
 def _accumulate(
-    cells: Array, order: Array, n_listed: int, width: int, sums: Array, consume: bool
+    cells: Array,
+    order: Array,
+    n_listed: int,
+    width: int,
+    present: tuple[Array, int],
+    sums: Array,
+    consume: bool,
 ) -> None:
-    """Copy the missing rows' lanes to `sums`, then write the listed bins' running sums."""
+    """Copy the missing rows' lanes to `sums`, then write the listed bins' running sums.
+
+    The lanes of absent classes are left as they were.
+    """
     n_lanes = width + 1
     running = pointer(sums, EXTRA_CELLS * n_lanes)
     if width == 1:
@@ -58,15 +77,16 @@ def _accumulate(
         if consume:
             cells[0] = cells[1] = 0
         return
-    zeros = pointer(sums, n_lanes)
-    for index in range(-1, n_listed):
-        cell = pointer(cells, n_lanes * order[index]) if index >= 0 else cells
-        before = pointer(running, n_lanes * (index - 1)) if index > 0 else zeros
-        after = pointer(running, n_lanes * index) if index >= 0 else sums
-        for lane in range(n_lanes):
-            after[lane] = before[lane] + cell[lane]
-        for lane in range(n_lanes if consume else 0):
-            cell[lane] = 0
+    for place in range(present[1]):
+        lane, total = present[0][place], 0
+        sums[lane] = cells[lane]
+        if consume:
+            cells[lane] = 0
+        for index in range(n_listed):
+            total += cells[order[index] * n_lanes + lane]
+            running[index * n_lanes + lane] = total
+            if consume:
+                cells[order[index] * n_lanes + lane] = 0
 
 
 @inline
@@ -103,7 +123,8 @@ def scan(
     running, is_category = pointer(sums, EXTRA_CELLS * n_lanes), work.is_category[feature]
     if is_category:
         order_levels(rules, cells, totals, order, n_listed, _keys_of(work, rules, shard))
-    _accumulate(cells, order, n_listed, width, sums, consume)
+    present = _list_lanes(work, rules, shard, totals)
+    _accumulate(cells, order, n_listed, width, present, sums, consume)
     if is_category and work.counts[N_LEVELS] + n_listed > rules.max_levels:
         return NO_MERIT
 
@@ -141,7 +162,7 @@ def scan(
         elif width == 1:
             best = newton_merits(rules, running, extra, totals, low, high, merits)
         else:
-            best = gini_merits(rules, running, extra, totals, low, high, merits)
+            best = gini_merits(rules, running, extra, totals, low, high, merits, present)
         top = max(top, best)
     return top - _chance_gain(work, rules, feature, n_listed)
 
@@ -171,7 +192,8 @@ def record(
             break
     sums, left = _running_of(work, rules, shard), pointer(work.left_totals, node * n_lanes)
     for lane in range(n_lanes):
-        left[lane] = sums[(EXTRA_CELLS + cut) * n_lanes + lane] + sums[side * n_lanes + lane]
+        share = sums[(EXTRA_CELLS + cut) * n_lanes + lane] + sums[side * n_lanes + lane]
+        left[lane] = share if width == 1 or work.totals[node * n_lanes + lane] else 0
     h_all = work.totals[node * n_lanes + width] >> rules.count_bits
     is_left_heavier = 2 * (left[width] >> rules.count_bits) >= h_all
     missing_left = side == 0 if sums[width] else is_left_heavier

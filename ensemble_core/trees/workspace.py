@@ -107,8 +107,9 @@ class Work(NamedTuple):
     features: Array  # A permutation, whose head is the features being tried.
     tried_starts: Array
     occupied: Array
-    # Scratch per shard, in multiples of `scratch_bins`.
+    # Scratch per shard.
     order: Array
+    lanes: Array
     running: Array
     merits: Array
     sort_space: Array
