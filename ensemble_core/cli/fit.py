@@ -72,4 +72,6 @@ def fit(
         print_table(title, scores)
     else:
         say(title)
-    say(f"Saved the model, fitted on all {n_rows:,} rows, to {out}.")
+    # In batches, the rows that stop boosting early are not learned from afterwards.
+    source = "made from" if out_of_core or scheduler else "fitted on"
+    say(f"Saved the model, {source} all {n_rows:,} rows, to {out}.")
