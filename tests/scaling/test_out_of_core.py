@@ -87,6 +87,11 @@ def test_files_give_the_model_that_memory_gives(source, tmp_path):
     assert_same_model(load(tmp_path / "m.ensemble"), expected, X)
 
 
+def test_a_dask_frame_without_a_client_is_read_in_turn():
+    rows = pytest.importorskip("dask.dataframe").from_pandas(only("two"), npartitions=5)
+    assert_same_model(booster("two").fit(rows, "two"), booster("two").fit(X, FRAME["two"]), X)
+
+
 def test_subfolders_named_after_a_value_give_a_column(tmp_path):
     only("two").to_parquet(tmp_path / "t", partition_cols=["town"])
     schema = booster("two").fit(tmp_path / "t", "two").schema_
