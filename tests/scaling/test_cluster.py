@@ -32,6 +32,7 @@ from support.scaling import (
     table,
 )
 
+pytest.importorskip("distributed")  # Its settings must exist before a test changes one.
 dask = pytest.importorskip("dask")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
