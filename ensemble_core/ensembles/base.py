@@ -16,7 +16,7 @@ from ensemble_core.data.lazy import computed, is_lazy
 from ensemble_core.ensembles.summary import Summary, summarise
 from ensemble_core.parts.faults import reporting_all_faults
 from ensemble_core.parts.learner import Learner
-from ensemble_core.parts.part import Seed
+from ensemble_core.parts.part import Seed, unfitted
 from ensemble_core.parts.registry import Courier
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import ending_together, show_progress
@@ -74,6 +74,13 @@ class Ensemble(Learner):
         with reporting_all_faults(self, self.tasks[0]):
             super().check_parameters()
             self.check_parts(self.tasks[0])
+
+    def __sklearn_clone__(self) -> Self:
+        try:
+            copy: Self = super().__sklearn_clone__()
+        except RuntimeError:  # From a member; see `unfitted`.
+            copy = type(self)(**unfitted(self.get_params(deep=False)))
+        return copy
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())

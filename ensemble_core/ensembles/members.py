@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -20,7 +19,7 @@ from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import Table
 from ensemble_core.parts.combiner import OutputKind
 from ensemble_core.parts.learner import Classifier
-from ensemble_core.parts.part import LearnerSpec
+from ensemble_core.parts.part import LearnerSpec, unfitted
 from ensemble_core.parts.sampler import Sample
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
@@ -50,7 +49,7 @@ def fit_member(
         if hasattr(member, "forget_rows"):
             member.forget_rows()
         return member
-    learner, data = _seeded(clone(learner), rng, as_given), data.without_empty_rows()
+    learner, data = _seeded(unfitted(learner), rng, as_given), data.without_empty_rows()
     if _has_weights(data) and not weight_keyword(learner):
         assert data.weight is not None
         rows = rng.choice(data.n_rows, data.n_rows, p=data.weight / data.weight.sum())
@@ -215,7 +214,7 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
     """
     if is_prepared(member):
         return from_prepared(table.map_rows(member.predict_prepared), kind)
-    X = table.prepared("as trained", lambda: _as_trained(table))
+    X = foreign_input(table)
     if classes is None:
         return np.asarray(member.predict(X), np.float64).reshape(table.n_rows)
     if kind != "label" and hasattr(member, "predict_proba"):
@@ -228,12 +227,16 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
     return votes if kind == "label" else one_hot(votes, len(classes))
 
 
-def _as_trained(table: Table) -> Any:
+def foreign_input(table: Table) -> Any:
     """Return the input with the column names and the numbers that a foreign member knows."""
-    X = table.source
-    if table.schema.names and isinstance(X, np.ndarray):
-        X = pd.DataFrame(X, columns=table.schema.names)
-    return table.schema.with_numbers(X)
+
+    def prepare() -> Any:
+        X = table.source
+        if table.schema.names and isinstance(X, np.ndarray):
+            X = pd.DataFrame(X, columns=table.schema.names)
+        return table.schema.with_numbers(X)
+
+    return table.prepared("foreign input", prepare)
 
 
 def from_prepared(values: Array, kind: OutputKind) -> Array:

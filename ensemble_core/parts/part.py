@@ -182,6 +182,23 @@ def named_specs(members: Any) -> dict[str, Any]:
     return named
 
 
+def unfitted(spec: Any) -> Any:
+    """Like scikit-learn's `clone`, but also for estimators whose `get_params` returns copies.
+
+    `clone` refuses those, and CatBoost is one as soon as it has a list such as `cat_features`.
+    """
+    if type(spec) is dict:
+        return {key: unfitted(value) for key, value in spec.items()}
+    if type(spec) in (list, tuple):
+        return type(spec)(map(unfitted, spec))
+    try:
+        return clone(spec, safe=False)
+    except RuntimeError:
+        if isinstance(spec, Part):
+            raise
+        return type(spec)(**unfitted(spec.get_params(deep=False)))
+
+
 def _flatten(prefix: str, spec: Any) -> dict[str, Any]:
     if hasattr(spec, "get_params") and not inspect.isclass(spec):
         return {f"{prefix}__{key}": value for key, value in spec.get_params().items()}
@@ -198,7 +215,7 @@ def with_parameter(
     if not keys:
         return value
     if hasattr(spec, "set_params"):
-        return clone(spec).set_params(**{"__".join(keys): value})
+        return unfitted(spec).set_params(**{"__".join(keys): value})
     key, *rest = keys
     if spec is None and rest == [] and (slot is None or key == "use"):
         return {key: value}

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 
 from ensemble_core.data.dataset import Task
 from ensemble_core.parts import scikit
 from ensemble_core.parts.combiner import Combiner
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.loss import Loss
-from ensemble_core.parts.part import Part, check_values, slots, value_faults
+from ensemble_core.parts.part import Part, check_values, slots, unfitted, value_faults
 from ensemble_core.parts.registry import entries, entry_of
 from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.scheme import Scheme
@@ -117,7 +117,7 @@ def _checked(kind: Kind, part: Any, task: Task) -> Any:
 
 def _construct(kind: Kind, spec: Any, task: Task) -> Any:
     if hasattr(spec, "get_params") and not inspect.isclass(spec):
-        return clone(spec)
+        return unfitted(spec)
     name, given = as_table(kind, spec)
     factory = factory_for(kind, name, task)
     for _, reason in parameter_faults(repr(name), factory, given):

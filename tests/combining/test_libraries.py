@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
-from ensemble_core import BaggingRegressor, CommitteeClassifier, build, load
+from ensemble_core import BaggingClassifier, BaggingRegressor, CommitteeClassifier, build, load
 from ensemble_core.kit import InputError
 
 
@@ -63,3 +64,15 @@ def test_instances_with_a_class_missing_from_a_fold(spec, awkward, tmp_path):
     assert set(np.ravel(model.estimators_[0].predict(X))) <= set(y)
     model.save(tmp_path / "model")
     assert_allclose(load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+
+
+def test_catboost_with_a_list_of_categories_can_be_cloned_and_tuned(classes):
+    X, y = classes
+    X["hint"] = y
+    member = pytest.importorskip("catboost").CatBoostClassifier(
+        10, cat_features=["hint"], verbose=0, allow_writing_files=False
+    )
+    bag = clone(BaggingClassifier(member, n_estimators=2)).set_params(learner__depth=2)
+    committee = clone(CommitteeClassifier({"bag": bag, "piped": make_pipeline(member)}))
+    assert committee.fit(X, y).score(X, y) > 0.9
+    assert not member.is_fitted()

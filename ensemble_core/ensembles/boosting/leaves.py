@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ensemble_core.data.table import Table
+from ensemble_core.ensembles.members import foreign_input
 from ensemble_core.parts.learner import Classifier, Learner, Regressor
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.storable import storable
@@ -15,10 +15,7 @@ def foreign_leaves(member: Any, table: Table) -> Array | None:
     """Return the member's own number for each row's leaf, or None if it is no single tree."""
     if not hasattr(member, "apply"):
         return None
-    X = table.source
-    if table.schema.names and isinstance(X, np.ndarray):
-        X = pd.DataFrame(X, columns=table.schema.names)
-    leaves = np.asarray(member.apply(X))
+    leaves = np.asarray(member.apply(foreign_input(table)))
     return leaves if leaves.ndim == 1 else None
 
 
