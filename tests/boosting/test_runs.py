@@ -263,7 +263,7 @@ def test_a_dry_pool_leaves_the_first_member():
     scheme = {"use": "filtering", "sample_size": 30, "depth": 1}
     labels = (np.arange(300) >= 150) ^ (np.arange(300) == 7)
     with pytest.warns(UserWarning, match="ran dry"):
-        model = BoostingClassifier("stump", scheme, random_state=0).fit(row_numbers(300), labels)
+        model = BoostingClassifier("stump", scheme, random_state=1).fit(row_numbers(300), labels)
     assert len(model.estimators_) == 1
 
 
