@@ -19,7 +19,7 @@ from ensemble_core.parts.combiner import Roster
 from ensemble_core.parts.learner import Classifier
 from ensemble_core.parts.part import CombinerSpec
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.metrics import MetricSpec
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import thread_limit
@@ -192,7 +192,13 @@ class Rejecting(Classifier):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, with rejected rows counted as wrong."""
         proba = np.asarray(self.predict_proba(X))
-        is_right = self.classes_.take(winners(proba)) == check_target(y, len(proba), self.tasks[0])
+        y = check_target(y, len(proba), self.tasks[0])
+        if (y.dtype.kind in "biuf") != (self.classes_.dtype.kind in "biuf"):
+            raise InputError(
+                f"y has labels such as {listed(y[:1])}, but the classes are "
+                f"{listed(self.classes_)}. Give labels of the type that the model was fitted on."
+            )
+        is_right = self.classes_.take(winners(proba)) == y
         return float(np.average(is_right & ~self._rejects(proba), weights=sample_weight))
 
     def _decide(self, proba: Array) -> Array:

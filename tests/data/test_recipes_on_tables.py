@@ -125,3 +125,8 @@ def test_column_names_of_mixed_types_are_matched_by_name(recipe):
     X = pd.DataFrame(NUMBERS[:, :3], columns=["amount", 0, 1])
     model = build(RECIPES[recipe]).fit(X, LABELS)
     assert_allclose(model.predict_proba(X.iloc[:, ::-1]), model.predict_proba(X))
+
+
+def test_labels_of_another_type_are_not_scored_as_all_wrong(recipe):
+    with pytest.raises(InputError, match="but the classes are '007', 'NA'"):
+        build(RECIPES[recipe]).fit(NUMBERS, LABELS).score(NUMBERS, 1 * (LABELS == "NA"))
