@@ -7,15 +7,13 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def excused(estimator):
-    if not isinstance(estimator, CascadeClassifier) and estimator.scheme == "adaboost":
+    if not isinstance(estimator, CascadeClassifier):
         return {}
-    reason = "Trees draw columns and cuts at random, or rows are held back at random."
-    excuses = {
-        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    return {
+        "check_class_weight_classifiers": "It turns rows away however heavy a class is.",
+        "check_sample_weight_equivalence_on_dense_data": "It holds rows back at random.",
+        "check_sample_weight_equivalence_on_sparse_data": "It holds rows back at random.",
     }
-    if isinstance(estimator, CascadeClassifier):
-        excuses["check_class_weight_classifiers"] = "It turns rows away however heavy a class is."
-    return excuses
 
 
 @parametrize_with_checks(
