@@ -20,7 +20,7 @@ from ensemble_plugins.schemes import ensemble_schemes
 TRAIN_ROWS, TEST_ROWS, LEAST_ROWS = 1_000, 5_000, 200
 FLIPPED = (0, 0.1, 0.2)
 MOST_CLASSES = 30
-ROUNDS = {"brownboost": 100, "lpboost": 25}  # Limits that keep their trial runs short.
+ROUNDS = {"brownboost": 100}  # Keeps its trial runs short.
 SAME_AS_ADABOOST = ("adaboost_m1", "adaboost_mh")  # With two classes.
 
 
