@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import os
 import pickle
 import runpy
 import subprocess
@@ -53,8 +54,8 @@ def test_a_file_of_each_version_gives_its_answers(version):
 def test_seeded_mutations(path):
     # In a process of its own, so that a crash or a hang is a failure like any other.
     command = [sys.executable, "-m", "support.mutations", path, str(N_MUTATIONS)]
-    tests = Path(__file__).parents[1]
-    process = subprocess.run(command, cwd=tests, capture_output=True, text=True, timeout=900)
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    process = subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
     assert process.returncode == 0, process.stderr[-2000:]
     outcomes = json.loads(process.stdout)
     assert not {"wrong", "out of memory"} & outcomes.keys(), outcomes

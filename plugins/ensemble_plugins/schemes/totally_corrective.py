@@ -20,6 +20,7 @@ from ensemble_core.kit import (
 
 LEAST_EDGE = 1e-6
 MAX_ITERATIONS = 200
+N_STARTS = 5  # On nearly separable rows L-BFGS stalls; starting again forgets its curvature.
 
 
 class TotallyCorrective(Reweighting):
@@ -61,15 +62,21 @@ class TotallyCorrective(Reweighting):
 
         run.each(tabulate)
         guess = min(self.coefficient(run, max(error, LEAST_EDGE)), self.max_coefficient)
-        with one_blas_thread():
-            best = minimize(
-                log_loss,
-                [*run.coefficients, guess],
-                jac=True,
-                method="L-BFGS-B",
-                bounds=[(0, self.max_coefficient)] * len(everyone),
-                options={"ftol": 0, "gtol": LEAST_EDGE / 10, "maxiter": MAX_ITERATIONS},
-            )
+        start = [*run.coefficients, guess]
+        for _ in range(N_STARTS):
+            with one_blas_thread():
+                best = minimize(
+                    log_loss,
+                    start,
+                    jac=True,
+                    method="L-BFGS-B",
+                    bounds=[(0, self.max_coefficient)] * len(everyone),
+                    options={"ftol": 0, "gtol": LEAST_EDGE / 10, "maxiter": MAX_ITERATIONS},
+                )
+            start = best.x
+            pull = np.abs(np.clip(start - best.jac, 0, self.max_coefficient) - start).max()
+            if pull <= LEAST_EDGE or best.nit == MAX_ITERATIONS:
+                break
         notes = {"error": error, "loss": float(np.exp(best.fun))}
         stop = "a member made no mistake" if is_perfect else None
         return Verdict([best.x[-1]], stop, best.x[:-1], notes | {"bound": min(1.0, notes["loss"])})
