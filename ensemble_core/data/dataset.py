@@ -15,6 +15,7 @@ from ensemble_core.runtime.errors import InputError, listed, suggestion
 
 Task = Literal["classification", "regression"]
 TASKS: tuple[Task, ...] = ("classification", "regression")
+LEAST_MEAN_WEIGHT = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,7 @@ class Dataset:
         return replace(self, weight=factor if self.weight is None else self.weight * factor)
 
     def with_lifted_weight(self) -> Self:
-        """Return the same rows, with weights that average at least 1; see `weight_lift`."""
+        """Return the same rows, with very small weights scaled up; see `weight_lift`."""
         if self.weight is None:
             return self
         lift = weight_lift(self.weight.sum(), int(np.count_nonzero(self.weight)))
@@ -144,12 +145,14 @@ class Dataset:
 
 
 def weight_lift(total: float, n_rows: int) -> float:
-    """Return the factor that raises a mean weight below 1 to 1.
+    """Return the factor that raises a very small mean weight to 1.
 
     Penalties and least leaf weights are counted in rows, so they would swamp weights that sum to 1.
+    Other weights stay as given, as in the libraries that users compare with.
     """
     # Single precision, so that the order in which workers added up their weights does not show.
-    return max(1.0, float(np.float32(n_rows / total)))
+    lift = float(np.float32(n_rows / total))
+    return lift if lift > 1 / LEAST_MEAN_WEIGHT else 1.0
 
 
 def check_target(y: Any, n_rows: int, task: Task) -> Array:

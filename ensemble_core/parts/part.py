@@ -87,7 +87,11 @@ class Part(BaseEstimator):  # type: ignore[misc]
         return parameters
 
     def set_params(self, **parameters: Any) -> Self:
-        """Set parameters. `learner__max_depth` reaches into a name, a table or an instance."""
+        """Set parameters. `learner__max_depth` reaches into a name, a table or an instance.
+
+        As in scikit-learn, `forest__max_depth` is short for `members__forest__max_depth`.
+        """
+        parameters = {self._in_full(key): value for key, value in parameters.items()}
         for key in sorted(parameters, key=lambda key: key.count("__")):
             name, *rest = key.split("__")
             if name not in (accepted := parameters_of(type(self))[0]):
@@ -104,6 +108,14 @@ class Part(BaseEstimator):  # type: ignore[misc]
                 raise InputError(f"Cannot set {key!r}. {error}") from None
             setattr(self, name, spec)
         return self
+
+    def _in_full(self, key: str) -> str:
+        first = key.split("__")[0]
+        if first not in parameters_of(type(self))[0]:
+            for name, slot in slots(type(self)).items():
+                if slot.many and first in named_specs(getattr(self, name)):
+                    return f"{name}__{key}"
+        return key
 
 
 @per_factory

@@ -64,13 +64,14 @@ class Reweighting(Scheme):
     needs: OutputKind = "label"
     has_voters = True
     auto_rate = 0.3  # At full steps, noisy labels make one of the first few rounds the best.
+    tree_depth = 3  # For two classes, unless the user sets a size.
     row_weight_ = 1.0
 
     @property
     def hints(self) -> Mapping[str, Any]:  # type: ignore[override]
-        """Depth 3 for two classes. A tree that tells more apart needs room for them."""
+        """A tree that tells more than two classes apart needs room for them."""
         n_classes = 2 if self.has_binary_members else self.n_classes_
-        depth = 1 + 2 * math.ceil(math.log2(n_classes))
+        depth = self.tree_depth + 2 * (math.ceil(math.log2(n_classes)) - 1)
         return {"max_depth": depth, "min_child_weight": NEGLIGIBLE_ROWS * self.row_weight_}
 
     def start(self, run: Run) -> float:

@@ -41,6 +41,8 @@ def foreign_name(item: Any) -> str:
     home = getattr(item, "__module__", None) or ""
     if isinstance(item, np.ufunc):
         home = "numpy" if hasattr(np, name) else "scipy.special"
+    if home == "_loss":  # Some builds of scikit-learn leave the package out of this name.
+        home = "sklearn._loss._loss"
     packages = home.split(".")
     # Private modules come and go between releases; public ones stay.
     for module in (".".join(packages[:n]) for n in range(1, len(packages) + 1)):

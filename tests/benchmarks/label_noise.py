@@ -53,7 +53,8 @@ def errors(model, split):
 
 def print_table(task, recipe, splits):
     schemes = [name for name, scheme in ensemble_schemes().items() if task in scheme.tasks]
-    models = {"one tree of depth 3": build({"use": "tree", "max_depth": 3}, task)}
+    models = {"one stump": build("stump", task)}
+    models["one tree of depth 3"] = build({"use": "tree", "max_depth": 3}, task)
     models |= {
         f"`{name}`": recipe(
             scheme=name, n_estimators=ROUNDS.get(name, "auto"), n_jobs=1, random_state=0

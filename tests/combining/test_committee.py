@@ -387,3 +387,9 @@ def test_a_stack_of_stacks_from_a_table(classes):
     inner = {"use": "committee", "members": ["linear", "knn"], "combiner": "stacking", "cv": 2}
     model = build({**inner, "members": {"inner": inner, "bayes": "naive_bayes"}}).fit(*classes)
     assert model.score(*classes) > 0.7
+
+
+def test_a_member_is_reached_by_its_bare_name():
+    model = CommitteeClassifier([("t", "tree"), ("svm", SVC())])
+    parameters = model.set_params(t__max_depth=2, svm__C=3.0).get_params()
+    assert (parameters["members__t__max_depth"], parameters["members__svm__C"]) == (2, 3.0)

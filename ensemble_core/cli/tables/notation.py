@@ -135,6 +135,6 @@ def _are_padded_codes(text: Any) -> bool:
 def _are_mistakes(cells: Cells, is_bad: Array) -> bool:
     """Say whether the unread cells are few, among the rows or among the distinct values."""
     is_read = cells.is_filled & ~is_bad
-    n_read, n_bad = (len(cells.text.filter(mask).unique()) for mask in (is_read, is_bad))
+    n_read, n_bad = (len(cells.text.filter(pa.array(mask)).unique()) for mask in (is_read, is_bad))
     shares = n_read / (n_read + n_bad), is_read.sum() / np.sum(cells.is_filled)
     return n_read > FEW_VALUES and max(shares) >= MOSTLY

@@ -39,6 +39,7 @@ class Filtering(Reweighting):
 
     revises = True
     takes_rate = False
+    tree_depth = 1  # With no rate to slow them, deeper trees soon fit wrong labels.
     max_rounds = 3
     attention = Scheme.attention
 

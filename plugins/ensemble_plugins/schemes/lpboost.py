@@ -34,6 +34,7 @@ class LPBoost(Reweighting):
     revises = True
     needs_all_rows = True
     takes_rate = False
+    tree_depth = 1  # With no rate to slow them, deeper trees soon fit wrong labels.
     max_rounds = 100
     attention = Scheme.attention
 
@@ -42,6 +43,10 @@ class LPBoost(Reweighting):
 
     def choices(self) -> Sequence[Mapping[str, Any]]:
         return [{"nu": nu} for nu in NUS] if self.nu == "auto" else ()
+
+    def default_metric(self, n_classes: int) -> str:
+        # With too small a `nu` the vote may still rank the rows, but its sign is arbitrary.
+        return "accuracy"
 
     def pose(self, run: Run) -> Sequence[Problem]:
         if "program" not in run.state:

@@ -32,6 +32,7 @@ class TotallyCorrective(Reweighting):
 
     revises = True
     takes_rate = False
+    tree_depth = 1  # With no rate to slow them, deeper trees soon fit wrong labels.
 
     def __init__(self, max_coefficient: Positive = 10.0) -> None:
         self.max_coefficient = max_coefficient
