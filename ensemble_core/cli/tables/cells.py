@@ -38,7 +38,9 @@ class Cells:
         is_marker = pc.is_in(self.text, _as_arrow(markers))
         if not is_marker.true_count:
             return self
-        return replace(self, text=pc.if_else(is_marker, None, self.text))
+        # Not if_else, which garbles a slice of text in some releases of Arrow.
+        places = pa.array(np.arange(len(self.text)), mask=np.asarray(is_marker))
+        return replace(self, text=self.text.take(places))
 
     def distinct(self) -> tuple[Array, Any]:
         """Return each cell's position among the distinct ones (-1 for null), and those."""
