@@ -68,7 +68,7 @@ def run(race, repeats, patience):
                 outcome = entrant()
                 result.seconds = min(result.seconds, time.perf_counter() - start)
             if before is not None:
-                result.megabytes = max(samples, default=_megabytes("VmHWM") - before)
+                result.megabytes = max(samples, default=max(0.0, _megabytes("VmHWM") - before))
             if repeat == 0:
                 result.quality = race.quality(outcome)
             del outcome

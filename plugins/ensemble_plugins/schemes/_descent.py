@@ -78,7 +78,9 @@ class Descent(Scheme):
         return self.loss_.link(score)
 
     def _slopes(self, rows: Rows) -> tuple[Array, Array | float]:
-        gradient, hessian = rows.state["slopes"] = self.loss_.derivatives(rows.target, rows.score)
+        gradient, hessian = self.loss_.derivatives(rows.target, rows.score)
+        if rows.n_classes > 2 or not self.uses_hessian:  # Otherwise nothing reads them again.
+            rows.state["slopes"] = gradient, hessian
         return gradient, hessian if self.uses_hessian else 1.0
 
     def _of_class(self, k: int, rows: Rows) -> tuple[Array, Array | float]:

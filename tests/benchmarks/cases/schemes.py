@@ -52,9 +52,10 @@ def stumps():
 
 
 def programs():
+    tree = {"use": "tree", "max_depth": 3}
     makers = {
-        OURS: boosted("tree", {"use": "lpboost", "nu": 0.5}, 100),
-        "totally_corrective": boosted("tree", "totally_corrective", 100),
+        OURS: boosted(tree, {"use": "lpboost", "nu": 0.5}, 100),
+        "totally_corrective": boosted(tree, "totally_corrective", 100),
     }
     return synthetic(20_000).race(makers, by_error=True)
 
