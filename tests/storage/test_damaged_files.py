@@ -114,11 +114,13 @@ def with_field(document, row, name, node):
 
 
 def test_members_that_double_at_every_level(path):
+    n_members = len(load(path).estimators_)
+
     def double(document):
         objects = document["objects"]
         for _ in range(30):
             row, inner = objects[document["model"]["object"]], document["model"]
-            objects.append(with_field(document, row, "estimators_", [inner] * 9))
+            objects.append(with_field(document, row, "estimators_", [inner] * n_members))
             document["model"] = {"object": len(objects) - 1}
 
     edit_document(path, double)
