@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ensemble_core.ensembles.bagging import BaggingRegressor as BaggingRegressor
     from ensemble_core.ensembles.boosting.estimators import BoostingClassifier as BoostingClassifier
     from ensemble_core.ensembles.boosting.estimators import BoostingRegressor as BoostingRegressor
-    from ensemble_core.ensembles.cascade import CascadeClassifier as CascadeClassifier
+    from ensemble_core.ensembles.cascade.estimator import CascadeClassifier as CascadeClassifier
     from ensemble_core.ensembles.committee import CommitteeClassifier as CommitteeClassifier
     from ensemble_core.ensembles.committee import CommitteeRegressor as CommitteeRegressor
     from ensemble_core.ensembles.held_out.predictions import Predictions as Predictions
@@ -32,7 +32,7 @@ _HOMES = {
     "BaggingRegressor": "ensembles.bagging",
     "BoostingClassifier": "ensembles.boosting.estimators",
     "BoostingRegressor": "ensembles.boosting.estimators",
-    "CascadeClassifier": "ensembles.cascade",
+    "CascadeClassifier": "ensembles.cascade.estimator",
     "CommitteeClassifier": "ensembles.committee",
     "CommitteeRegressor": "ensembles.committee",
     "Predictions": "ensembles.held_out.predictions",

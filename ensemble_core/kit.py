@@ -32,6 +32,7 @@ from ensemble_core.parts.part import (
     Part,
     Positive,
     Seed,
+    Share,
 )
 from ensemble_core.parts.problems import Gradients, Problem, Solution, Solver, Targets
 from ensemble_core.parts.reweighting import (
@@ -104,6 +105,7 @@ __all__ = [
     "Schema",
     "Scheme",
     "Seed",
+    "Share",
     "Solution",
     "Solver",
     "Table",

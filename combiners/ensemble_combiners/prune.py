@@ -1,9 +1,8 @@
 """Keeping a subset of the members."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
 from ensemble_combiners import _selection
 from ensemble_core.kit import (
@@ -14,6 +13,7 @@ from ensemble_core.kit import (
     OutputKind,
     Outputs,
     Roster,
+    Share,
     WeightedSum,
     resolve_metric,
 )
@@ -40,7 +40,7 @@ class Prune(WeightedSum):
 
     def __init__(
         self,
-        keep: Count | Annotated[float, Field(gt=0, lt=1)] = 0.5,
+        keep: Count | Share = 0.5,
         by: Literal["loss", "error", "margin", "kappa", "weight"] = "loss",
         transfer: bool | None = None,
         threshold: NonNegative | None = None,

@@ -3,10 +3,9 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 from sklearn.metrics import r2_score
 
 from ensemble_core.data.dataset import Dataset, Task
@@ -30,13 +29,11 @@ from ensemble_core.ensembles.recombining import Rejecting, ask_all
 from ensemble_core.ensembles.workers import train_members
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner, Roster
 from ensemble_core.parts.learner import Regressor
-from ensemble_core.parts.part import CombinerSpec, Count, LearnerSpec, SamplerSpec, Seed
+from ensemble_core.parts.part import CombinerSpec, Count, LearnerSpec, SamplerSpec, Seed, Share
 from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-
-Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Bagging(Combining):

@@ -97,7 +97,7 @@ class Ensemble(Learner):
         """Yield the rows to learn from; put the earlier model back if learning fails."""
         if data.classes is not None and len(data.classes) < 2:
             raise InputError(f"y has one class, {data.classes[0]}; a classifier needs two or more.")
-        weighted = data.with_lifted_weight().with_class_weight(getattr(self, "class_weight", None))
+        weighted = self._class_weighted(data.with_lifted_weight())
         before = dict(vars(self))
         for name in self.get_state():
             self.__dict__.pop(name, None)
@@ -108,6 +108,17 @@ class Ensemble(Learner):
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
+
+    def _class_weighted(self, data: Dataset) -> Dataset:
+        return data.with_class_weight(getattr(self, "class_weight", None))
+
+    def _validation_rows(self, data: Dataset, X_val: Any, y_val: Any) -> Dataset | None:
+        """Check the user's validation rows, if there are any, against the training rows."""
+        if X_val is None and y_val is None:
+            return None
+        if X_val is None or y_val is None:
+            raise InputError("Give both X_val and y_val, or neither.")
+        return self._class_weighted(data.held_out(X_val, y_val, type(self).__name__))
 
     def _root_seed(self) -> int:
         """Return the seed from which this fit derives all others."""

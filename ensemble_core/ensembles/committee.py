@@ -147,7 +147,7 @@ class Committee(Combining):
             raise InputError(f"There is a member named {name!r} already; choose another name.")
         classes = self._panel.blend.classes
         data = labelled(self.conform(X), y, classes, sample_weight, groups, needs_y=True)
-        data = data.with_class_weight(getattr(self, "class_weight", None)).without_empty_rows()
+        data = self._class_weighted(data).without_empty_rows()
         if held_out is not None:
             held_out.check_extension(name, data)
         elif must_learn(self.combiner_, self._roster()) or not self.refit:

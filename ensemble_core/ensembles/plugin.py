@@ -2,7 +2,7 @@
 
 from ensemble_core.ensembles.bagging import BaggingClassifier, BaggingRegressor
 from ensemble_core.ensembles.boosting.estimators import BoostingClassifier, BoostingRegressor
-from ensemble_core.ensembles.cascade import CascadeClassifier
+from ensemble_core.ensembles.cascade.estimator import CascadeClassifier
 from ensemble_core.ensembles.committee import CommitteeClassifier, CommitteeRegressor
 from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Parts, hookimpl

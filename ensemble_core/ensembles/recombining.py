@@ -142,7 +142,7 @@ class Recombinable(Ensemble):
             return held_out
         data = labelled(self.conform(X), y, roster.classes, weight, groups, needs_y=False)
         if y is not None:
-            data = data.with_class_weight(getattr(self, "class_weight", None)).without_empty_rows()
+            data = self._class_weighted(data).without_empty_rows()
         predictions = ask_all(self._members(), data, labels_only=labels_only).valued_as(roster)
         predictions.codes = None if y is None else predictions.codes
         return predictions

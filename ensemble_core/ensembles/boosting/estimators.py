@@ -15,7 +15,7 @@ from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.boosting.additive import Term
 from ensemble_core.ensembles.boosting.early_exit import EarlyExit
 from ensemble_core.ensembles.boosting.large import LargeTraining
-from ensemble_core.ensembles.boosting.training import CallbackSpec, Rounds, Share
+from ensemble_core.ensembles.boosting.training import CallbackSpec, Rounds
 from ensemble_core.ensembles.recombining import Rejecting
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import (
@@ -26,10 +26,10 @@ from ensemble_core.parts.part import (
     SamplerSpec,
     SchemeSpec,
     Seed,
+    Share,
 )
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.metrics import SMALLEST_PROBABILITY, MetricSpec
 from ensemble_core.runtime.threads import thread_limit
 
@@ -112,10 +112,7 @@ class Boosting(LargeTraining):
         X may also be a Parquet or CSV path, an iterator of batches or a Dask collection. Then y,
         `sample_weight` and `groups` may name its columns.
         """
-        if (X_val is None) != (y_val is None):
-            raise InputError("Give both X_val and y_val, or neither.")
         self.check_parameters()
-        self.check_parts(self.tasks[0])
         if is_stream(X) or is_lazy(X) or current_client() is not None:
             self.fit_in_batches(Batch(X, y, sample_weight, groups), X_val, y_val)
         else:

@@ -68,10 +68,7 @@ class LargeTraining(Training):
         """Have `run` call the fit wherever the rows are, and take over what it learned."""
         scheme, class_weight = parts.scheme, getattr(self, "class_weight", None)
         with self._training(classes := one_row_per_class(layout)):
-            given = None
-            if X_val is not None:
-                given = classes.held_out(X_val, y_val, type(self).__name__)
-                given = given.with_class_weight(class_weight)
+            given = self._validation_rows(classes, X_val, y_val)
             is_open = self.n_estimators == "auto" and scheme.max_rounds is None
             judges = (is_open or scheme.choices()) and layout.n_rows >= SMALL_TABLE_ROWS
             holds = given is None and (judges or self._combiner_learns(parts, layout.classes))

@@ -4,10 +4,9 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
 from scipy.optimize import minimize
 
 from ensemble_core.data.dataset import Dataset, Task
@@ -31,7 +30,6 @@ SMALL_TABLE_ROWS = 100  # Fewer rows leave too few to hold back, so "auto" does 
 SMALL_TABLE_ROUNDS = 100
 
 Rounds = Count | Literal["auto"]
-Share = Annotated[float, Field(gt=0, lt=1)]
 CallbackSpec = Callable[..., Any] | None
 
 
@@ -111,10 +109,8 @@ class Training(Joining):
             earlier, source = (self.model_, self.record_), self.conform(data.table.source).source
             data = replace(data, table=Table(source, self.schema_, data.weight))
         with self._training(data) as data:
-            data, given = _mark_unlabelled(data, parts.scheme), None
-            if X_val is not None:
-                given = data.held_out(X_val, y_val, type(self).__name__)
-                given = given.with_class_weight(getattr(self, "class_weight", None))
+            data = _mark_unlabelled(data, parts.scheme)
+            given = self._validation_rows(data, X_val, y_val)
             seed = earlier[1].seed if earlier else self._root_seed()
             self._boost(parts, data, given, earlier, seed)
             self._warn_if_constant()

@@ -3,10 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field
 
 from ensemble_core.kit import (
     Array,
@@ -16,13 +14,12 @@ from ensemble_core.kit import (
     Problem,
     Reweighting,
     Run,
+    Share,
     Targets,
     Verdict,
     probabilities,
 )
 from ensemble_plugins.schemes._pool import Pool
-
-Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class FilterBoost(Reweighting):

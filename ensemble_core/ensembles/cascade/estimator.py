@@ -1,10 +1,6 @@
-"""The attentional cascade (Viola and Jones 2001): boosted stages, each of which may say no."""
+"""The cascade as a scikit-learn estimator, and the loop that adds its stages."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -12,79 +8,20 @@ import pandas as pd
 from pydantic import Field
 
 from ensemble_core.data.dataset import Dataset, Task
-from ensemble_core.data.splits import hold_back
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs
-from ensemble_core.ensembles.boosting.additive import Additive
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
-from ensemble_core.ensembles.boosting.training import SMALL_TABLE_ROWS, Share, assemble
+from ensemble_core.ensembles.boosting.training import assemble
+from ensemble_core.ensembles.cascade.growing import balanced, grow_stage, split_for_thresholds
+from ensemble_core.ensembles.cascade.stages import Stage, Stages
 from ensemble_core.parts.learner import Classifier
 from ensemble_core.parts.links import probabilities
-from ensemble_core.parts.part import Count, Fraction, LearnerSpec, Positive, SchemeSpec, Seed
+from ensemble_core.parts.part import Count, Fraction, LearnerSpec, Positive, SchemeSpec, Seed, Share
 from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.progress import steps
-from ensemble_core.runtime.storable import storable
 from ensemble_core.runtime.threads import thread_limit
-from ensemble_core.scoring.sieve import Sieve, progress
-from ensemble_core.trees.tree import CATEGORY, Tree
-
-ROUNDING = 1e-9  # Scores that are summed in another order must still reach their threshold.
-
-
-@storable
-@dataclass(eq=False)
-class Stage:
-    """A row passes if `sign * score` reaches the threshold.
-
-    The rates are those on the validation rows that reached the stage.
-    """
-
-    model: Additive
-    threshold: float
-    detection_rate: float
-    false_positive_rate: float
-
-
-@storable
-@dataclass(eq=False)
-class Stages:
-    """A fitted cascade. `sign` is -1 if the class to detect is the first."""
-
-    stages: list[Stage]
-    sign: float
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_sieve"}
-
-    def surplus(self, stage: Stage, table: Table) -> Array:
-        """Return by how much each row passes a stage."""
-        return np.asarray(self.sign * stage.model.scores(table)[:, 0] - stage.threshold)
-
-    def progress(self, table: Table) -> Array:
-        """Return how far each row gets; see `scoring.sieve.progress`."""
-        if self._sieve is not None:
-            return self._sieve(table.matrix)
-        rows, result = np.arange(table.n_rows), np.zeros(table.n_rows)
-        for number, stage in enumerate(self.stages, 1):
-            surplus = self.surplus(stage, table)
-            result[rows] = progress(surplus, len(self.stages) - number)
-            if not len(passing := np.flatnonzero(surplus >= 0)):
-                break
-            rows, table = rows[passing], table.take(passing)
-        return result
-
-    @cached_property
-    def _sieve(self) -> Sieve | None:
-        trees: list[list[Tree]] = []
-        for stage in self.stages:
-            found = [stage.model.tree_of(term) for term in stage.model.counted]
-            own = [pair[0] for pair in found if pair]
-            if len(own) < len(found) or any((tree.flags & CATEGORY).any() for tree in own):
-                return None
-            trees.append([tree.with_values(self.sign * tree.values) for tree in own])
-        return Sieve(trees, [self.sign * s.model.start[0] - s.threshold for s in self.stages])
 
 
 class CascadeClassifier(Classifier, Ensemble):
@@ -164,15 +101,9 @@ class CascadeClassifier(Classifier, Ensemble):
         """Fit to a table X and its labels y, setting thresholds on `X_val` and `y_val` if given."""
         if X_val is None and y_val is None:
             return super().fit(X, y, sample_weight, groups)
-        if X_val is None or y_val is None:
-            raise InputError("Give both X_val and y_val, or neither.")
         self.check_parameters()
-        data = Dataset.check(X, y, "classification", sample_weight, groups)
-        validation = data.held_out(X_val, y_val, type(self).__name__)
-        if not np.ptp(validation.y):
-            raise InputError("y_val has one class, but the stages' rates need rows of both.")
-        with self._training(data) as weighted:
-            self._add_stages(weighted, validation)
+        with self._training(Dataset.check(X, y, "classification", sample_weight, groups)) as data:
+            self._add_stages(data, self._validation_rows(data, X_val, y_val))
             return self.mark_fitted(data.table.schema, data.classes)
 
     def check_parts(self, task: Task) -> None:
@@ -233,13 +164,16 @@ class CascadeClassifier(Classifier, Ensemble):
         tags.classifier_tags.multi_class = False
         return tags
 
-    @contextmanager
-    def _training(self, data: Dataset) -> Iterator[Dataset]:
-        # Stages balance the classes anyway, so class weights act on the rates and not the rows.
-        with super()._training(data) as weighted:
-            after, before = (np.bincount(d.y, d.weight, 2)[:2] for d in (weighted, data))
-            self.class_factors_ = np.maximum(after, 1e-100) / np.maximum(before, 1e-100)
-            yield data.without_empty_rows()
+    def _class_weighted(self, data: Dataset) -> Dataset:
+        return data  # Stages balance the classes anyway; see `_detection_rate`.
+
+    def _detection_rate(self, data: Dataset, positive: int) -> float:
+        """Return the rate at which a stage must detect, given what class weights make of a miss."""
+        weighted = data.with_class_weight(self.class_weight)
+        after, before = (np.bincount(own.y, own.weight, 2) for own in (weighted, data))
+        factors = np.maximum(after, 1e-100) / np.maximum(before, 1e-100)
+        leniency = float(factors[1 - positive] / factors[positive])
+        return max(0.0, 1 - (1 - self.detection_rate) * leniency)
 
     def _assemble(self) -> Assembly:
         parts = assemble(self.learner, self.scheme, None, self.learning_rate, "classification")
@@ -256,15 +190,19 @@ class CascadeClassifier(Classifier, Ensemble):
         assert data.classes is not None
         self.positive_ = data.classes[positive]
         self.prior_ = float(np.average(data.y, weights=data.weight))
+        rates = self._detection_rate(data, positive), self.false_positive_rate
         if validation is None:
-            data, validation = _split(data, self.validation_fraction, rng)
+            data, validation = split_for_thresholds(data, self.validation_fraction, rng)
+        elif not np.ptp(validation.y):
+            raise InputError("y_val has one class, but the stages' rates need rows of both.")
         stages: list[Stage] = []
         self.cascade_ = cascade = Stages(stages, 2.0 * positive - 1)
         self.stop_reason_, overall = "all stages were added", 1.0
         with steps("Adding stages", self.n_stages) as step_done:
             while len(stages) < self.n_stages:
-                rows = _balanced(data, positive, self.max_negatives, rng)
-                stage = self._grow(Loop(parts, rows, seed + len(stages)), validation, positive)
+                rows = balanced(data, positive, self.max_negatives, rng)
+                loop = Loop(parts, rows, seed + len(stages))
+                stage = grow_stage(loop, validation, positive, *rates, self.max_members)
                 if stage is None or stage.false_positive_rate == 1:
                     self.stop_reason_ = "a stage turned no negative away"
                     break
@@ -306,56 +244,9 @@ class CascadeClassifier(Classifier, Ensemble):
             raise InputError(f"positive is {self.positive!r}, which is not a class. {hint}")
         return int(labels.index(self.positive))
 
-    def _grow(self, loop: Loop, validation: Dataset, positive: int) -> Stage | None:
-        """Add members until few enough negatives pass; if they never do, keep the best stage."""
-        model, is_positive = loop.model, validation.y == positive
-        weight = np.ones(validation.n_rows) if validation.weight is None else validation.weight
-        totals, best, best_n_rounds = np.tile(model.start, (validation.n_rows, 1)), None, 0
-        leniency = self.class_factors_[1 - positive] / self.class_factors_[positive]
-        detection_rate = max(0.0, 1 - (1 - self.detection_rate) * leniency)
-        while loop.n_rounds < self.max_members and (added := loop.advance()):
-            scores = self.cascade_.sign * model.add(totals, validation.table, added)[:, 0]
-            threshold = _threshold(scores[is_positive], weight[is_positive], detection_rate)
-            detected, false = (
-                float(np.average(scores[own] >= threshold, weights=weight[own]))
-                for own in (is_positive, ~is_positive)
-            )
-            if best is None or false < best.false_positive_rate:
-                best, best_n_rounds = Stage(model, threshold, detected, false), loop.n_rounds
-            if false <= self.false_positive_rate:
-                break
-        model.cut_back(best_n_rounds)
-        return best
-
     def _scores(self, table: Table) -> Array:
         if not self.cascade_.stages:
             return np.full(table.n_rows, np.arctanh(np.clip(2 * self.prior_ - 1, -0.999, 0.999)))
         with thread_limit(self.n_jobs):
             scores = self.cascade_.progress(table)
         return scores if self.cascade_.sign > 0 else -scores
-
-
-def _threshold(scores: Array, weight: Array, detection_rate: float) -> float:
-    """Return the highest threshold that this share of the positives' weight reaches."""
-    order = np.argsort(-scores)
-    running = weight[order].cumsum()
-    lowest = scores[order[np.searchsorted(running, (detection_rate - ROUNDING) * running[-1])]]
-    return float(lowest - ROUNDING * max(np.abs(scores).max(), 1))
-
-
-def _split(data: Dataset, fraction: float, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
-    """Return rows to train on and to set thresholds on; the same if there are too few for both."""
-    kept, held = hold_back(data, fraction, rng)
-    has_both = len(held) and np.ptp(data.y[held]) and np.ptp(data.y[kept])
-    if data.n_rows < SMALL_TABLE_ROWS or not has_both:
-        return data, data
-    return data.take(kept), data.take(held)
-
-
-def _balanced(data: Dataset, positive: int, limit: int | None, rng: np.random.Generator) -> Dataset:
-    """Return the positives and at most `limit` negatives, with half the weight on each class."""
-    negatives = np.flatnonzero(data.y != positive)
-    if limit is not None and len(negatives) > limit:
-        spare = rng.permutation(negatives)[limit:]
-        data = data.take(np.delete(np.arange(data.n_rows), spare))
-    return data.with_class_weight("balanced")
