@@ -50,6 +50,7 @@ from ensemble_core.runtime.agreement import cohen_kappa
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.mathematics import exp, polynomial
@@ -117,6 +118,7 @@ __all__ = [
     "calibrated",
     "cohen_kappa",
     "counts_or_mean_one",
+    "deferred",
     "exp",
     "find_leaves",
     "fit_curves",

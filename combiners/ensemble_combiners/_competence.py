@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
-from ensemble_core.kit import Array, Table
+from ensemble_core.kit import Array, Table, deferred
+
+neighbors = deferred("sklearn.neighbors")
 
 _MAX_LEVELS = 32  # A column with more categories says little about which rows are near.
 
@@ -30,7 +31,9 @@ class LocalCompetence:
 
     def at(self, table: Table, n_neighbors: int) -> Array:
         """Return each member's accuracy near each row, (n_rows, n_members)."""
-        search = NearestNeighbors(n_neighbors=min(n_neighbors, len(self.points)), algorithm="brute")
+        search = neighbors.NearestNeighbors(
+            n_neighbors=min(n_neighbors, len(self.points)), algorithm="brute"
+        )
         points = _points(table, self.centre, self.scale)
         near = search.fit(self.points).kneighbors(points, return_distance=False)
         return np.asarray(np.einsum("rn,rnm->rm", self.weight[near], self.is_right[near]))

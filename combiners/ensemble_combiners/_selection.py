@@ -1,9 +1,10 @@
 """Ways to choose members for `prune`. Each returns positions; ties go to the first member."""
 
 import numpy as np
-from scipy.optimize import minimize
 
-from ensemble_core.kit import Array, Metric, Outputs, cohen_kappa, shares
+from ensemble_core.kit import Array, Metric, Outputs, cohen_kappa, deferred, shares
+
+optimize = deferred("scipy.optimize")
 
 _TIE = 1e-12
 _PRIOR_SPREAD = 0.5
@@ -147,7 +148,9 @@ def refitted(outputs: Outputs) -> Array:
         return value + away @ away / 2, np.tensordot(steps, slopes) + away / _PRIOR_SPREAD
 
     start, bounds = np.ones(len(steps)), [(0, None)] * len(steps)
-    return np.asarray(minimize(posterior, start, jac=True, method="L-BFGS-B", bounds=bounds).x)
+    return np.asarray(
+        optimize.minimize(posterior, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    )
 
 
 def _least(losses: Array, excluded: list[int]) -> int:

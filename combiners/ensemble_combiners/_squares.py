@@ -1,9 +1,10 @@
 """Least squares over members, through their products: one pass, however many rows."""
 
 import numpy as np
-from scipy.optimize import nnls
 
-from ensemble_core.kit import Array, Outputs
+from ensemble_core.kit import Array, Outputs, deferred
+
+optimize = deferred("scipy.optimize")
 
 
 def error_products(outputs: Outputs) -> Array:
@@ -23,4 +24,6 @@ def nonnegative_fit(values: Array, target: Array, weight: Array) -> Array:
     rows = (np.vstack([values, target]) * np.sqrt(weight)).T
     triangle = np.asarray(np.linalg.qr(rows, mode="r"))
     triangle /= np.abs(triangle).max() or 1
-    return np.asarray(nnls(triangle[:, :-1], triangle[:, -1], maxiter=100 * len(values))[0])
+    return np.asarray(
+        optimize.nnls(triangle[:, :-1], triangle[:, -1], maxiter=100 * len(values))[0]
+    )

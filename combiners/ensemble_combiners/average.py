@@ -3,10 +3,11 @@
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import nnls
 
 from ensemble_combiners._squares import error_products, square_root
-from ensemble_core.kit import MemberWeights, Outputs, Roster, WeightedSum
+from ensemble_core.kit import MemberWeights, Outputs, Roster, WeightedSum, deferred
+
+optimize = deferred("scipy.optimize")
 
 
 class Average(WeightedSum):
@@ -44,7 +45,7 @@ class Average(WeightedSum):
             # The error is homogeneous in the weights, so a soft pull on their sum finds the
             # same direction as the exact constraint.
             design = np.vstack([square_root(products / scale), ones])
-            weights, _ = nnls(design, np.append(0 * ones, 1), maxiter=100 * len(ones))
+            weights, _ = optimize.nnls(design, np.append(0 * ones, 1), maxiter=100 * len(ones))
         else:
             weights = np.linalg.solve(products / scale + 1e-10 * np.diag(ones), ones)
         self.weights_ = weights / weights.sum()

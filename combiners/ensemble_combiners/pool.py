@@ -1,10 +1,11 @@
 """Linear and logarithmic opinion pools (Genest and Zidek, 1986), fitted for the least log loss."""
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from ensemble_core.kit import Array, Combiner, NonNegative, Outputs
+from ensemble_core.kit import Array, Combiner, NonNegative, Outputs, deferred
+
+optimize = deferred("scipy.optimize")
 
 # Shares of a class's prior that are added to its probability before a logarithm is taken.
 MEMBER_FLOOR = 2e-2  # So that one member which rules a class out cannot veto the others.
@@ -79,7 +80,9 @@ class Pool(Combiner):
             )
 
         start, bounds = np.zeros(len(ratios) + 1), [(-15, 15)] * len(ratios) + [(-2, 2)]
-        return np.asarray(softmax(minimize(loss, start, jac=True, bounds=bounds, tol=1e-7).x[:-1]))
+        return np.asarray(
+            softmax(optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-7).x[:-1])
+        )
 
     def _fit_exponents(self, evidence: Array, outputs: Outputs) -> Array:
         start, pull = np.eye(len(evidence))[-1], PULL * self.shrinkage
@@ -90,4 +93,4 @@ class Pool(Combiner):
             return value + pull * away @ away / 2, np.tensordot(evidence, slopes, 2) + pull * away
 
         bounds = [(0, MAX_EXPONENT)] * len(start)
-        return np.asarray(minimize(loss, start, jac=True, bounds=bounds, tol=1e-7).x)
+        return np.asarray(optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-7).x)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ensemble_combiners._competence import LocalCompetence
 from ensemble_combiners._squares import nonnegative_fit
@@ -19,9 +18,12 @@ from ensemble_core.kit import (
     Roster,
     WeightedSum,
     calibrated,
+    deferred,
     fit_curves,
     shares,
 )
+
+optimize = deferred("scipy.optimize")
 
 ClassWeights = list[list[float]] | dict[str, list[float]]
 Learned = Literal["optimal", "per_class", "local"]
@@ -143,5 +145,7 @@ def _likeliest_mixture(likelihood: Array, weight: Array) -> Array:
     start = np.full(len(likelihood), 1 / len(likelihood))
     for _ in range(10):  # EM steps cannot overshoot into a corner, as a first line search can.
         start *= 1 - loss(start)[1]
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(start)).x
+    best = optimize.minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(start)
+    ).x
     return np.asarray(best / best.sum())

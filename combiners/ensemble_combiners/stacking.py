@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from ensemble_combiners._squares import nonnegative_fit
 from ensemble_core.kit import (
@@ -21,11 +20,14 @@ from ensemble_core.kit import (
     Table,
     Task,
     WeightedSum,
+    deferred,
     fit_member,
     member_output,
     resolve,
     shares,
 )
+
+linear_model = deferred("sklearn.linear_model")
 
 LEAST_PROBABILITY = 1e-4  # A member that says 0 must not get an unbounded say.
 
@@ -122,7 +124,7 @@ class Stacking(WeightedSum):
         self.intercept_ = np.full(outputs.n_classes, -1e3)
         self.intercept_[seen] = 0
         if len(seen) > 1:
-            model = LogisticRegression(max_iter=1000).fit(X, outputs.y, outputs.weight)
+            model = linear_model.LogisticRegression(max_iter=1000).fit(X, outputs.y, outputs.weight)
             rows = seen[-len(model.coef_) :]
             self.coef_[rows], self.intercept_[rows] = model.coef_, model.intercept_
             self.weights_ = np.abs(model.coef_).T.reshape(outputs.n_members, -1).mean(axis=1)

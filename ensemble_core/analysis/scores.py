@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import r2_score, roc_auc_score
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.arrays import Array
@@ -28,12 +27,12 @@ def usual_scores(data: Dataset, outputs: Array, rejected: Array | None = None) -
         return {
             "rmse": loss**0.5,
             "mae": float(np.average(np.abs(outputs - y), weights=weight)),
-            "r2": r2_score(y, outputs, sample_weight=weight) if len(y) > 1 else np.nan,
+            "r2": resolve_metric("r2", None).measure(y, outputs, weight),
         }
     is_right = _decisions(outputs, rejected) == y
     scores = {"log_loss": loss, "accuracy": float(np.average(is_right, weights=weight))}
     if len(data.classes) == 2 and np.ptp(y) > 0:
-        scores["auc"] = roc_auc_score(y, outputs[:, 1], sample_weight=weight)
+        scores["auc"] = resolve_metric("roc_auc", data.classes).measure(y, outputs, weight)
     if rejected is not None and rejected.any():
         scores["coverage"] = float(np.average(~rejected, weights=weight))
     return scores

@@ -27,8 +27,10 @@ from ensemble_core.cli import (
 )
 from ensemble_core.cli.console import say
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.imports import deferred
 
 INTERRUPTED = 130  # Typer's status after Ctrl-C.
+OBJECTS_BETWEEN_SWEEPS = 100_000
 
 app = typer.Typer(
     help="Boosting, bagging and committees from interchangeable parts.",
@@ -52,11 +54,20 @@ app.command()(new_plugin.new_plugin)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a subcommand and exit. Bad input gives one message and status 1."""
-    # Sweeping the libraries' objects at exit takes half a second, and every file is closed.
+    """Be the whole process: `run`, with settings that a library must leave to its host."""
+    # Imports make many objects and no garbage. Sweeping them, again and again and once more at
+    # exit, would take longer than a small job.
+    gc.set_threshold(OBJECTS_BETWEEN_SWEEPS)
     atexit.register(gc.freeze)
+    # Scikit-learn imports this at once, which takes a quarter of a small job, and seldom uses it.
+    sys.modules.setdefault("scipy.stats", deferred("scipy.stats"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    run(arguments)
+
+
+def run(arguments: list[str] | None) -> None:
+    """Run a subcommand and exit. Bad input gives one message and status 1."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
         try:

@@ -4,11 +4,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import KFold, PredefinedSplit, StratifiedKFold
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.imports import deferred, if_imported
+
+model_selection = deferred("sklearn.model_selection")
 
 Split = tuple[Array, Array]
 
@@ -57,7 +59,7 @@ def make_splits(cv: Any, data: Dataset, shuffle: bool, rng: np.random.Generator)
 
     `cv` is a number of folds, a scikit-learn splitter, or pairs of positions in the user's input.
     """
-    if isinstance(cv, PredefinedSplit):
+    if isinstance(cv, if_imported("sklearn.model_selection", "PredefinedSplit")):
         cv = list(cv.split())
     if isinstance(cv, Integral):
         splits = _k_fold(int(cv), data, shuffle, rng)
@@ -91,7 +93,8 @@ def _k_fold(n_folds: int, data: Dataset, shuffle: bool, rng: np.random.Generator
         folds = deal_folds(data.n_rows, n_folds, strata, data.groups, rng)
         return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(n_folds)]
     can_stratify = data.classes is not None and np.bincount(data.y).max() >= n_folds
-    return list((StratifiedKFold if can_stratify else KFold)(n_folds).split(data.y, data.y))
+    splitter = model_selection.StratifiedKFold if can_stratify else model_selection.KFold
+    return list(splitter(n_folds).split(data.y, data.y))
 
 
 def _among(positions: Any, data: Dataset) -> Array:

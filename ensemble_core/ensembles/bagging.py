@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.remembered import Remembered
@@ -34,6 +33,9 @@ from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.imports import deferred
+
+metrics = deferred("sklearn.metrics")
 
 
 class Bagging(Combining):
@@ -178,7 +180,7 @@ class Bagging(Combining):
         self._oob[rows[answered]] = combined[answered]
         y, combined, weight = y[answered], combined[answered], weight[rows[answered]]
         if data.classes is None:
-            self.oob_score_ = float(r2_score(y, combined, sample_weight=weight))
+            self.oob_score_ = float(metrics.r2_score(y, combined, sample_weight=weight))
         else:
             is_right = (combined.argmax(axis=1) == y) & ~rejected[answered]
             self.oob_score_ = float(np.average(is_right, weights=weight))

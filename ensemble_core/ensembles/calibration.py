@@ -4,10 +4,12 @@ from typing import Literal
 
 import numpy as np
 from scipy.special import expit
-from sklearn.isotonic import IsotonicRegression
 
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.rows import shares
+
+isotonic = deferred("sklearn.isotonic")
 
 Method = Literal["platt", "isotonic"]
 # One curve a class; with two classes, the second's alone. Platt's is (A, B) of
@@ -39,7 +41,7 @@ def calibrated(scores: Array, curves: Curves) -> Array:
 def _fit_isotonic(score: Array, is_class: Array, weight: Array) -> Array:
     if not len(score):
         return np.array([[0.0], [0.5]])
-    steps = IsotonicRegression().fit(score, is_class.astype(np.float64), weight)
+    steps = isotonic.IsotonicRegression().fit(score, is_class.astype(np.float64), weight)
     return np.array([steps.X_thresholds_, steps.y_thresholds_])
 
 

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import tree as sklearn_trees
 
 from ensemble_core.data.schema import Schema
 from ensemble_core.ensembles.members import is_frozen, is_prepared
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.imports import if_imported
 from ensemble_core.trees.tree import LEAF, MISSING_LEFT, Tree
 
 _SKLEARN_TREES = (
-    sklearn_trees.DecisionTreeClassifier,
-    sklearn_trees.DecisionTreeRegressor,
-    sklearn_trees.ExtraTreeClassifier,
-    sklearn_trees.ExtraTreeRegressor,
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreeClassifier",
+    "ExtraTreeRegressor",
 )
 
 
@@ -24,7 +24,8 @@ def member_tree(member: Any, schema: Schema, classes: Array | None) -> Tree | No
     if is_prepared(member):
         return member.as_tree() if hasattr(member, "as_tree") else None
     estimator = member.estimator if is_frozen(member) else member
-    if type(estimator) not in _SKLEARN_TREES or schema.n_levels.any():
+    known = [if_imported("sklearn.tree", name) for name in _SKLEARN_TREES]
+    if type(estimator) not in known or schema.n_levels.any():
         return None
     return _from_sklearn(estimator, classes)
 

@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
-from sklearn.svm import LinearSVC, LinearSVR
 from sklearn.utils.validation import has_fit_parameter
 
 from ensemble_core.data.dataset import Dataset, Task
@@ -24,6 +22,7 @@ from ensemble_core.parts.sampler import Sample
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.imports import if_imported
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.storable import storable
 from ensemble_core.runtime.threads import n_threads
@@ -100,7 +99,7 @@ def is_prepared(member: Any) -> bool:
 
 def weight_keyword(estimator: Any) -> str | None:
     """Return the argument of `fit` that takes sample weights, if there is one."""
-    if isinstance(estimator, Pipeline):
+    if _is_pipeline(estimator):
         name, last = estimator.steps[-1]
         keyword = weight_keyword(last)
         return keyword and f"{name}__{keyword}"
@@ -125,8 +124,12 @@ def counts_or_mean_one(weight: Array) -> Array:
     return weight if np.ptp(weight) > 0 and not (weight % 1).any() else weight / weight.mean()
 
 
+def _is_pipeline(estimator: Any) -> bool:
+    return isinstance(estimator, if_imported("sklearn.pipeline", "Pipeline"))
+
+
 def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
+    return _last_step(estimator.steps[-1][1]) if _is_pipeline(estimator) else estimator
 
 
 def _has_weights(data: Dataset) -> bool:
@@ -149,7 +152,8 @@ def _fit_estimator(estimator: Any, data: Dataset, y: Array, as_given: bool = Fal
 def _draws_globally(estimator: Any, data: Dataset) -> bool:
     """Return whether it uses the one generator that liblinear and libsvm keep for all threads."""
     own = _last_step(estimator)
-    if isinstance(own, LinearSVC | LinearSVR):  # Only the primal L2 solver draws nothing.
+    linear_svms = tuple(if_imported("sklearn.svm", name) for name in ("LinearSVC", "LinearSVR"))
+    if isinstance(own, linear_svms):  # Only the primal L2 solver draws nothing.
         is_dual = data.n_rows < data.table.schema.n_columns if own.dual == "auto" else own.dual
         return is_dual or "squared" not in own.loss or getattr(own, "penalty", None) == "l1"
     return getattr(own, "probability", None) is True or getattr(own, "solver", None) == "liblinear"

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from sklearn import model_selection
 from sklearn.utils import all_estimators
 
 from ensemble_core.runtime.errors import InputError, suggestion
@@ -16,6 +15,8 @@ PREFIX = "sklearn."
 @cache
 def classes() -> dict[str, type]:
     """Return the fixed list of classes. A name is looked up here and never imported."""
+    from sklearn import model_selection
+
     public = vars(model_selection).items()
     splitters = [(name, cls) for name, cls in public if hasattr(cls, "get_n_splits")]
     found = [*all_estimators(), *splitters]

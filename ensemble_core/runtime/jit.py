@@ -5,12 +5,15 @@ import inspect
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,6 +48,15 @@ _notice = _CompileNotice()
 event.register("numba:compile", _notice)
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first setting up the compiler, which takes 0.2 s."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # For a kernel that calls ordinary numba functions.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 @cache
 def _digest(folder: Path) -> str:
     shared = [Path(__file__).with_name(name) for name in ("intrinsics.py", "mathematics.py")]
@@ -62,10 +74,9 @@ def kernel(function: Function) -> Function:
     # Numba notices edits to a kernel's own file only. It names cache files after
     # __qualname__, so a digest there extends that to the files of the kernel's callees.
     function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
-    try:
-        compiled = njit(nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # No folder is writable, so every process compiles for itself.
-        compiled = njit(nogil=True, **_OPTIONS)(function)
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder is writable, so every process compiles for itself.
+        compiled._cache = _Cache(function)
     _notice.kernels.add(compiled)
     return cast(Function, compiled)
 

@@ -9,14 +9,17 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.imports import deferred
+
+scorers = deferred("sklearn.metrics")
 
 
 def _known(spec: Any) -> Any:
-    if isinstance(spec, str) and spec not in (names := get_scorer_names()):
+    is_foreign = isinstance(spec, str) and spec not in _DIRECT_CLASSIFICATION | _DIRECT_REGRESSION
+    if is_foreign and spec not in (names := scorers.get_scorer_names()):
         raise InputError(f"There is no metric named {spec!r}. {suggestion(spec, names)}")
     return spec
 
@@ -67,12 +70,12 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
         _known(spec)
         name = spec.removeprefix("neg_")
         direct = _DIRECT_REGRESSION if classes is None else _DIRECT_CLASSIFICATION
-        if name == "roc_auc" and classes is not None and len(classes) == 2:
-            return Metric(name, _roc_auc, greater_is_better=True)
-        if name in direct:
-            return Metric(name, direct[name], greater_is_better=name == spec)
+        if spec in direct and (spec != "roc_auc" or np.shape(classes) == (2,)):
+            return Metric(name, direct[spec], greater_is_better=name == spec)
         codes = None if classes is None else np.arange(len(classes))
-        candidates = [partial(_by_scorer, get_scorer(spec), codes, 1 if name == spec else -1)]
+        candidates = [
+            partial(_by_scorer, scorers.get_scorer(spec), codes, 1 if name == spec else -1)
+        ]
     else:
         name = getattr(spec, "__name__", "score")
         if next(iter(inspect.signature(spec).parameters), None) == "estimator":
@@ -106,9 +109,30 @@ def _squared_error(y: Array, predicted: Array, weight: Array | None) -> float:
     return float(np.average((predicted - y) ** 2, weights=weight))
 
 
-# These are called every round, and scikit-learn's input checks cost more than the sums.
-_DIRECT_CLASSIFICATION = {"log_loss": _log_loss, "accuracy": _accuracy}
-_DIRECT_REGRESSION = {"mean_squared_error": _squared_error}
+def _root_squared_error(y: Array, predicted: Array, weight: Array | None) -> float:
+    return float(np.sqrt(_squared_error(y, predicted, weight)))
+
+
+def _r2(y: Array, predicted: Array, weight: Array | None) -> float:
+    """As in scikit-learn, a constant target gives 1 or 0, and a single row NaN."""
+    if len(y) < 2:
+        return np.nan
+    error = _squared_error(y, predicted, weight)
+    variance = _squared_error(y, np.average(y, weights=weight, keepdims=True), weight)
+    return 1 - error / variance if variance else float(error == 0)
+
+
+# Scikit-learn's own take long to import, and their input checks cost more than the sums.
+_DIRECT_CLASSIFICATION: dict[str, Measure] = {
+    "neg_log_loss": _log_loss,
+    "accuracy": _accuracy,
+    "roc_auc": _roc_auc,
+}
+_DIRECT_REGRESSION: dict[str, Measure] = {
+    "neg_mean_squared_error": _squared_error,
+    "neg_root_mean_squared_error": _root_squared_error,
+    "r2": _r2,
+}
 
 
 class _EchoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]

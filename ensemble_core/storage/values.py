@@ -1,7 +1,6 @@
 """Library types that are stored as a few plain fields, through their public interfaces."""
 
 import datetime
-import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from scipy import sparse
 from sklearn.utils import Bunch
 
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.imports import if_imported
 from ensemble_core.runtime.storable import storable
 from ensemble_core.storage.pools import MAX_EMPTY_EXTENT, checked_shape
 
@@ -171,7 +171,6 @@ FORMS = {
 def form_name(value_class: type) -> str | None:
     """Return the key in `FORMS` of the first form that fits a class."""
     for name, form in FORMS.items():
-        # A library that is not imported yet has no instances.
-        if issubclass(value_class, getattr(sys.modules.get(form.module), form.name, ())):
+        if issubclass(value_class, if_imported(form.module, form.name)):
             return name
     return None

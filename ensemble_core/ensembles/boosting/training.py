@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import Table
@@ -22,8 +21,11 @@ from ensemble_core.parts.scheme import Scheme
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.metrics import MetricSpec, resolve_metric
 from ensemble_core.runtime.storable import storable
+
+optimize = deferred("scipy.optimize")
 
 MAX_AUTO_ROUNDS = 2_000
 SMALL_TABLE_ROWS = 100  # Fewer rows leave too few to hold back, so "auto" does not stop early.
@@ -243,4 +245,4 @@ def _start_from_priors(model: Additive, data: Dataset) -> None:
     def distance(start: Array) -> float:
         return float(((np.sqrt(model.link(start[None])[0]) - np.sqrt(priors)) ** 2).sum())
 
-    model.start = minimize(distance, model.start, jac="3-point", tol=1e-12).x
+    model.start = optimize.minimize(distance, model.start, jac="3-point", tol=1e-12).x

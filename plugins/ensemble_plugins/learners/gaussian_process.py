@@ -2,12 +2,13 @@
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
-from scipy.optimize import minimize, minimize_scalar
 
-from ensemble_core.kit import Array, Classifier, Count, Dataset, Positive, Regressor
+from ensemble_core.kit import Array, Classifier, Count, Dataset, Positive, Regressor, deferred
 from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
 from ensemble_plugins.learners.encoding import Encoder
 from ensemble_plugins.learners.space import Space, merge_repeats, thin
+
+optimize = deferred("scipy.optimize")
 
 MAX_STEPS = 25
 LOG_NOISE_RANGE = (-11.0, 5.0)  # Relative to the signal's variance.
@@ -85,7 +86,7 @@ class ProcessClassifier(Classifier, _Process):
             of_truth = proba[np.arange(data.n_rows), data.y]
             return float(2 * log_ratio**2 - weight @ np.log(of_truth + 1e-15))
 
-        best = minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 0.01})
+        best = optimize.minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 0.01})
         self.slope_ = float(USUAL_SLOPE * np.exp(best.x))
 
     def predict_matrix(self, matrix: Array) -> Array:
@@ -154,6 +155,8 @@ def _tune(points: Array, targets: Array, weight: Array, spread: float) -> tuple[
     noise_bounds = tuple((end - USUAL_LOG_NOISE) / VAGUE for end in LOG_NOISE_RANGE)
     bounds = [(-reach, reach)] * n_columns + [(-2, 1.5), noise_bounds]
     options = {"maxfun": MAX_STEPS, "ftol": 1e-4}
-    best = minimize(loss, np.zeros(n_columns + 2), jac=True, bounds=bounds, options=options).x
+    best = optimize.minimize(
+        loss, np.zeros(n_columns + 2), jac=True, bounds=bounds, options=options
+    ).x
     values = np.exp(logs_of(best))
     return values[:-1], float(values[-1])

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from ensemble_core.kit import (
     Array,
@@ -14,11 +13,15 @@ from ensemble_core.kit import (
     NonNegative,
     Positive,
     Regressor,
+    deferred,
     hold_back,
 )
 from ensemble_plugins.learners.base import MatrixLearner, weights_of
 from ensemble_plugins.learners.encoding import Encoder
 from ensemble_plugins.learners.space import Space, merge_repeats, thin
+
+optimize = deferred("scipy.optimize")
+svm = deferred("sklearn.svm")
 
 Kernel = Literal["rbf", "linear", "poly"]
 Gamma = Positive | Literal["scale"]
@@ -107,9 +110,7 @@ class SupportVectorClassifier(Classifier, _Machine):
         return _couple(self.slope_ * self._margins(matrix))
 
     def _separate(self, data: Dataset) -> None:
-        from sklearn.svm import SVC  # Not needed to predict.
-
-        machine = self._solve(SVC(random_state=0), data)
+        machine = self._solve(svm.SVC(random_state=0), data)
         self.class_ends_ = np.cumsum(machine.n_support_)
         if len(self.class_ends_) == 2:  # Scikit-learn flips libsvm's signs in this case alone.
             self.dual_coef_, self.intercepts_ = -self.dual_coef_, -self.intercepts_
@@ -135,7 +136,7 @@ class SupportVectorClassifier(Classifier, _Machine):
             of_truth = proba[np.arange(held.n_rows), held.y]
             return float(log_ratio**2 / 2 - (weight / weight.mean()) @ np.log(of_truth))
 
-        best = minimize_scalar(loss, bounds=(-5, 3), options={"xatol": 0.01})
+        best = optimize.minimize_scalar(loss, bounds=(-5, 3), options={"xatol": 0.01})
         self.slope_ = float(USUAL_SLOPE * np.exp(best.x))
 
 
@@ -162,11 +163,9 @@ class SupportVectorRegressor(Regressor, _Machine):
         self.epsilon = epsilon
 
     def learn_matrix(self, data: Dataset) -> None:
-        from sklearn.svm import SVR  # Not needed to predict.
-
         data = self._prepare(data)
         # The solver's path hangs on the last bits, which differ between units of the target.
-        self._solve(SVR(epsilon=self.epsilon), replace(data, y=data.y.astype(np.float32)))
+        self._solve(svm.SVR(epsilon=self.epsilon), replace(data, y=data.y.astype(np.float32)))
 
     def predict_matrix(self, matrix: Array) -> Array:
         return np.asarray(self._similarities(matrix) @ self.dual_coef_.T + self.intercepts_)

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.optimize import brentq
 from scipy.special import erfc, erfcinv
 
 from ensemble_core.kit import (
@@ -22,10 +21,13 @@ from ensemble_core.kit import (
     Run,
     Targets,
     Verdict,
+    deferred,
     kernel,
     reweigh,
     weighted_error,
 )
+
+optimize = deferred("scipy.optimize")
 
 TARGETS = (0.8, 0.7, 0.6, 0.55, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1, 0.05, 0.02)
 PACES = (0.3, 1.0)
@@ -127,7 +129,7 @@ class _Potential:
         while time < time_left:
             step += STRIDE
             if self._edge(step, time := self._time(step)) <= 0:
-                step = brentq(
+                step = optimize.brentq(
                     lambda a: self._edge(a, self._time(a)), step - STRIDE, step, xtol=1e-10
                 )
                 time = self._time(step := pace * step)
@@ -136,13 +138,15 @@ class _Potential:
             return step, time
         if self._excess(step, time_left) >= 0:
             return step, time_left
-        return brentq(self._excess, 0, step, (time_left,)), time_left
+        return optimize.brentq(self._excess, 0, step, (time_left,)), time_left
 
     def _excess(self, step: float, time: float) -> float:
         return float(self._masses @ erfc(self._points + (step * self._signs - time)) - self._start)
 
     def _time(self, step: float) -> float:
-        return float(brentq(lambda time: self._excess(step, time), -step - 1e-9, step + 1e-9))
+        return float(
+            optimize.brentq(lambda time: self._excess(step, time), -step - 1e-9, step + 1e-9)
+        )
 
     def _edge(self, step: float, time: float) -> float:
         weights = self._masses * np.exp(-((self._points + (step * self._signs - time)) ** 2))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ensemble_core.kit import (
     NO_EDGE,
@@ -14,9 +13,12 @@ from ensemble_core.kit import (
     Rows,
     Run,
     Verdict,
+    deferred,
     one_blas_thread,
     weighted_error,
 )
+
+optimize = deferred("scipy.optimize")
 
 LEAST_EDGE = 1e-6
 MAX_ITERATIONS = 200
@@ -66,7 +68,7 @@ class TotallyCorrective(Reweighting):
         start = [*run.coefficients, guess]
         for _ in range(N_STARTS):
             with one_blas_thread():
-                best = minimize(
+                best = optimize.minimize(
                     log_loss,
                     start,
                     jac=True,
