@@ -17,7 +17,7 @@ UNNEEDED = {
     *("sklearn.linear_model", "sklearn.metrics", "sklearn.model_selection", "sklearn.neighbors"),
     *("sklearn.pipeline", "sklearn.svm", "sklearn.tree", "matplotlib", "dask", "openpyxl"),
 }
-COMPILER = "numba.np.arraymath"
+COMPILER = "numba.cpython.heapq"  # One of the modules that only the compiler needs.
 LIST_AT_EXIT = (
     "import atexit, pathlib, sys\n"
     "atexit.register(lambda: pathlib.Path('modules').write_text(' '.join(sys.modules)))\n"
