@@ -11,13 +11,17 @@ if TYPE_CHECKING:
     from ensemble_core.analysis.margins import margins as margins
     from ensemble_core.analysis.margins import suspicious_rows as suspicious_rows
     from ensemble_core.cluster.session import on_cluster as on_cluster
-    from ensemble_core.ensembles.bagging import BaggingClassifier as BaggingClassifier
-    from ensemble_core.ensembles.bagging import BaggingRegressor as BaggingRegressor
+    from ensemble_core.ensembles.bagging.estimators import BaggingClassifier as BaggingClassifier
+    from ensemble_core.ensembles.bagging.estimators import BaggingRegressor as BaggingRegressor
     from ensemble_core.ensembles.boosting.estimators import BoostingClassifier as BoostingClassifier
     from ensemble_core.ensembles.boosting.estimators import BoostingRegressor as BoostingRegressor
     from ensemble_core.ensembles.cascade.estimator import CascadeClassifier as CascadeClassifier
-    from ensemble_core.ensembles.committee import CommitteeClassifier as CommitteeClassifier
-    from ensemble_core.ensembles.committee import CommitteeRegressor as CommitteeRegressor
+    from ensemble_core.ensembles.committee.estimators import (
+        CommitteeClassifier as CommitteeClassifier,
+    )
+    from ensemble_core.ensembles.committee.estimators import (
+        CommitteeRegressor as CommitteeRegressor,
+    )
     from ensemble_core.ensembles.held_out.predictions import Predictions as Predictions
     from ensemble_core.parts.config import build as build
     from ensemble_core.parts.hooks import hookimpl as hookimpl
@@ -28,13 +32,13 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `ensemble --help` need not wait for scikit-learn and numba.
 _HOMES = {
-    "BaggingClassifier": "ensembles.bagging",
-    "BaggingRegressor": "ensembles.bagging",
+    "BaggingClassifier": "ensembles.bagging.estimators",
+    "BaggingRegressor": "ensembles.bagging.estimators",
     "BoostingClassifier": "ensembles.boosting.estimators",
     "BoostingRegressor": "ensembles.boosting.estimators",
     "CascadeClassifier": "ensembles.cascade.estimator",
-    "CommitteeClassifier": "ensembles.committee",
-    "CommitteeRegressor": "ensembles.committee",
+    "CommitteeClassifier": "ensembles.committee.estimators",
+    "CommitteeRegressor": "ensembles.committee.estimators",
     "Predictions": "ensembles.held_out.predictions",
     "build": "parts.config",
     "hookimpl": "parts.hooks",

@@ -20,6 +20,7 @@ class Average(WeightedSum):
     """
 
     tasks = ("regression",)
+    natural_for = ("value",)
     variants = ({"weights": "optimal"},)
 
     def __init__(

@@ -10,6 +10,7 @@ class Plurality(WeightedSum):
 
     tasks = ("classification",)
     needs = "label"
+    natural_for = ("label",)
 
     def start(self, roster: Roster) -> None:
         self.weights_ = np.ones(len(roster.names))

@@ -44,6 +44,7 @@ class Soft(WeightedSum):
     """
 
     tasks = ("classification",)
+    natural_for = ("proba",)
     variants = ({"weights": "optimal"}, {"weights": "per_class"}, {"calibration": "platt"})
 
     def __init__(

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 from sklearn.utils import estimator_html_repr
-from sklearn.utils.validation import check_is_fitted
 
 from ensemble_core.cluster.session import current_client, default_client, on_cluster
 from ensemble_core.data.batches import is_stream, split_off
@@ -60,7 +59,7 @@ class Ensemble(Learner):
 
     def summary(self) -> Summary:
         """Return how the fitted model is put together, to print or to show in a notebook."""
-        check_is_fitted(self)
+        self._require_fitted()
         return summarise(self)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:

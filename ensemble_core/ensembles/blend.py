@@ -2,28 +2,29 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
 
 from ensemble_core.ensembles.calibration import Curves, fit_curves
+from ensemble_core.ensembles.held_out.sheet import AnswerSheet
 from ensemble_core.parts.combiner import Combiner, OutputKind, Outputs, Roster
+from ensemble_core.parts.registry import entries, shortest_name
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.rows import winners
-
-if TYPE_CHECKING:
-    from ensemble_core.ensembles.held_out.predictions import Predictions
 
 
 def choose_combiner(spec: Any, roster: Roster) -> Combiner:
     """Start a combiner, None for the natural one, or refuse it if it cannot join these."""
     if spec is None:
         has_proba = set(roster.gives) == {"proba"}
-        spec = "average" if roster.classes is None else "soft" if has_proba else "plurality"
-    combiner = _started(resolve("combiner", spec, roster.task), roster)
+        spec = natural_combiner(
+            "value" if roster.classes is None else "proba" if has_proba else "label"
+        )
+    combiner = started(resolve("combiner", spec, roster.task), roster)
     _spare_label(combiner.reject_label, roster.classes)
     if kind_needed(combiner, roster.classes) == "proba" and (mute := _giving("label", roster)):
         raise InputError(
@@ -34,6 +35,21 @@ def choose_combiner(spec: Any, roster: Roster) -> Combiner:
     return combiner
 
 
+def natural_combiner(kind: OutputKind) -> str:
+    """Return the name of the registered combiner that is `natural_for` a kind of output."""
+    names = [
+        shortest_name(entry)
+        for entry in entries()
+        if entry.kind == "combiner" and kind in vars(entry.factory).get("natural_for", ())
+    ]
+    if len(names) != 1:
+        raise InputError(
+            f"One combiner must be the natural one for {kind} outputs, but there are "
+            f"{listed(names) or 'none'}. Name a combiner, or check `ensemble plugins`."
+        )
+    return names[0]
+
+
 def kind_needed(combiner: Combiner, classes: Array | None) -> OutputKind:
     """Return the kind of output that a combiner is given."""
     return "value" if classes is None else combiner.needs
@@ -42,11 +58,6 @@ def kind_needed(combiner: Combiner, classes: Array | None) -> OutputKind:
 def must_learn(combiner: Combiner, roster: Roster) -> bool:
     """Return whether joining these members takes held-out outputs."""
     return combiner.learns or bool(_uncalibrated(combiner, roster))
-
-
-def can_mask(combiner: Combiner) -> bool:
-    """Return whether a combiner can work on out-of-bag outputs."""
-    return combiner.takes_mask or (combiner.is_sum and not combiner.learns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +77,9 @@ class Blend:
     calibrators: dict[str, Curves] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, combiner: Combiner, roster: Roster, held_out: "Predictions | None") -> Self:
+    def fit(cls, combiner: Combiner, roster: Roster, held_out: AnswerSheet | None) -> Self:
         """Fit a copy of a combiner. `held_out` is read only if it `must_learn`."""
-        combiner, calibrators = _started(combiner, roster), {}
+        combiner, calibrators = started(combiner, roster), {}
         if must_learn(combiner, roster):
             assert held_out is not None
             held_out.check_usable(combiner)
@@ -103,25 +114,25 @@ class Blend:
         """What is predicted for a rejected row."""
         return _spare_label(self.combiner.reject_label, self.classes)
 
-    def outputs(self, predictions: "Predictions", *, blind: bool) -> Outputs:
+    def outputs(self, predictions: AnswerSheet, *, blind: bool) -> Outputs:
         """Return the kept members' outputs as the combiner takes them."""
         predictions = predictions.select(self.names).with_classes(self.classes)
         predictions.check_usable(self.combiner)
         features = self.combiner.needs_features
         return predictions.outputs(self.kind, self.calibrators, features=features, blind=blind)
 
-    def update(self, predictions: "Predictions") -> Self:
+    def update(self, predictions: AnswerSheet) -> Self:
         """Let an online combiner learn from more rows, in their order."""
         self.combiner.update(self.outputs(predictions, blind=False))
         return self
 
-    def combine(self, predictions: "Predictions") -> Array:
+    def combine(self, predictions: AnswerSheet) -> Array:
         """Return probabilities (n_rows, n_classes), or predictions (n_rows,)."""
         return self.combiner.combine(self.outputs(predictions, blind=True))
 
     predict_proba = combine
 
-    def predict(self, predictions: "Predictions") -> Array:
+    def predict(self, predictions: AnswerSheet) -> Array:
         """Return a label or a number for each row."""
         return self.decide(self.combine(predictions))
 
@@ -144,7 +155,8 @@ class Blend:
         return np.array([*self.classes, self.reject_label], dtype=object)
 
 
-def _started(combiner: Combiner, roster: Roster) -> Combiner:
+def started(combiner: Combiner, roster: Roster) -> Combiner:
+    """Return a copy of a combiner that has been told of its members."""
     combiner = clone(combiner)
     combiner.weights_ = roster.weights
     combiner.start(roster)

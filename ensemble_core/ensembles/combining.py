@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.blend import Blend
 from ensemble_core.ensembles.held_out.predictions import Predictions
-from ensemble_core.ensembles.members import richest_output
+from ensemble_core.ensembles.members import roster_of
 from ensemble_core.ensembles.panel import Members, Panel
 from ensemble_core.ensembles.recombining import Recombinable
 from ensemble_core.parts.combiner import Combiner, Roster
@@ -96,8 +95,7 @@ class Combining(Recombinable):
 
     def _roster(self) -> Roster:
         self._require_fitted()
-        gives = [richest_output(member, self.tasks[0]) for member in self.estimators_]
-        return Roster(self.member_names_, gives, self._panel.blend.classes, np.ones(len(gives)))
+        return roster_of(self.named_estimators_, self._panel.blend.classes)
 
     def _kept_outputs(self, labels_only: bool) -> Predictions | None:
         return None if self._held_out is None else self._held_out.select(self.member_names_)

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from threading import Lock
@@ -15,7 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import Table
-from ensemble_core.parts.combiner import OutputKind
+from ensemble_core.parts.combiner import OutputKind, Roster
 from ensemble_core.parts.learner import Classifier
 from ensemble_core.parts.part import LearnerSpec, unfitted
 from ensemble_core.parts.sampler import Sample
@@ -204,6 +205,13 @@ def richest_output(member: Any, task: Task) -> OutputKind:
     return "score" if _has_scores(member) else "label"
 
 
+def roster_of(members: Mapping[str, Any], classes: Array | None, seed: int = 0) -> Roster:
+    """Describe members of equal worth, fitted or not, to a combiner."""
+    task: Task = "regression" if classes is None else "classification"
+    gives = [richest_output(member, task) for member in members.values()]
+    return Roster(list(members), gives, classes, np.ones(len(members)), seed)
+
+
 def _has_scores(member: Any) -> bool:
     """Return whether it has a score for each class; one for each pair of classes is no use."""
     is_by_pair = getattr(_last_step(member), "decision_function_shape", None) == "ovo"
@@ -222,11 +230,11 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
     if classes is None:
         return np.asarray(member.predict(X), np.float64).reshape(table.n_rows)
     if kind != "label" and hasattr(member, "predict_proba"):
-        return _spread(member.predict_proba(X), member.classes_, classes, 0.0)
+        return by_label(member.predict_proba(X), "proba", member.classes_, classes)
     if kind == "score" and _has_scores(member):
         scores = np.asarray(member.decision_function(X))
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-        return _spread(scores, member.classes_, classes, scores.min(axis=1, keepdims=True) - 1)
+        return by_label(scores, "score", member.classes_, classes)
     votes = _positions(np.ravel(member.predict(X)), classes)
     return votes if kind == "label" else one_hot(votes, len(classes))
 
@@ -260,9 +268,11 @@ def _positions(given: Any, classes: Array) -> Array:
     return np.asarray(pd.Index(classes).get_indexer(labels))
 
 
-def _spread(values: Array, own_classes: Any, classes: Array, unseen: Any) -> Array:
+def by_label(values: Array, kind: OutputKind, own_classes: Any, classes: Array) -> Array:
+    """Return a column for each of `classes`. One that the member lacks comes last in its view."""
     if np.array_equal(own_classes, classes):
         return np.asarray(values, np.float64)
+    unseen = values.min(axis=1, keepdims=True) - 1 if kind == "score" else 0.0
     aligned = np.full((len(values), len(classes)), unseen, np.float64)
     aligned[:, _positions(own_classes, classes)] = values
     return aligned

@@ -1,9 +1,9 @@
 """Registers the recipes as learners, so that ensembles nest."""
 
-from ensemble_core.ensembles.bagging import BaggingClassifier, BaggingRegressor
+from ensemble_core.ensembles.bagging.estimators import BaggingClassifier, BaggingRegressor
 from ensemble_core.ensembles.boosting.estimators import BoostingClassifier, BoostingRegressor
 from ensemble_core.ensembles.cascade.estimator import CascadeClassifier
-from ensemble_core.ensembles.committee import CommitteeClassifier, CommitteeRegressor
+from ensemble_core.ensembles.committee.estimators import CommitteeClassifier, CommitteeRegressor
 from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Parts, hookimpl
 

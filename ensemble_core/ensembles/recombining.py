@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import NotFittedError
 
 from ensemble_core.data.dataset import Dataset, check_target
 from ensemble_core.data.lazy import by_partition
@@ -146,10 +145,6 @@ class Recombinable(Ensemble):
         predictions = ask_all(self._members(), data, labels_only=labels_only).valued_as(roster)
         predictions.codes = None if y is None else predictions.codes
         return predictions
-
-    def _require_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
 
 
 def ask_all(members: Members, data: Dataset, **options: Any) -> Predictions:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from ensemble_core.parts.learner import Learner
 from ensemble_core.parts.part import Part, Slot, slots
 from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.errors import listed
@@ -84,19 +85,22 @@ def _members(model: Any) -> list[Summary]:
     if not any(slot.many for slot in _slots(model).values()):  # Copies of one learner.
         if len(members) < 2:
             return list(map(_structure, members))
-        first = _structure(members[0], f"{len(members):,} x ")
-        if hasattr(members[0], "as_tree"):
-            leaves = np.mean([len(member.as_tree().values) for member in members])
-            return [Summary(first.title, [f"{leaves:,.0f} leaves on average"])]
-        facts = [f"the first: {fact}" for fact in first.facts]
-        return [Summary(first.title, facts, first.members)]
+        alike = _alike(members, f"{len(members):,} x ")
+        if not hasattr(members[0], "as_tree"):
+            return [alike]
+        leaves = np.mean([len(member.as_tree().values) for member in members])
+        return [Summary(alike.title, [f"{leaves:,.0f} leaves on average"])]
     weights = np.reshape(model.estimator_weights_, (len(members), -1)).mean(axis=1)
     notes = [f" (weight {w:.3g})" if np.ptp(weights) else "" for w in weights]
     if len(members) > 1 and all(name.startswith("fold_") for name in model.member_names_):
-        first = _structure(members[0], f"{len(members)} folds x ")
-        return [Summary(first.title, [f"the first: {fact}" for fact in first.facts], first.members)]
+        return [_alike(members, f"{len(members)} folds x ")]
     seats = zip(members, model.member_names_, notes, strict=True)
     return [_structure(member, f"{name}{note}: ") for member, name, note in seats]
+
+
+def _alike(members: list[Any], prefix: str) -> Summary:
+    first = _structure(members[0], prefix)
+    return Summary(first.title, [f"the first: {fact}" for fact in first.facts], first.members)
 
 
 def _title(part: Any) -> str:
@@ -108,8 +112,9 @@ def _title(part: Any) -> str:
     shown = []
     for key, value in part.get_params(deep=False).items():
         is_member = key in held and held[key].kind in ("learner", "combiner")
+        is_told_below = is_member and isinstance(part, Learner)
         is_default = key not in defaults or repr(value) == repr(defaults[key].default)
-        if key == "scheme" or not (is_default or key in _UNTOLD or (is_member and key != "meta")):
+        if key == "scheme" or not (is_default or key in _UNTOLD or is_told_below):
             shown.append(f"{key}={_value(value)}")
     return f"{name}({', '.join(shown)})" if shown else name
 

@@ -167,6 +167,8 @@ class Combiner(Part):
         may_reject: Whether `rejects` can refuse a row.
         reject_label: What to predict for such a row; None for a spare label.
         variants: Tables of parameters that `compare_combiners` tries besides the defaults.
+        natural_for: The kinds of output for which it is what `combiner=None` means. Only one
+            registered class may claim a kind, and subclasses do not inherit the claim.
         weights_: What each member counts for, (n_members,) or (n_members, n_classes).
             It starts as `Roster.weights`.
         kept_: Set this in `start` or `learn` to the sorted positions of the members to keep.
@@ -181,6 +183,7 @@ class Combiner(Part):
     may_reject = False
     reject_label: Any = None
     variants: tuple[dict[str, Any], ...] = ()
+    natural_for: tuple[OutputKind, ...] = ()
 
     weights_: Array
     kept_: Array | None = None

@@ -65,9 +65,12 @@ class Learner(Part):
 
     def conform(self, X: Any) -> Table:
         """Check input at prediction against the columns seen in training."""
+        self._require_fitted()
+        return Table.conform(X, self.schema_, type(self).__name__)
+
+    def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
-        return Table.conform(X, self.schema_, type(self).__name__)
 
     @property
     def n_features_in_(self) -> int:

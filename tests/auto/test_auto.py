@@ -7,7 +7,7 @@ from sklearn.datasets import make_friedman1
 
 from ensemble_core import BoostingRegressor, CommitteeRegressor, build, load, to_config
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.sizing import needs_refit, sized_splits
+from ensemble_core.ensembles.committee.sizing import needs_refit, sized_splits
 from ensemble_core.kit import InputError, Regressor, seconds_left
 from ensemble_core.runtime import deadline
 

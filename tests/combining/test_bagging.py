@@ -15,7 +15,8 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from ensemble_core import BaggingClassifier, BaggingRegressor, build
-from ensemble_core.ensembles import bags, panel
+from ensemble_core.ensembles import panel
+from ensemble_core.ensembles.bagging import bags
 from ensemble_core.kit import Combiner, Dataset, InputError, resolve
 
 SAMPLERS = ["bootstrap", "subsample", {"use": "subspace", "rows": 0.5}, "balanced", "weighted"]

@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -298,3 +300,21 @@ def test_a_majority_falls_short_of_the_binomial_when_errors_are_shared(classes):
     assert table["observed"] == pytest.approx(table["if_independent"], abs=0.01)
     table = diversity.majority_accuracy(BaggingClassifier(random_state=0).fit(*classes).oof_)
     assert table["member_accuracy"] < table["observed"] < table["if_independent"] - 0.05
+
+
+def test_outputs_that_lack_a_class_keep_their_weights_when_lined_up():
+    X, y = np.arange(30.0)[:, None], np.array(["a", "b", "c"] * 10)
+    model = CommitteeClassifier({"first": "stump", "second": "stump"}).fit(X, y)
+    # The first member is right on more rows, and the second on the heavy ones.
+    outputs = {"first": ["b", "b", "c", "b"], "second": ["c", "c", "b", "c"]}
+    held_out = Predictions(outputs, ["b", "b", "c", "c"], sample_weight=[1, 1, 1, 30])
+    first, second = model.with_combiner("weighted", held_out).estimator_weights_
+    assert first < second
+
+
+def test_a_file_of_outputs_has_the_limits_of_a_model_file(tmp_path):
+    noisy(0).save(path := tmp_path / "oof")
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("padding", bytes(20 << 20))
+    with pytest.raises(InputError, match="too many for its size"):
+        Predictions.load(path)

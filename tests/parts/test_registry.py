@@ -199,3 +199,12 @@ def test_import_and_help_load_nothing_heavy_and_listing_nothing_optional():
         compiled = [v for m in ours for v in vars(m).values() if getattr(v, "signatures", None)]
         assert not compiled, compiled
     """)
+
+
+def test_the_natural_combiner_is_the_one_that_claims_to_be(clean_registry, rows):
+    model, soft = CommitteeClassifier(["stump"]), find("combiner", "soft").factory
+    register("combiner", "soft", type("Heir", (soft,), {}))
+    assert type(model.fit(*rows).combiner_) is soft
+    register("combiner", "rival", type("Rival", (WeightedSum,), {"natural_for": ("proba",)}))
+    with pytest.raises(InputError, match=r"'rival'\. Name a combiner"):
+        model.fit(*rows)

@@ -16,7 +16,7 @@ from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.remembered import Remembered
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
+from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn, started
 from ensemble_core.ensembles.boosting.additive import Additive, Term
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.members import member_output, richest_output
@@ -212,9 +212,7 @@ def _for_increments(spec: Any, scheme: Scheme, roster: Roster) -> Combiner:
     combiner: Combiner = resolve("combiner", spec, roster.task)
     if not combiner.only_selects:
         raise _not_voters(scheme)
-    combiner.weights_ = roster.weights
-    combiner.start(replace(roster, are_increments=True))
-    return combiner
+    return started(combiner, replace(roster, are_increments=True))
 
 
 def _not_voters(scheme: Scheme) -> InputError:

@@ -6,14 +6,22 @@ from typing import Any, Self
 import numpy as np
 
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.members import is_prepared, member_output, one_hot, richest_output
+from ensemble_core.ensembles.members import (
+    by_label,
+    is_prepared,
+    member_output,
+    one_hot,
+    richest_output,
+)
 from ensemble_core.parts.combiner import OutputKind
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.storable import storable
 
 _CLOSE_CALLS = 64
 
 
+@storable
 @dataclass(frozen=True, eq=False)
 class Answers:
     """What one member said about each row.
@@ -51,9 +59,7 @@ class Answers:
 
     def as_kind(self, kind: OutputKind, n_classes: int) -> Array:
         """Return outputs as `member_output` would."""
-        if kind == "value" or (kind == self.kind):
-            return self.values
-        if kind != "label" and self.kind in ("proba", kind):
+        if kind in ("value", self.kind) or (kind, self.kind) == ("score", "proba"):
             return self.values
         votes = self.values if self.kind == "label" else self.votes
         votes = winners(self.values) if votes is None else votes
@@ -64,6 +70,15 @@ class Answers:
         """Return the answers for some rows."""
         votes, present = (None if own is None else own[rows] for own in (self.votes, self.present))
         return replace(self, values=self.values[rows], votes=votes, present=present)
+
+    def renumbered(self, positions: Array, n_classes: int) -> Self:
+        """Return the answers with the classes at new positions, among perhaps more of them."""
+        of_vote = np.append(positions, -1)
+        if self.kind == "label":
+            return replace(self, values=of_vote[self.values])
+        values = by_label(self.values, self.kind, positions, np.arange(n_classes))
+        votes = None if self.votes is None else of_vote[self.votes]
+        return replace(self, values=values, votes=votes)
 
     def spread_over(self, present: Array) -> Self:
         """Return answers that were given for the rows of a mask, with blanks for the rest."""

@@ -3,24 +3,22 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ensemble_core.data.splits import Split, deal_folds
-from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
+from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn, natural_combiner
+from ensemble_core.ensembles.held_out.sheet import AnswerSheet
 from ensemble_core.ensembles.workers import map_members
-from ensemble_core.parts.combiner import Combiner
+from ensemble_core.parts.combiner import Combiner, WeightedSum
 from ensemble_core.parts.part import named_specs
 from ensemble_core.parts.registry import entries, shortest_name
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import winners
-
-if TYPE_CHECKING:
-    from ensemble_core.ensembles.held_out.predictions import Predictions
 
 MAX_FOLDS = 10  # More, as from leave-one-out, are merged with their neighbours.
 FEW_MEMBERS = 10  # Among no more than these, the best one's own score is hardly flattered.
@@ -35,7 +33,7 @@ class Verdicts(NamedTuple):
     answered: Array
 
 
-def cross_fit(held_out: "Predictions", combiner: Combiner) -> Verdicts:
+def cross_fit(held_out: AnswerSheet, combiner: Combiner) -> Verdicts:
     """Combine every row, with a combiner that did not learn from that row."""
     roster, n_rows = held_out.roster(), len(held_out)
     held_out.check_usable(combiner)
@@ -60,7 +58,7 @@ def cross_fit(held_out: "Predictions", combiner: Combiner) -> Verdicts:
     return Verdicts(combined, rejected, answered)
 
 
-def _folds(held_out: "Predictions") -> Array:
+def _folds(held_out: AnswerSheet) -> Array:
     """Return the folds to score by: at least two, and not too many."""
     names, folds = np.unique(held_out.folds, return_inverse=True)
     if len(names) == 1:
@@ -68,13 +66,13 @@ def _folds(held_out: "Predictions") -> Array:
     return np.asarray(folds * min(MAX_FOLDS, len(names)) // len(names))
 
 
-def _inner_folds(held_out: "Predictions", rows: Array) -> Array:
+def _inner_folds(held_out: AnswerSheet, rows: Array) -> Array:
     groups = None if held_out.groups is None else held_out.groups[rows]
     strata = held_out.targets[rows] if held_out.n_classes else None
     return deal_folds(len(rows), _INNER_FOLDS, strata, groups, np.random.default_rng(0))
 
 
-def _splits(held_out: "Predictions", combiner: Combiner) -> Iterator[Split]:
+def _splits(held_out: AnswerSheet, combiner: Combiner) -> Iterator[Split]:
     folds = _folds(held_out)
     for fold in range(folds.max() + 1):
         rows = np.flatnonzero(folds == fold)
@@ -89,7 +87,7 @@ def _splits(held_out: "Predictions", combiner: Combiner) -> Iterator[Split]:
             yield from ((rows[inner != k], rows[inner == k]) for k in range(_INNER_FOLDS))
 
 
-def compare_combiners(held_out: "Predictions", combiners: Any, metric: MetricSpec) -> pd.DataFrame:
+def compare_combiners(held_out: AnswerSheet, combiners: Any, metric: MetricSpec) -> pd.DataFrame:
     """Return a row for each combiner and one for the best member, best first."""
     judge = _Judge(held_out, resolve_metric(metric, held_out.classes))
     rows = judge.combiner_rows(_usable(held_out) if combiners is None else combiners)
@@ -99,7 +97,7 @@ def compare_combiners(held_out: "Predictions", combiners: Any, metric: MetricSpe
     return table[(table["kind"] == "combiner") | ~table["kind"].duplicated()]
 
 
-def score_all(held_out: "Predictions", combiners: Any, metric: MetricSpec) -> pd.DataFrame:
+def score_all(held_out: AnswerSheet, combiners: Any, metric: MetricSpec) -> pd.DataFrame:
     """Return a row for each combiner and member, best first."""
     judge = _Judge(held_out, resolve_metric(metric, held_out.classes))
     return judge.table(judge.combiner_rows(combiners) + judge.member_rows())
@@ -108,7 +106,7 @@ def score_all(held_out: "Predictions", combiners: Any, metric: MetricSpec) -> pd
 class _Judge:
     """Scores verdicts by one metric, overall and fold by fold."""
 
-    def __init__(self, held_out: "Predictions", metric: Metric) -> None:
+    def __init__(self, held_out: AnswerSheet, metric: Metric) -> None:
         self._held_out, self._metric, self._folds = held_out, metric, _folds(held_out)
 
     def combiner_rows(self, combiners: Any) -> list[dict[str, Any]]:
@@ -180,7 +178,7 @@ class _Judge:
         return float(np.average(is_right & ~verdicts.rejected[rows], weights=weight))
 
 
-def _usable(held_out: "Predictions") -> dict[str, Any]:
+def _usable(held_out: AnswerSheet) -> dict[str, Any]:
     """Return the registered combiners and their variants that can join these outputs."""
     usable, roster = {}, held_out.roster()
     for entry in entries():
@@ -194,18 +192,19 @@ def _usable(held_out: "Predictions") -> dict[str, Any]:
     return usable
 
 
-def _member_verdicts(held_out: "Predictions", name: str) -> Verdicts:
+def _member_verdicts(held_out: AnswerSheet, name: str) -> Verdicts:
     own, alone = held_out.answers[name], held_out.select([name])
-    if own.kind == "score":  # Scores become probabilities as they would in a soft vote.
-        return cross_fit(alone, choose_combiner("soft", alone.roster()))
+    if own.kind == "score":  # A sum wants probabilities, so the scores get calibrated.
+        return cross_fit(alone, WeightedSum())
     combined = own.as_kind("proba" if held_out.n_classes else "value", held_out.n_classes)
     return Verdicts(combined, np.zeros(len(alone), bool), alone.present()[0])
 
 
-def coverage(held_out: "Predictions", spec: Any) -> pd.DataFrame:
+def coverage(held_out: AnswerSheet, spec: Any) -> pd.DataFrame:
     """Return, for each quorum, the share of rows whose winner exceeds it and their accuracy."""
     if held_out.classes is None:
         raise InputError("Coverage is a property of votes, and these outputs are for regression.")
+    spec = natural_combiner("label") if spec is None else spec
     verdicts = cross_fit(held_out, choose_combiner(spec, held_out.roster()))
     rows = verdicts.answered
     shares, weight = verdicts.combined[rows], held_out.weight[rows]

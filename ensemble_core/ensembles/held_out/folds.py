@@ -19,6 +19,7 @@ from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import n_threads
 
+N_FOLDS = 5
 TIME_SHARE = 0.4  # Of the time that is left, what a member may take if others are waiting.
 
 

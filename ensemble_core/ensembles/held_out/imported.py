@@ -69,7 +69,7 @@ def read_answers(name: str, given: Any, n_rows: int, classes: Array | None) -> A
             raise InputError(f"This is regression, but member {name!r} is not one number a row.")
         return Answers("value", values.astype(np.float64))
     if values.ndim == 1 and not _are_fractions(values):
-        return Answers("label", _positions(name, values, classes))
+        return Answers("label", positions_among(name, values, classes))
     if values.ndim == 1:
         if len(classes) != 2 or values.min() < 0 or values.max() > 1:
             raise InputError(
@@ -90,7 +90,7 @@ def _are_fractions(values: Array) -> bool:
 
 def _probabilities(name: str, given: Any, values: Array, classes: Array) -> Array:
     if _names_classes(given):
-        columns = _positions(name, np.asarray(given.columns), classes)
+        columns = positions_among(name, np.asarray(given.columns), classes)
         if len(set(columns)) < len(columns):
             raise InputError(f"Member {name!r} has two columns for one class.")
     elif values.shape[1] == len(classes):
@@ -113,7 +113,8 @@ def _probabilities(name: str, given: Any, values: Array, classes: Array) -> Arra
     return shares(proba)
 
 
-def _positions(name: str, labels: Array, classes: Array) -> Array:
+def positions_among(name: str, labels: Array, classes: Array) -> Array:
+    """Return where a member's labels stand in `classes`, or refuse those that do not."""
     positions: Array = pd.Index(classes).get_indexer(labels)
     if (positions < 0).any():
         raise InputError(

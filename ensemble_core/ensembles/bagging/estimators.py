@@ -10,11 +10,10 @@ import numpy as np
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.remembered import Remembered
 from ensemble_core.data.splits import hold_back
-from ensemble_core.ensembles.bags import Bags
+from ensemble_core.ensembles.bagging.bags import Bags
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import (
     Blend,
-    can_mask,
     choose_combiner,
     kind_needed,
     must_learn,
@@ -22,7 +21,8 @@ from ensemble_core.ensembles.blend import (
 from ensemble_core.ensembles.combining import Combining
 from ensemble_core.ensembles.held_out.comparison import Verdicts, cross_fit
 from ensemble_core.ensembles.held_out.predictions import Predictions
-from ensemble_core.ensembles.members import fit_on_sample, is_frozen, richest_output
+from ensemble_core.ensembles.held_out.sheet import can_mask
+from ensemble_core.ensembles.members import fit_on_sample, is_frozen, roster_of
 from ensemble_core.ensembles.panel import Members
 from ensemble_core.ensembles.recombining import Rejecting, ask_all
 from ensemble_core.ensembles.workers import train_members
@@ -31,6 +31,7 @@ from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import CombinerSpec, Count, LearnerSpec, SamplerSpec, Seed, Share
 from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.specs import name_of, resolve
+from ensemble_core.parts.tables import parameters_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
@@ -88,10 +89,9 @@ class Bagging(Combining):
         learner = resolve("learner", self.learner, task)
         if is_frozen(learner):
             raise InputError("Bagging fits its learner again and again, so it cannot be frozen.")
-        sampler = resolve("sampler", self.sampler or "bootstrap", task)
-        names = [str(number) for number in range(self.n_estimators)]
-        gives = [richest_output(learner, task)] * len(names)
-        roster = Roster(names, gives, classes, np.ones(len(names)))
+        usual = parameters_of(Bagging)[0]["sampler"].default
+        sampler = resolve("sampler", self.sampler or usual, task)
+        roster = roster_of({str(number): learner for number in range(self.n_estimators)}, classes)
         combiner = choose_combiner(self.combiner, roster)
         if self.oob_score and not (can_mask(combiner) or combiner.learns):
             raise InputError(

@@ -1,32 +1,37 @@
 """Committees: different learners on the same rows, joined by a combiner."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from numbers import Integral
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
 from ensemble_core.data.dataset import Dataset, Task
-from ensemble_core.data.schema import Schema
-from ensemble_core.data.splits import Split, make_splits
+from ensemble_core.data.splits import Split
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
 from ensemble_core.ensembles.combining import Combining
+from ensemble_core.ensembles.committee.seating import columns_for
+from ensemble_core.ensembles.committee.sizing import (
+    Limits,
+    check_cv,
+    choose_splits,
+    needs_refit,
+    within_limits,
+)
 from ensemble_core.ensembles.held_out.folds import Seat, Trained, join_folds, train_seats
-from ensemble_core.ensembles.held_out.predictions import N_FOLDS, Predictions
-from ensemble_core.ensembles.members import is_frozen, richest_output
+from ensemble_core.ensembles.held_out.predictions import Predictions
+from ensemble_core.ensembles.held_out.sheet import check_new_name
+from ensemble_core.ensembles.members import richest_output, roster_of
 from ensemble_core.ensembles.recombining import Rejecting, labelled
-from ensemble_core.ensembles.sizing import Limits, needs_refit, sized_splits, within_limits
-from ensemble_core.parts.combiner import STAND_IN_CLASSES, Roster
+from ensemble_core.parts.combiner import STAND_IN_CLASSES
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import CombinerSpec, MembersSpec, Positive, Seed, named_specs
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import time_limit
-from ensemble_core.runtime.errors import InputError, listed, suggestion
+from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.threads import thread_limit
 
 Columns = dict[str, list[str] | list[int]] | None
 
@@ -96,7 +101,7 @@ class Committee(Combining):
 
     def check_parts(self, task: Task) -> None:
         classes = None if task == "regression" else STAND_IN_CLASSES
-        choose_combiner(self.combiner, _roster(self._learners(task), classes))
+        choose_combiner(self.combiner, roster_of(self._learners(task), classes))
 
     def _learners(self, task: Task) -> dict[str, Any]:
         learners = {}
@@ -111,7 +116,7 @@ class Committee(Combining):
             for name in (by_name or {}).keys() - learners.keys():
                 hint = suggestion(name, learners)
                 raise InputError(f"{key} names {name!r}, not a member. {hint}")
-        _check_cv(self.cv)
+        check_cv(self.cv)
         return learners
 
     def _typical_members(self) -> Iterable[Any]:
@@ -120,7 +125,7 @@ class Committee(Combining):
     def learn(self, data: Dataset) -> None:
         learners = within_limits(self._learners(data.task), self.limits, data)
         seed = self._root_seed()
-        roster = _roster(learners, data.classes, seed)
+        roster = roster_of(learners, data.classes, seed)
         combiner = choose_combiner(self.combiner, roster)
         seats = [
             self._plan(name, learner, data, (seed, position))
@@ -128,10 +133,10 @@ class Committee(Combining):
         ]
         splits: Sequence[Split] = ()
         if self.cv is not None or must_learn(combiner, roster) or not self.refit:
-            splits = self._splits(data, np.random.default_rng(seed))
+            splits = choose_splits(self.cv, self.shuffle, data, np.random.default_rng(seed))
         members, trained = self._train(seats, data, splits)
         if len(members) < len(learners):  # Time ran out.
-            roster = _roster({name: learners[name] for name in members}, data.classes, seed)
+            roster = roster_of({name: learners[name] for name in members}, data.classes, seed)
             combiner = choose_combiner(self.combiner, roster)
         self.forget_rows()
         pieces = {name: own.answers for name, own in trained.items()}
@@ -143,8 +148,7 @@ class Committee(Combining):
     ) -> Self:
         """Return a committee with one more member, which alone is trained, on the same rows."""
         task, held_out = self._roster().task, self._kept_outputs(labels_only=False)
-        if name in self.member_names_:
-            raise InputError(f"There is a member named {name!r} already; choose another name.")
+        check_new_name(name, self.member_names_)
         classes = self._panel.blend.classes
         data = labelled(self.conform(X), y, classes, sample_weight, groups, needs_y=True)
         data = self._class_weighted(data).without_empty_rows()
@@ -158,11 +162,12 @@ class Committee(Combining):
         larger.columns = {k: v for k, v in (self.columns or {}).items() if k in larger.members}
         larger.limits = {k: v for k, v in (self.limits or {}).items() if k in self.member_names_}
         learners = larger._learners(task)
-        roster = _roster(learners, data.classes)
+        roster = roster_of(learners, data.classes)
         combiner = choose_combiner(self.combiner, roster)
         seat = self._plan(name, learners[name], data, (self._root_seed(), len(specs)))
         splits = held_out.splits if held_out else ()
-        added, trained = self._train([seat], data, splits)
+        with thread_limit(self.n_jobs):
+            added, trained = self._train([seat], data, splits)
         if held_out is not None:
             answers = join_folds(trained[name].answers, splits, held_out.n_classes)
             larger._held_out = held_out.with_answers(name, answers)
@@ -170,18 +175,8 @@ class Committee(Combining):
         larger._seat_new({**self._members(), **added}, blend, self.schema_)
         return larger
 
-    def _splits(self, data: Dataset, rng: np.random.Generator) -> list[Split]:
-        is_auto = isinstance(self.cv, str)
-        shuffle = (self.cv is None or is_auto) if self.shuffle is None else self.shuffle
-        if is_auto:
-            return sized_splits(data, shuffle, rng)
-        return make_splits(N_FOLDS if self.cv is None else self.cv, data, shuffle, rng)
-
     def _plan(self, name: str, learner: Any, data: Dataset, seed: tuple[int, int]) -> Seat:
-        wanted = (self.columns or {}).get(name)
-        if is_frozen(learner):
-            wanted = _check_frozen(name, learner, data, wanted)
-        columns = None if wanted is None else _find_columns(name, wanted, data.table.schema)
+        columns = columns_for(name, learner, (self.columns or {}).get(name), data)
         return Seat(name, learner, columns, seed)
 
     def _train(
@@ -209,7 +204,7 @@ class Committee(Combining):
         average = recipe(
             dict.fromkeys(by_name, named_specs(self.members).get(seat.name, seat.learner))
         )
-        roster = _roster(by_name, data.classes)
+        roster = roster_of(by_name, data.classes)
         blend = Blend.fit(choose_combiner(None, roster), roster, None)
         average._seat_new(
             {k: (model, None) for k, model in by_name.items()}, blend, data.table.schema
@@ -255,61 +250,3 @@ class CommitteeClassifier(Rejecting, Committee):
 
 class CommitteeRegressor(Regressor, Committee):
     __doc__ = Committee.__doc__
-
-
-def _roster(members: Mapping[str, Any], classes: Array | None, seed: int = 0) -> Roster:
-    task: Task = "regression" if classes is None else "classification"
-    gives = [richest_output(member, task) for member in members.values()]
-    return Roster(list(members), gives, classes, np.ones(len(members)), seed)
-
-
-def _check_cv(cv: Any) -> None:
-    if isinstance(cv, Integral):
-        is_valid = int(cv) >= 2
-    elif isinstance(cv, list | tuple):
-        is_valid = all(isinstance(split, list | tuple) and len(split) == 2 for split in cv)
-    else:
-        is_valid = (
-            cv is None or (isinstance(cv, str) and cv == "auto") or hasattr(cv, "get_n_splits")
-        )
-    if not is_valid:
-        raise InputError(
-            "cv must be a number of folds (2 or more), 'auto', a scikit-learn splitter or a "
-            f"list of (train, test) pairs, not {cv!r}."
-        )
-
-
-def _find_columns(member: str, wanted: Sequence[Any], schema: Schema) -> Array:
-    known: dict[Any, int] = {position: position for position in range(schema.n_columns)}
-    known |= {name: position for position, name in enumerate(schema.names or ())}
-    for column in wanted:
-        if column not in known:
-            hint = suggestion(column, schema.names or range(schema.n_columns))
-            raise InputError(f"Member {member!r} wants the column {column!r}, not in X. {hint}")
-    positions = np.array([known[column] for column in wanted], np.intp)
-    if len(set(positions)) != len(positions) or not len(positions):
-        raise InputError(f"Member {member!r} needs at least one column, and none twice.")
-    return positions
-
-
-def _check_frozen(name: str, member: Any, data: Dataset, wanted: Any) -> Any:
-    """Refuse a fitted member that does not match the data; return the columns that it needs."""
-    try:
-        check_is_fitted(member.estimator)
-    except NotFittedError:
-        raise InputError(f"The frozen member {name!r} is not fitted; fit it first.") from None
-    if data.classes is not None:
-        if not hasattr(member, "classes_"):
-            raise InputError(f"The frozen member {name!r} is not a classifier.")
-        if unknown := set(np.asarray(member.classes_).tolist()) - set(data.classes.tolist()):
-            raise InputError(
-                f"The frozen member {name!r} has classes that y lacks: {listed(unknown)}. "
-                f"y has {listed(data.classes)}."
-            )
-    schema, own = data.table.schema, tuple(getattr(member, "feature_names_in_", ()))
-    if wanted is None and own and schema.names and own != schema.names:
-        wanted = own
-    n_given = schema.n_columns if wanted is None else len(wanted)
-    if (n_own := getattr(member, "n_features_in_", n_given)) != n_given:
-        raise InputError(f"The frozen member {name!r} has {n_own} columns, but gets {n_given}.")
-    return wanted

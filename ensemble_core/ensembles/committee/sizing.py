@@ -1,12 +1,14 @@
 """Fitting a committee to the size of its table: who takes part, and on how many folds."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.splits import Split, hold_back, make_splits
+from ensemble_core.ensembles.held_out.folds import N_FOLDS
 from ensemble_core.runtime.errors import InputError
 
 Bound = Literal[
@@ -52,9 +54,37 @@ def within_limits(members: Mapping[str, Any], limits: Limits, data: Dataset) -> 
     return allowed
 
 
+def check_cv(cv: Any) -> None:
+    """Refuse what is none of the forms of `cv`."""
+    if isinstance(cv, Integral):
+        is_valid = int(cv) >= 2
+    elif isinstance(cv, list | tuple):
+        is_valid = all(isinstance(split, list | tuple) and len(split) == 2 for split in cv)
+    else:
+        is_valid = (
+            cv is None or (isinstance(cv, str) and cv == "auto") or hasattr(cv, "get_n_splits")
+        )
+    if not is_valid:
+        raise InputError(
+            "cv must be a number of folds (2 or more), 'auto', a scikit-learn splitter or a "
+            f"list of (train, test) pairs, not {cv!r}."
+        )
+
+
+def choose_splits(
+    cv: Any, shuffle: bool | None, data: Dataset, rng: np.random.Generator
+) -> list[Split]:
+    """Return the folds that a committee's parameters ask for."""
+    is_auto = isinstance(cv, str)
+    shuffle = (cv is None or is_auto) if shuffle is None else shuffle
+    if is_auto:
+        return sized_splits(data, shuffle, rng)
+    return make_splits(N_FOLDS if cv is None else cv, data, shuffle, rng)
+
+
 def sized_splits(data: Dataset, shuffle: bool, rng: np.random.Generator) -> list[Split]:
     """Return what `cv="auto"` means: ten folds or five, and only as many of them as are needed."""
-    n_folds = 10 if data.n_rows <= TEN_FOLD_ROWS else 5
+    n_folds = 10 if data.n_rows <= TEN_FOLD_ROWS else N_FOLDS
     if data.n_rows > n_folds * MAX_HELD_ROWS:
         train, held = hold_back(data, MAX_HELD_ROWS / data.n_rows, rng)
         if len(held):

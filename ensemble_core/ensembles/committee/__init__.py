@@ -1,0 +1,1 @@
+"""The committee recipe: its estimators, each member's seat, and its size for a table."""
