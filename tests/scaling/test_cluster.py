@@ -145,6 +145,12 @@ def test_predictions_are_lazy_and_match(client):
     assert model.score(rows, rows["two"]) == model.score(late, late["two"])
 
 
+def test_partitions_that_are_futures_are_predicted(client):
+    model = in_memory(booster("two"), X, FRAME["two"])
+    lazy = model.predict_proba(spread(client, X))
+    np.testing.assert_array_equal(client.compute(lazy).result(), model.predict_proba(X))
+
+
 @pytest.mark.parametrize("metric", [None, "roc_auc"])
 def test_early_stopping_agrees_with_out_of_core(client, metric):
     model = booster("two", n_estimators="auto", learning_rate=1.0, patience=2, metric=metric)
