@@ -97,7 +97,8 @@ def test_out_of_bag_rows_belong_to_unseen_groups():
 @given(st.sampled_from(SAMPLERS), st.integers(2, 60), st.booleans(), st.integers(0, 99))
 def test_samplers_draw_whole_groups_from_the_seed(spec, n_rows, is_weighted, seed):
     rng = np.random.default_rng(seed)
-    groups, weight = rng.integers(0, 8, n_rows), rng.random(n_rows) + 0.1 if is_weighted else None
+    groups = rng.integers(0, 8, n_rows)
+    weight = rng.random(8)[groups] + 0.1 if is_weighted else None
     data = Dataset.check(
         np.zeros((n_rows, 3)), np.arange(n_rows) % 2, "classification", weight, groups
     )
@@ -106,6 +107,25 @@ def test_samplers_draw_whole_groups_from_the_seed(spec, n_rows, is_weighted, see
     assert_array_equal(one.counts, two.counts)
     assert one.counts.any()
     assert all(np.ptp(one.counts[groups == group]) == 0 for group in groups)
+
+
+def test_class_weight_counts_with_groups_and_full_trees():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 3))
+    y, groups = X[:, 0] + rng.logistic(size=4000) > 2, np.arange(2000) // 20
+
+    def share_found(class_weight):
+        model = BaggingClassifier(n_estimators=20, class_weight=class_weight, random_state=0)
+        return model.fit(X[:2000], y[:2000], groups=groups).predict(X[2000:])[y[2000:]].mean()
+
+    assert share_found({True: 20}) > share_found(None) + 0.15
+
+
+def test_rows_thinned_out_of_a_drawn_group_are_not_out_of_bag():
+    groups = np.arange(200) % 40
+    X, y, weight = groups[:, None].astype(float), np.arange(200.0), 1 + 50 * (np.arange(200) < 40)
+    model = BaggingRegressor(Memory(), n_estimators=30, oob_score=True, random_state=0)
+    assert not model.fit(X, y, weight, groups).oob_prediction_.any()
 
 
 def test_what_each_sampler_draws():

@@ -30,24 +30,36 @@ class Units:
         """Return how many units make up a fraction; at least one."""
         return max(1, round(fraction * self.count))
 
-    def chances(self, weight: Array | None) -> Array | None:
-        """Return weights as each unit's probability; None if they differ within a group."""
-        if weight is None or self.of_row is None:
-            return None if weight is None else weight / weight.sum()
-        of_unit = np.empty(self.count)
-        of_unit[self.of_row] = weight
-        return of_unit / of_unit.sum() if np.array_equal(of_unit[self.of_row], weight) else None
-
-    def draw(
-        self, size: int, replace: bool, rng: np.random.Generator, chances: Array | None = None
-    ) -> Array:
-        """Return how often each row is drawn."""
-        if chances is not None and replace:
-            return self.per_row(rng.multinomial(size, chances))
-        if chances is not None:
-            size = min(size, int(np.count_nonzero(chances)))
-        drawn = rng.choice(self.count, size, replace, chances, shuffle=False)
+    def draw(self, size: int, replace: bool, rng: np.random.Generator) -> Array:
+        """Return how often each row is drawn, if all units are equally likely."""
+        drawn = rng.choice(self.count, size, replace, shuffle=False)
         return self.per_row(np.bincount(drawn, minlength=self.count))
+
+    def draw_by_weight(
+        self, size: int, replace: bool, rng: np.random.Generator, weight: Array | None
+    ) -> Array:
+        """Return how often each row is drawn, in proportion to its weight.
+
+        A group is drawn by its mean weight, and its rows share the draws by their own. Weights
+        that were merely passed on would be lost on a full tree, whose leaves are pure.
+        """
+        if weight is None or np.ptp(weight) == 0:
+            return self.draw(size, replace, rng)
+        of_unit = weight
+        if self.of_row is not None:
+            of_unit = np.bincount(self.of_row, weight) / np.bincount(self.of_row)
+        chances = of_unit / of_unit.sum()
+        if replace:
+            counts = rng.multinomial(size, chances)
+        else:
+            size = min(size, int(np.count_nonzero(chances)))
+            drawn = rng.choice(self.count, size, False, chances, shuffle=False)
+            counts = np.bincount(drawn, minlength=self.count)
+        if self.of_row is None:
+            return counts
+        due = self.per_row(counts / np.where(counts, of_unit, 1)) * weight
+        rounded = np.floor(due + rng.random(len(due))).astype(np.intp)
+        return np.asarray(rounded if replace else np.minimum(rounded, 1))
 
     def per_row(self, per_unit: Array) -> Array:
         return per_unit if self.of_row is None else per_unit[self.of_row]

@@ -31,8 +31,8 @@ class Balanced(Sampler):
             np.minimum.at(strata, units.of_row, rarity)
         sizes, counts = np.bincount(strata), np.zeros(units.count, np.intp)
         size = max(1, round(self.fraction * sizes[sizes > 0].min()))
-        for stratum in np.flatnonzero(sizes):
-            own = Units(int(sizes[stratum]), None)
-            wanted = size if self.replace else min(size, own.count)
-            counts[strata == stratum] = own.draw(wanted, self.replace, rng)
+        by_stratum = np.argsort(strata.astype(np.min_scalar_type(len(sizes))), kind="stable")
+        for own in filter(len, np.split(by_stratum, sizes.cumsum()[:-1])):
+            wanted = size if self.replace else min(size, len(own))
+            counts[own] = Units(len(own), None).draw(wanted, self.replace, rng)
         return Sample(units.per_row(counts))

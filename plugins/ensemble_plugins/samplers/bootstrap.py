@@ -21,7 +21,5 @@ class Bootstrap(Sampler):
 
     def draw(self, data: Dataset, rng: np.random.Generator) -> Sample:
         units = Units.of(data)
-        is_weighted = data.weight is not None and np.ptp(data.weight) > 0
-        chances = units.chances(data.weight) if is_weighted else None
-        counts = units.draw(units.share(self.fraction), True, rng, chances)
-        return Sample(counts, spends_weight=chances is not None or not is_weighted)
+        counts = units.draw_by_weight(units.share(self.fraction), True, rng, data.weight)
+        return Sample(counts, spends_weight=True)

@@ -9,8 +9,6 @@ from ensemble_plugins.samplers._units import Units
 class Weighted(Sampler):
     """Draws in proportion to the weights, so that the member needs none.
 
-    Groups stay whole: one whose rows differ in weight is drawn like any other and keeps them.
-
     Args:
         fraction: The number of draws, as a share of the rows or groups.
         replace: Draw with replacement. Without, heavy rows are favoured but count only once.
@@ -26,6 +24,5 @@ class Weighted(Sampler):
 
     def draw(self, data: Dataset, rng: np.random.Generator) -> Sample:
         units = Units.of(data)
-        chances = units.chances(data.weight)
-        counts = units.draw(units.share(self.fraction), self.replace, rng, chances)
-        return Sample(counts, spends_weight=chances is not None)
+        counts = units.draw_by_weight(units.share(self.fraction), self.replace, rng, data.weight)
+        return Sample(counts, spends_weight=True)
