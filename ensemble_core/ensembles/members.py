@@ -62,12 +62,13 @@ def fit_member(
         if data.classes is not None and "class" in str(error):
             with suppress(ValueError):
                 return Renumbered(learner).fit_prepared(data)
-        raise _refusal(learner, data, error) from error
+        raise refusal(learner, data.table, error) from error
 
 
-def _refusal(estimator: Any, data: Dataset, error: ValueError) -> InputError:
+def refusal(estimator: Any, table: Table, error: Exception) -> InputError:
+    """Explain the error of another library's estimator on a table."""
     message = f"The member {type(estimator).__name__} could not be fitted: {error}"
-    if data.table.schema.n_levels.any():
+    if table.schema.n_levels.any():
         message += (
             "\nX has text columns, and an estimator from another library gets them as they are. "
             "Put it in a Pipeline that encodes them, or use a built-in learner."

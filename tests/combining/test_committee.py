@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import (
@@ -22,11 +23,12 @@ from sklearn.model_selection import (
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from threadpoolctl import threadpool_info
 
-from ensemble_core import BaggingRegressor, CommitteeClassifier, CommitteeRegressor, build
+from ensemble_core import BaggingRegressor, CommitteeClassifier, CommitteeRegressor, build, load
 from ensemble_core.kit import InputError, WeightedSum
 
 CLASSIFIERS = [
@@ -248,9 +250,48 @@ def test_scores_for_pairs_of_classes_are_not_taken_for_scores_of_classes(classes
         CommitteeClassifier([SVC(decision_function_shape="ovo")], "soft").fit(*classes)
 
 
-def test_a_member_that_refuses_the_table_is_named(classes):
+def test_an_instance_that_cannot_read_the_table_is_refused_before_any_training(classes):
+    fitted = []
+    first = make_pipeline(FunctionTransformer(lambda X: fitted.append(X) or X), DummyClassifier())
     with pytest.raises(InputError, match=r"(?s)SVC could not be fitted.*text columns"):
-        CommitteeClassifier(["linear", SVC()]).fit(classes[0].assign(word="a"), classes[1])
+        CommitteeClassifier([first, SVC()]).fit(classes[0].assign(word="a"), classes[1])
+    assert not fitted
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"use": "committee", "members": ["sklearn.SVC", "stump"], "combiner": "stacking", "cv": 3},
+        {"use": "bagging", "learner": "sklearn.SVC", "sampler": "subspace", "n_estimators": 9},
+        {"use": "boosting", "learner": "sklearn.Ridge", "n_estimators": 3},
+        {"use": "cascade", "learner": "sklearn.Ridge", "n_stages": 2},
+    ],
+)
+def test_a_scikit_learn_name_takes_text_dates_and_gaps(spec, tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.random(120) < 0.5
+    X = pd.DataFrame(
+        {
+            "word": np.where(y, "yes", "no"),
+            "day": pd.to_datetime(20_000 + 100 * y + rng.integers(30, size=120), unit="D"),
+            "size": np.append(y[1:] + rng.random(119), np.nan),
+            "noise": rng.normal(size=120),
+        }
+    )
+    model = build(spec | {"random_state": 0}).fit(X, y)
+    assert model.score(X, y) > 0.9
+    model.save(tmp_path / "model")
+    new = X.assign(word="unseen")
+    assert_allclose(load(tmp_path / "model").predict_proba(new), model.predict_proba(new))
+
+
+def test_a_scikit_learn_name_is_left_alone_only_if_it_can_read_every_row(classes):
+    X, y = classes
+    model = CommitteeClassifier(["sklearn.SVC", "sklearn.DecisionTreeClassifier"], "soft")
+    assert type(model.fit(X, y).estimators_[0]) is SVC
+    X.iloc[0, 0] = np.nan  # One fold does not train on it, but must predict it.
+    svm, tree = model.fit(X, y).estimators_
+    assert (type(svm[-1]), type(tree)) == (SVC, DecisionTreeClassifier)
 
 
 def test_rows_never_held_out_are_left_out(numbers):

@@ -24,6 +24,7 @@ from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sheet import can_mask
 from ensemble_core.ensembles.members import fit_on_sample, is_frozen, roster_of
 from ensemble_core.ensembles.panel import Members
+from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.ensembles.recombining import Rejecting, ask_all
 from ensemble_core.ensembles.workers import train_members
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner, Roster
@@ -106,6 +107,7 @@ class Bagging(Combining):
 
     def learn(self, data: Dataset) -> None:
         learner, sampler, combiner, roster = self._parts(data.task, data.classes)
+        learner = suited(learner, self.learner, data.table)
         bags = Bags(sampler, data, self._root_seed())
         roster = replace(roster, seed=bags.seed)
         learns, held_back = must_learn(combiner, roster), None

@@ -16,6 +16,7 @@ from ensemble_core.ensembles.boosting.joining import Joining, check_joining
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.rehearsal import hold_back_labelled, rehearse, trial_splits
 from ensemble_core.ensembles.boosting.stopping import EarlyStopping, run_rounds, shared_metric
+from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.parts.part import Count, LearnerSpec, SamplerSpec, SchemeSpec
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.parts.specs import name_of, resolve
@@ -113,6 +114,7 @@ class Training(Joining):
         with self._training(data) as data:
             data = _mark_unlabelled(data, parts.scheme)
             given = self._validation_rows(data, X_val, y_val)
+            parts = replace(parts, learner=suited(parts.learner, self.learner, data.table))
             seed = earlier[1].seed if earlier else self._root_seed()
             self._boost(parts, data, given, earlier, seed)
             self._warn_if_constant()

@@ -1,6 +1,7 @@
 """The cascade as a scikit-learn estimator, and the loop that adds its stages."""
 
 import warnings
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.training import assemble
 from ensemble_core.ensembles.cascade.growing import balanced, grow_stage, split_for_thresholds
 from ensemble_core.ensembles.cascade.stages import Stage, Stages
+from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.parts.learner import Classifier
 from ensemble_core.parts.links import probabilities
 from ensemble_core.parts.part import Count, Fraction, LearnerSpec, Positive, SchemeSpec, Seed, Share
@@ -186,6 +188,7 @@ class CascadeClassifier(Classifier, Ensemble):
 
     def _add_stages(self, data: Dataset, validation: Dataset | None) -> None:
         parts, seed = self._assemble(), self._root_seed()
+        parts = replace(parts, learner=suited(parts.learner, self.learner, data.table))
         rng, positive = np.random.default_rng(seed), self._find_positive(data)
         assert data.classes is not None
         self.positive_ = data.classes[positive]

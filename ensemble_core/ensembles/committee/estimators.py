@@ -23,6 +23,7 @@ from ensemble_core.ensembles.held_out.folds import Seat, Trained, join_folds, tr
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sheet import check_new_name
 from ensemble_core.ensembles.members import richest_output, roster_of
+from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.ensembles.recombining import Rejecting, labelled
 from ensemble_core.parts.combiner import STAND_IN_CLASSES
 from ensemble_core.parts.learner import Regressor
@@ -164,7 +165,7 @@ class Committee(Combining):
         learners = larger._learners(task)
         roster = roster_of(learners, data.classes)
         combiner = choose_combiner(self.combiner, roster)
-        seat = self._plan(name, learners[name], data, (self._root_seed(), len(specs)))
+        seat = larger._plan(name, learners[name], data, (self._root_seed(), len(specs)))
         splits = held_out.splits if held_out else ()
         with thread_limit(self.n_jobs):
             added, trained = self._train([seat], data, splits)
@@ -177,7 +178,8 @@ class Committee(Combining):
 
     def _plan(self, name: str, learner: Any, data: Dataset, seed: tuple[int, int]) -> Seat:
         columns = columns_for(name, learner, (self.columns or {}).get(name), data)
-        return Seat(name, learner, columns, seed)
+        spec = named_specs(self.members)[name]
+        return Seat(name, suited(learner, spec, data.select(columns).table), columns, seed)
 
     def _train(
         self, seats: Sequence[Seat], data: Dataset, splits: Sequence[Split]

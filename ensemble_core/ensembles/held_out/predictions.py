@@ -17,6 +17,7 @@ from ensemble_core.ensembles.held_out.folds import N_FOLDS, Seat, held_rows, joi
 from ensemble_core.ensembles.held_out.imported import infer_task, labels_in, read_answers
 from ensemble_core.ensembles.held_out.sheet import AnswerSheet, check_new_name
 from ensemble_core.ensembles.members import counts_or_mean_one
+from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.metrics import MetricSpec
@@ -145,7 +146,12 @@ class Predictions(AnswerSheet):
         task = self.roster().task
         data = Dataset.check(X, y, task, sample_weight, groups)
         self.check_extension(name, data)
-        seat = Seat(name, resolve("learner", learner, task), None, (random_state,))
+        seat = Seat(
+            name,
+            suited(resolve("learner", learner, task), learner, data.table),
+            None,
+            (random_state,),
+        )
         pieces = train_seats([seat], data, self.splits, refitted=())[name].answers
         return self.with_answers(name, join_folds(pieces, self.splits, self.n_classes))
 
