@@ -60,7 +60,7 @@ def blend(
     columns = {"prediction": fitted.decide(combined)}
     if fitted.classes is not None:
         columns |= {f"proba_{label}": combined[:, k] for k, label in enumerate(fitted.classes)}
-    write_table([{"id" if ids.name in columns else ids.name: ids.to_numpy()} | columns], out)
+    write_table([{"id" if ids.name in columns else ids.name: ids} | columns], out)
 
 
 def _read_combiner(text: str | None) -> tuple[Any, tuple[Any, ...]]:

@@ -216,6 +216,7 @@ def test_quoted_cells_survive_any_block_boundary(tmp_path_factory, cells):
     pd.DataFrame({"cell": cells, "n": 1}).to_csv(path, index=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rows, "BLOCK_CHARACTERS", 200)
+        patch.setattr(rows, "MIN_BLOCK_LINES", 0)
         assert TableFile(path, ["cell"]).read({"cell": "text"})["cell"].tolist() == cells
 
 
@@ -264,8 +265,8 @@ def test_distinct_integers_go_only_if_they_look_like_a_key(read, name, step, kep
 @given(st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), min_size=1, max_size=4))
 def test_regular_blocks_are_split_as_any_other(table):
     def split():
-        lines = iter([",".join(row) + "\n" for row in table])
-        (block,) = rows._text_blocks(lines, ",", 10)
+        lines = io.StringIO("".join(",".join(row) + "\n" for row in table))
+        (block,) = rows._text_blocks("", lines, ",")
         return block.as_lists(), block.filled_widths.tolist(), block.lines.tolist()
 
     fast = split()

@@ -1,7 +1,7 @@
 """A column of a file as Arrow text, and the spellings that mean that a value is missing."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -35,15 +35,15 @@ class Cells:
 
     def without(self, markers: frozenset[str]) -> Self:
         """Return the column with these spellings made null."""
-        is_marker = pc.is_in(self.text, _as_arrow(markers))
-        if not is_marker.true_count:
+        if not markers or not (is_marker := pc.is_in(self.text, _as_arrow(markers))).true_count:
             return self
         # Not if_else, which garbles a slice of text in some releases of Arrow.
         places = pa.array(np.arange(len(self.text)), mask=np.asarray(is_marker))
         return replace(self, text=self.text.take(places))
 
+    @cached_property
     def distinct(self) -> tuple[Array, Any]:
-        """Return each cell's position among the distinct ones (-1 for null), and those."""
+        """Each cell's position among the distinct ones (-1 for null), and those."""
         encoded = self.text.dictionary_encode()
         return np.asarray(encoded.indices.fill_null(-1)), encoded.dictionary
 

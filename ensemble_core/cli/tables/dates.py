@@ -35,7 +35,7 @@ class Dates:
 
     def read(self, cells: Cells) -> Array:
         """Return UTC times, with NaT for what is no date."""
-        rows, distinct = cells.distinct()
+        rows, distinct = cells.distinct
         is_date_like = matches(distinct, _DATE_LIKE)
         times = np.full(len(distinct) + 1, np.datetime64("NaT", "us"))
         if is_date_like.any():

@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from ensemble_core.cli.tables.rows import Rows, sheet_rows, text_rows
 from ensemble_core.data.parquet import ParquetFiles
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
+from ensemble_core.runtime.threads import parallel_map
 
 BLOCK_CELLS = 1 << 20
 SAMPLED_CELLS = 10_000
@@ -109,7 +110,6 @@ class TableFile:
         """Return some columns whole, indexed by line number. A kind of None is inferred."""
         with self.blamed():
             blocks = list(self._blocks(list(kinds)))
-            # Each column is joined only when its turn comes, so the text is not all held twice.
             chunks = {name: pa.chunked_array([b.columns[name] for b in blocks]) for name in kinds}
             whole = Block(chunks, np.concatenate([block.lines for block in blocks]))
             del blocks
@@ -117,23 +117,28 @@ class TableFile:
 
     def cells(self, column: Any) -> Cells:
         """Return a column that was read as "text", to be read again as something else."""
-        text = pa.array(column.astype("string[pyarrow]"), pa.large_string())
-        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        text = _in_one_piece(pa.array(column.astype("string[pyarrow]"), pa.large_string()))
         return Cells(column.name, text, column.index.to_numpy(), self._line_word)
 
     def _frame(self, block: Block, kinds: Mapping[str, Kind | None]) -> Any:
-        values = {}
-        for name, kind in kinds.items():
-            column = block.columns.pop(name)
-            column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-            values[name] = self._values(Cells(name, column, block.lines, self._line_word), kind)
+        def numbers_or_cells(name: str) -> Array | Cells:
+            column = _in_one_piece(block.columns.pop(name))
+            cells = Cells(name, column, block.lines, self._line_word)
+            if column.type != pa.large_string():
+                return cells
+            numbers = self.notation.read_plain(cells, kinds[name])
+            return cells if numbers is None else numbers
+
+        # All else is read in order, because it has things to say and to remember.
+        values = {
+            name: self._values(column, kinds[name]) if isinstance(column, Cells) else column
+            for name, column in zip(kinds, parallel_map(numbers_or_cells, list(kinds)), strict=True)
+        }
         return pd.DataFrame(values, pd.Index(block.lines, name=self._line_word))
 
     def _values(self, cells: Cells, kind: Kind | None) -> Any:
-        stored = cells.text.type
-        if stored in (pa.string(), pa.large_string(), pa.string_view()):
-            cells = replace(cells, text=cells.text.cast(pa.large_string()))
-            return self.notation.read(cells, kind) if kind else self.notation.infer(cells)
+        if (stored := cells.text.type) == pa.large_string():
+            return self.notation.read(cells, kind)
         if pa.types.is_nested(stored):
             raise InputError(f"Column {cells.name!r} holds {stored}. Flatten it, or --drop it.")
         if kind == "text":  # An id must not pass through floats.
@@ -218,6 +223,13 @@ class TableFile:
                 f"the table has {len(self.names)} columns. "
                 + (remedy if is_long[row] else "Complete the line or delete it.")
             )
+
+
+def _in_one_piece(column: Any) -> Any:
+    """Return an Arrow array, and text in one type."""
+    if column.type in (pa.string(), pa.string_view()):
+        column = column.cast(pa.large_string())
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
 def _ends_with_totals(rows: Rows) -> bool:

@@ -27,7 +27,7 @@ class Header:
 
 def name_key(name: str) -> str:
     """Return what two spellings of a column's name have in common."""
-    return "".join(name.casefold().replace("_", "").split())
+    return "".join(name.casefold().removeprefix("'").replace("_", "").split())
 
 
 def rate_split(rows: list[Row], known: list[str]) -> tuple[float, ...]:

@@ -49,31 +49,22 @@ class Notation:
         for kind, known in self._by_column().items():
             known.update({names[n]: value for n, value in memory[kind].items() if n in names})
 
-    def infer(self, cells: Cells, remedy: str | None = None) -> Any:
-        """Return the values of a column whose kind is not known.
+    def read_plain(self, cells: Cells, kind: Kind | None) -> Array | None:
+        """Return the values of a column of plain numbers, else None. Threads may share this."""
+        if kind == "number" or (kind is None and not _are_padded_codes(cells)):
+            return self.numbers.read_plain(cells)
+        return None
 
-        `remedy` is the option that makes it categories, if not `--categorical`.
-        """
-        present = cells.without(MISSING)
-        if _are_padded_codes(present.text):
-            return self._categories(cells)
-        for kind in ("number", "date"):
-            values = self._parse(present, kind, may_find_unit=True)
-            is_bad = pd.isna(values) & present.is_filled
-            if not is_bad.any():
-                return values
-            if _are_mistakes(present, is_bad):
-                option = remedy or f"--categorical {cells.name!r}"
-                problem = f"but otherwise holds {kind}s. Correct or empty it, or pass {option}."
-                raise cells.refuse(is_bad, problem)
-        return self._categories(cells)
-
-    def read(self, cells: Cells, kind: Kind, *, may_find_unit: bool = False) -> Any:
-        """Return the values of a column whose kind is known."""
+    def read(self, cells: Cells, kind: Kind | None, *, may_find_unit: bool = False) -> Any:
+        """Return the values of a column. A kind of None is inferred."""
+        if kind is None:
+            return self.infer(cells, remedy=f"--categorical {cells.name!r}")
         if kind == "text":
             return cells.without(frozenset({""})).text.to_pandas().array
         if kind == "category":
             return self._categories(cells)
+        if (values := self.read_plain(cells, kind)) is not None:
+            return values
         cells = cells.without(MISSING)
         values = self._parse(cells, kind, may_find_unit)
         if (is_bad := pd.isna(values) & cells.is_filled).any():
@@ -81,6 +72,23 @@ class Notation:
             wanted = f"{kind} in {unit}" if unit else kind
             raise cells.refuse(is_bad, f"where a {wanted} is needed. Correct or empty it.")
         return values
+
+    def infer(self, cells: Cells, remedy: str) -> Any:
+        """Return numbers, dates or categories. `remedy` is the option that makes categories."""
+        if _are_padded_codes(cells):
+            return self._categories(cells)
+        if (values := self.numbers.read_plain(cells)) is not None:
+            return values
+        present = cells.without(MISSING)
+        for kind in ("number", "date"):
+            values = self._parse(present, kind, may_find_unit=True)
+            is_bad = pd.isna(values) & present.is_filled
+            if not is_bad.any():
+                return values
+            if _are_mistakes(present, is_bad):
+                problem = f"but otherwise holds {kind}s. Correct or empty it, or pass {remedy}."
+                raise cells.refuse(is_bad, problem)
+        return self._categories(cells)
 
     def _by_column(self) -> dict[str, dict[str, Any]]:
         return {"units": self.numbers.units, "days": self.dates.proven}
@@ -92,49 +100,56 @@ class Notation:
 
     def _categories(self, cells: Cells) -> Any:
         """Return a pandas Categorical. Among codes such as EU and AS, NA is one more code."""
+        rows, distinct = cells.distinct
+        words = replace(cells, text=distinct)
         if cells.name in self.levels:
-            markers = NO_WORD.difference(self.levels[cells.name])
+            text = words.without(NO_WORD.difference(self.levels[cells.name])).text
         else:
-            words = cells.without(NO_WORD).text.unique().drop_null()
-            markers = NO_WORD - {"NA"} if matches(words, _CODE).all() else NO_WORD
-        cells = cells.without(markers)
-        cells = cells if cells.name in self.levels else with_one_spelling(cells)
-        text = pc.replace_substring(cells.text, "\N{NO-BREAK SPACE}", " ")
+            are_codes = matches(words.without(NO_WORD).text.drop_null(), _CODE).all()
+            words = words.without(NO_WORD - {"NA"} if are_codes else NO_WORD)
+            text = _usual_spellings(words, rows)
+        text = pc.replace_substring(text, "\N{NO-BREAK SPACE}", " ")
         values = text.dictionary_encode().to_pandas().array
-        return values.reorder_categories(values.categories.sort_values())
+        values = values.reorder_categories(values.categories.sort_values())
+        return values.take(rows, allow_fill=True)
 
 
-def with_one_spelling(cells: Cells) -> Cells:
-    """In a column of few words, replace slips such as "Male" and "male." by the usual "male"."""
-    rows, distinct = cells.distinct()
-    if len(distinct) > MAX_KEYWORDS:
-        return cells
-    words, counts = distinct.to_pylist(), np.bincount(rows + 1)[1:]
+def with_one_spelling(cells: Cells) -> Any:
+    """Return a column's text, with slips mended as they are in categories."""
+    rows, distinct = cells.distinct
+    return _usual_spellings(replace(cells, text=distinct), rows).take(pa.array(rows, mask=rows < 0))
+
+
+def _usual_spellings(distinct: Cells, rows: Array) -> Any:
+    """Among few words, replace slips such as "Male" and "male." by the commoner "male"."""
+    if distinct.is_filled.sum() > MAX_KEYWORDS:
+        return distinct.text
+    words, counts = distinct.text.to_pylist(), np.bincount(rows + 1)[1:]
     usual: dict[str | float, int] = {}
     targets = np.arange(len(words))
     for code in np.argsort(-counts, kind="stable"):
-        if _KEYWORD.fullmatch(words[code]):
+        if _KEYWORD.fullmatch(words[code] or ""):
             targets[code] = usual.setdefault(meaning_of(words[code]), code)
     slips = [f"{words[old]!r} as {words[new]!r}" for old, new in enumerate(targets) if old != new]
-    if not slips:
-        return cells
-    say(f"Column {cells.name!r}: Read {', '.join(slips)}.")
-    return replace(cells, text=distinct.take(pa.array(targets[rows], mask=rows < 0)))
+    if slips:
+        say(f"Column {distinct.name!r}: Read {', '.join(slips)}.")
+    return distinct.text.take(targets)
 
 
-def _are_padded_codes(text: Any) -> bool:
+def _are_padded_codes(cells: Cells) -> bool:
     """Say whether zeros in front belong to the values, as in postcodes, and are no slip."""
-    sample = text[:1000]
-    digits = sample.filter(pc.and_(pc.starts_with(sample, "0"), pc.ascii_is_decimal(sample)))
-    if not len(digits) or not matches(digits, "..").any():
+    sample = cells.text[:1000]
+    digits = sample.filter(pc.ascii_is_decimal(sample))
+    if not len(digits) or not matches(digits, "^0.").any():
         return False
-    distinct = text.unique().drop_null()
+    _, distinct = cells.without(MISSING).distinct
     return len(distinct) <= FEW_VALUES or len(pc.binary_length(distinct).unique()) == 1
 
 
 def _are_mistakes(cells: Cells, is_bad: Array) -> bool:
     """Say whether the unread cells are few, among the rows or among the distinct values."""
+    rows, distinct = cells.distinct
     is_read = cells.is_filled & ~is_bad
-    n_read, n_bad = (len(cells.text.filter(pa.array(mask)).unique()) for mask in (is_read, is_bad))
-    shares = n_read / (n_read + n_bad), is_read.sum() / np.sum(cells.is_filled)
-    return n_read > FEW_VALUES and max(shares) >= MOSTLY
+    n_read = np.count_nonzero(np.bincount(rows[is_read]))
+    shares = n_read / len(distinct), is_read.sum() / np.sum(cells.is_filled)
+    return bool(n_read > FEW_VALUES and max(shares) >= MOSTLY)

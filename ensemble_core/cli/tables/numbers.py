@@ -2,7 +2,7 @@
 
 import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.cli.tables.cells import Cells, matches, most_complete
+from ensemble_core.cli.tables.cells import MISSING, Cells, matches, most_complete
 from ensemble_core.runtime.arrays import Array
 
 FEW_VALUES = 10  # With no more values than this, a column may well hold codes such as 4G or 3+.
+_PROBED_CELLS = 100
 
 _GROUPED = r"^-?(?:[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+|\d*)(?:[{1}]\d*)?(?:[eE][-+]?\d+)?$"
 _DIGITS = {".": _GROUPED.format(",", "."), ",": _GROUPED.format(".", ",")}
@@ -47,12 +48,21 @@ class Numbers:
         if (has_point := (point & ~comma).any()) != (comma & ~point).any():
             self.decimal = "." if has_point else ","
 
+    def read_plain(self, cells: Cells) -> Array | None:
+        """Return floats if every cell is missing or a number as programs write it."""
+        if self._likely_decimal(has_comma=False) != "." and matches(cells.text, r"\.").any():
+            return None
+        spread = np.arange(0, len(cells.text), len(cells.text) // _PROBED_CELLS + 1)
+        sample = replace(cells, text=cells.text.take(spread))
+        for markers in (frozenset(), MISSING):  # Looking for them costs as much as the cast.
+            with suppress(pa.ArrowInvalid):
+                sample.without(markers).text.cast(pa.float64())  # A cast is slow to fail.
+                return np.asarray(cells.without(markers).text.cast(pa.float64()))
+        return None
+
     def read(self, cells: Cells, *, may_find_unit: bool) -> Array:
         """Return floats, with NaN for what is no number."""
-        if self._likely_decimal(has_comma=False) == "." or not matches(cells.text, r"\.").any():
-            with suppress(pa.ArrowInvalid):
-                return np.asarray(cells.text.cast(pa.float64()))
-        rows, distinct = cells.distinct()
+        rows, distinct = cells.distinct
         plain = [unicodedata.normalize("NFKC", cell) for cell in distinct.to_pylist()]
         values = np.array([_WORDS.get(cell.lower(), np.nan) for cell in plain])
         text = pc.replace_substring(pa.array(plain, pa.string()), "\N{MINUS SIGN}", "-")

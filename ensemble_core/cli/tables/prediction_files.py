@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ensemble_core.cli.options import Format
 from ensemble_core.cli.tables.files import TableFile
-from ensemble_core.cli.tables.targets import read_numbers, require_filled
+from ensemble_core.cli.tables.formulas import as_it_was
+from ensemble_core.cli.tables.targets import read_numbers, refuse_gaps
 from ensemble_core.ensembles.held_out.imported import infer_task, labels_in
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.runtime.errors import InputError, listed
@@ -60,27 +63,31 @@ class _Source:
         columns = [file.column(column)] if column else _output_columns(file, id, is_truth)
         frame = file.read(dict.fromkeys([id, *columns], "text"))
         with file.blamed():
-            require_filled(frame[id], "id")
-            self.ids, self.keys = frame[id], pd.Index(_plain(frame[id]))
-            if self.keys.has_duplicates:
+            refuse_gaps(frame[id], "id")
+            ids = frame[id].rename(as_it_was(pd.Series([id]))[0])
+            self.ids = as_it_was(ids) if pd.api.types.infer_dtype(ids) == "string" else ids
+            self.keys = _plain(ids)
+            if self.keys.nunique() < len(self.keys):
                 repeated = self.keys[self.keys.duplicated()].unique()
                 raise InputError(f"These ids are repeated: {listed(repeated)}. Keep one row each.")
             read = _labels_or_numbers if len(columns) == 1 else read_numbers
             values = {name: read(file, frame[name]) for name in columns}
             for own in values.values():
-                require_filled(own, "target" if is_truth else "column")
+                refuse_gaps(own, "target" if is_truth else "column")
         by_class = {_PROBABILITY.sub(r"\1", name): own for name, own in values.items()}
         self.values = values[columns[0]] if len(columns) == 1 else pd.DataFrame(by_class)
 
     def matched(self, first: "_Source") -> Any:
         """Return the values in the order of another file's ids."""
-        for one, other in ((self, first), (first, self)):
-            if len(lacking := other.keys.difference(one.keys, sort=False)):
-                raise InputError(
-                    f"{one.label} lacks ids that {other.label} has: {listed(lacking)}. Every "
-                    "file must cover the same rows."
-                )
-        return self.values.iloc[self.keys.get_indexer(first.keys)]
+        places = pc.index_in(pa.array(first.keys), pa.array(self.keys))
+        if places.null_count or len(places) < len(self.keys):
+            one, other = (self, first) if places.null_count else (first, self)
+            raise InputError(
+                f"{one.label} lacks ids that {other.label} has: "
+                f"{listed(other.keys[~other.keys.isin(one.keys)])}. Every file must cover the "
+                "same rows."
+            )
+        return self.values.iloc[np.asarray(places)]
 
 
 def _output_columns(file: TableFile, id: str, is_truth: bool) -> list[str]:
@@ -114,7 +121,9 @@ def _by_class(own: Any, classes: Any) -> Any:
 
 
 def _plain(values: Any) -> Any:
-    return pd.Series(values).astype(str).str.replace(_WHOLE, r"\1", regex=True)
+    text = as_it_was(pd.Series(values).astype(str))
+    has_fraction = text.str.contains(".", regex=False).any()  # Far quicker than the pattern.
+    return text.str.replace(_WHOLE, r"\1", regex=True) if has_fraction else text
 
 
 def _with_common_labels(outputs: dict[str, Any], y: Any, classes: Any) -> tuple[Any, Any]:

@@ -7,10 +7,9 @@ import sys
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +20,11 @@ from ensemble_core.cli.console import say
 from ensemble_core.cli.tables.header import HEAD_ROWS, rate_split, row_with_names
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.threads import n_threads
 
 SEPARATORS = "\t;|, "  # A tie goes to the one that is least likely to stand inside a cell.
-BLOCK_CHARACTERS = 1 << 22
+BLOCK_CHARACTERS = 1 << 23
+MIN_BLOCK_LINES = 1024  # Each column of each block costs some calls.
 MAX_CELL_CHARACTERS = 1 << 24
 BLOCK_SHEET_ROWS = 10_000
 
@@ -106,14 +107,16 @@ def text_rows(path: Path, encoding: str, known: list[str]) -> tuple[str, Iterato
         stream = io.TextIOWrapper(raw, encoding)
     except LookupError:
         raise InputError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
-    lines = map(partial(unicodedata.normalize, "NFC"), stream)
-    head = list(islice(lines, HEAD_ROWS))
+    head = list(map(_composed, islice(stream, HEAD_ROWS)))
     if head and (declared := re.match(r'"?sep=(.)', head[0], re.IGNORECASE)):
         separator, head[0] = declared[1], "\n"
     else:
         separator = max(SEPARATORS, key=lambda mark: rate_split(list(_split(head, mark)), known))
-    size = max(BLOCK_CHARACTERS * len(head) // sum(map(len, head), 1), HEAD_ROWS)
-    return separator, _text_blocks(chain(head, lines), separator, size)
+    return separator, _text_blocks("".join(head), stream, separator)
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def _split(lines: Any, separator: str) -> Any:
@@ -121,39 +124,43 @@ def _split(lines: Any, separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _text_blocks(lines: Iterator[str], separator: str, size: int) -> Iterator[Rows]:
-    n_read = 0
-    while block := list(islice(lines, size)):
-        text, ends = "".join(block), n_read + 1 + np.arange(len(block))
-        if (table := _split_regular(text, block, separator)) is not None:
+def _text_blocks(head: str, stream: TextIO, separator: str) -> Iterator[Rows]:
+    size, n_read = max(BLOCK_CHARACTERS, len(head) * MIN_BLOCK_LINES // HEAD_ROWS), 0
+    while text := _composed("".join([head, stream.read(size), stream.readline()])):
+        if (table := _split_regular(text, separator)) is not None:
+            ends = n_read + 1 + np.arange(len(table))
             yield Rows.from_table(table, ends)
         else:
-            lists, ends = _split_any(block, lines, separator, n_read)
+            block = io.StringIO(text).readlines()
+            lists, ends = _split_any(block, map(_composed, stream), separator, n_read)
             yield Rows.from_lists(lists, ends)
-        n_read = ends[-1]
+        head, n_read = "", ends[-1]
 
 
-def _split_regular(text: str, block: list[str], separator: str) -> Any:
+def _split_regular(text: str, separator: str) -> Any:
     """Return an Arrow table if each line is one row of the same width; that is much faster."""
+    last, has_quotes = text[text.rfind("\n", 0, -1) + 1 :], '"' in text
     # Arrow knows no spaces before a quote, and takes the end of the block to close one.
-    if separator == " " or block[-1].count('"') % 2 or ' "' in text:
+    if separator == " " or last.count('"') % 2 or (has_quotes and ' "' in text):
         return None
-    width = len(next(_split(block[-1:], separator)))
-    names = list(map(str, range(max(width, 1))))
+    names = list(map(str, range(len(next(_split([last], separator))) or 1)))
+    share = min(len(content := text.encode()) // n_threads() + len(last) + 4096, 1 << 30)
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(text.encode()),
-            arrow_csv.ReadOptions(
-                column_names=names, block_size=4 * len(text) + 1, use_threads=False
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(column_names=names, block_size=share),
+            arrow_csv.ParseOptions(
+                delimiter=separator, ignore_empty_lines=False, newlines_in_values=has_quotes
             ),
-            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
             ),
         )
     except ValueError:
         return None
-    return table if len(table) == len(block) else None
+    if has_quotes and len(table) != 1 + content.count(b"\n", 0, -1):
+        return None
+    return table
 
 
 def _split_any(
@@ -209,4 +216,4 @@ def _cells(sheet: Any) -> Iterator[list[str]]:
 
 
 def _cell_text(cell: object) -> str:
-    return unicodedata.normalize("NFC", str(cell).removesuffix(" 00:00:00"))
+    return _composed(str(cell).removesuffix(" 00:00:00"))

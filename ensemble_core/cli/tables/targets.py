@@ -9,6 +9,7 @@ from ensemble_core.cli.console import say
 from ensemble_core.cli.options import Roles
 from ensemble_core.cli.tables.cells import MISSING
 from ensemble_core.cli.tables.files import TableFile
+from ensemble_core.cli.tables.formulas import as_it_was
 from ensemble_core.cli.tables.notation import with_one_spelling
 from ensemble_core.data.columns import Levels
 from ensemble_core.data.dataset import Task
@@ -61,7 +62,10 @@ def read_numbers(file: TableFile, column: Any, *, may_find_unit: bool = False) -
 
 def read_classes(column: Any, classes: Array) -> Any:
     """Return each label's position among a model's classes, or NaN where it is missing."""
-    codes = pd.Series(Levels(classes).encode(column), column.index, name=column.name)
+    levels = Levels(classes)
+    codes = pd.Series(levels.encode(column), column.index, name=column.name)
+    if codes.hasnans:
+        codes[codes.isna()] = levels.encode(as_it_was(column[codes.isna()].astype("string")))
     is_unknown = codes.isna() & column.notna() & ~column.isin(MISSING)
     _refuse(column, is_unknown.to_numpy(), f"the model's classes are {listed(classes, 12)}")
     return codes
@@ -77,12 +81,17 @@ def read_weight(file: TableFile, column: Any) -> Array:
 
 def require_filled(column: Any, role: str, alternative: str = "") -> Array:
     """Return the values of a column that every row needs."""
+    refuse_gaps(column, role, alternative)
+    return np.asarray(column.astype(object).infer_objects() if column.dtype.kind == "O" else column)
+
+
+def refuse_gaps(column: Any, role: str, alternative: str = "") -> None:
+    """Refuse a column that every row needs, if some lack it."""
     if (is_missing := column.isna()).any():
         raise InputError(
             f"The {role} {column.name!r} is missing in {is_missing.sum():,} of {len(column):,} "
             f"rows, first in {column.index.name} {is_missing.idxmax()}. Fill it in{alternative}."
         )
-    return np.asarray(column.astype(object).infer_objects() if column.dtype.kind == "O" else column)
 
 
 def _labels(file: TableFile, column: Any, may_be_quantity: bool) -> Any:
@@ -96,7 +105,7 @@ def _labels(file: TableFile, column: Any, may_be_quantity: bool) -> Any:
     words = pd.Series(column.dropna().unique(), dtype="string")
     words = words[~words.isin(MISSING)]
     if not words.str.contains(r"\d").any():
-        text = with_one_spelling(file.cells(column).without(frozenset("?"))).text
+        text = with_one_spelling(file.cells(column).without(frozenset("?")))
         return pd.Series(text.to_pandas().array, column.index, name=column.name)
     if len(words) < 2 or words.str.fullmatch(r"0\d+").any():
         return column.mask(column == "?")

@@ -1,18 +1,21 @@
 """Writing results, a block at a time, to standard output or to a file that appears whole."""
 
-import csv
 import io
 import os
 import sys
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ensemble_core.cli.tables.formulas import disarmed
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.threads import parallel_map
 from ensemble_core.storage.archive import replacing
 
 MAX_SHEET_ROWS = 1_048_576
@@ -59,13 +62,22 @@ def write_table(blocks: Iterable[dict[str, Any]], out: Path | None) -> None:
 
 
 def _write_text(names: list[str], tables: Iterable[Any], stream: TextIO, separator: str) -> None:
-    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
-    writer.writerow(names)
+    """Arrow's own writer would put quotes around all text."""
+    print(*_spelt(pa.array(names), separator).to_pylist(), sep=separator, file=stream)
     for table in tables:
-        # Arrow spells floats several times faster than Python, and as exactly.
-        columns = [c.cast(pa.string()) if pa.types.is_floating(c.type) else c for c in table]
-        writer.writerows(zip(*(column.to_pylist() for column in columns), strict=True))
-        stream.flush()
+        columns = parallel_map(partial(_spelt, separator=separator), table.columns)
+        lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace")
+        print("\n".join(lines.to_pylist()), file=stream, flush=True)
+
+
+def _spelt(column: Any, separator: str) -> Any:
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return column.cast(pa.string())
+    if column.type not in (pa.string(), pa.large_string()):
+        column = pa.array(None if value is None else str(value) for value in column.to_pylist())
+    text = disarmed(column.cast(pa.string()))
+    quotes = pc.if_else(pc.match_substring_regex(text, f'^$|["\r\n{separator}]'), '"', "")
+    return pc.binary_join_element_wise(quotes, pc.replace_substring(text, '"', '""'), quotes, "")
 
 
 def _write_sheet(names: list[str], tables: Iterable[Any], file: IO[bytes]) -> None:
