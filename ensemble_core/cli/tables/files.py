@@ -121,20 +121,24 @@ class TableFile:
         return Cells(column.name, text, column.index.to_numpy(), self._line_word)
 
     def _frame(self, block: Block, kinds: Mapping[str, Kind | None]) -> Any:
-        def numbers_or_cells(name: str) -> Array | Cells:
-            column = _in_one_piece(block.columns.pop(name))
-            cells = Cells(name, column, block.lines, self._line_word)
-            if column.type != pa.large_string():
-                return cells
-            numbers = self.notation.read_plain(cells, kinds[name])
-            return cells if numbers is None else numbers
+        """Return a block's values, the columns of plain numbers first."""
+        names, index = list(kinds), pd.Index(block.lines, name=self._line_word)
+        numbers = np.empty((len(names), len(index)))
 
-        # All else is read in order, because it has things to say and to remember.
-        values = {
-            name: self._values(column, kinds[name]) if isinstance(column, Cells) else column
-            for name, column in zip(kinds, parallel_map(numbers_or_cells, list(kinds)), strict=True)
-        }
-        return pd.DataFrame(values, pd.Index(block.lines, name=self._line_word))
+        def cells_unless_plain(position: int) -> Cells | None:
+            column = _in_one_piece(block.columns.pop(name := names[position]))
+            cells = Cells(name, column, block.lines, self._line_word)
+            is_text = column.type == pa.large_string()
+            if not is_text or (plain := self.notation.read_plain(cells, kinds[name])) is None:
+                return cells
+            numbers[position] = plain
+            return None
+
+        left = parallel_map(cells_unless_plain, range(len(names)))
+        # These are read in order, because there are things to say and to remember of them.
+        rest = {cells.name: self._values(cells, kinds[cells.name]) for cells in left if cells}
+        plain_frame = pd.DataFrame(numbers.T, index, names, copy=False).drop(columns=list(rest))
+        return pd.concat([plain_frame, pd.DataFrame(rest, index)], axis=1)
 
     def _values(self, cells: Cells, kind: Kind | None) -> Any:
         if (stored := cells.text.type) == pa.large_string():

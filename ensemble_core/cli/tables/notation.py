@@ -109,9 +109,9 @@ class Notation:
             words = words.without(NO_WORD - {"NA"} if are_codes else NO_WORD)
             text = _usual_spellings(words, rows)
         text = pc.replace_substring(text, "\N{NO-BREAK SPACE}", " ")
-        values = text.dictionary_encode().to_pandas().array
-        values = values.reorder_categories(values.categories.sort_values())
-        return values.take(rows, allow_fill=True)
+        levels = text.drop_null().unique().sort()
+        codes = np.append(pc.index_in(text, levels).fill_null(-1), -1)
+        return pd.Categorical.from_codes(codes.take(rows), levels.to_pandas())
 
 
 def with_one_spelling(cells: Cells) -> Any:

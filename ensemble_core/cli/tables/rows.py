@@ -49,7 +49,7 @@ class Rows:
 
     @classmethod
     def from_lists(cls, lists: list[list[str]], lines: Array) -> Self:
-        rows = pa.array(lists, pa.large_list(pa.large_string()))
+        rows = pa.array(lists, pa.large_list(pa.string()))
         cells, offsets = _stripped(rows.flatten()), rows.offsets.to_numpy()
         filled = np.flatnonzero(np.append(True, _is_filled(cells)))
         ends = filled[filled.searchsorted(offsets[1:], "right") - 1] - offsets[:-1]
@@ -94,7 +94,8 @@ def _stripped(cells: Any) -> Any:
 
 
 def _is_filled(cells: Any) -> Array:
-    return np.asarray(pc.binary_length(cells)) > 0
+    offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1)
+    return np.asarray(offsets[1:] > offsets[:-1])
 
 
 def text_rows(path: Path, encoding: str, known: list[str]) -> tuple[str, Iterator[Rows]]:
@@ -153,7 +154,7 @@ def _split_regular(text: str, separator: str) -> Any:
                 delimiter=separator, ignore_empty_lines=False, newlines_in_values=has_quotes
             ),
             arrow_csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+                check_utf8=False, column_types=dict.fromkeys(names, pa.string())
             ),
         )
     except ValueError:
