@@ -9,6 +9,9 @@ import io
 import os
 import sys
 import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import typer
 
@@ -30,7 +33,6 @@ from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
 
 INTERRUPTED = 130  # Typer's status after Ctrl-C.
-OBJECTS_BETWEEN_SWEEPS = 100_000
 
 app = typer.Typer(
     help="Boosting, bagging and committees from interchangeable parts.",
@@ -40,24 +42,39 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(demo.demo)
-app.command()(fit.fit)
-app.command()(predict.predict)
-app.command()(evaluate.evaluate)
-app.command()(compare.compare)
-app.command()(report.report)
-app.command()(blend.blend)
-app.command()(config.config)
-app.command()(plugins.plugins)
-app.command()(check.check)
-app.command()(new_plugin.new_plugin)
+
+
+def _add(command: Callable[..., None]) -> None:
+    @app.command()
+    @wraps(command)
+    def start(**options: Any) -> None:
+        from ensemble_core.parts.registry import entries
+
+        entries()  # The plugins import nearly all that a subcommand needs.
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+        command(**options)
+
+
+_add(demo.demo)
+_add(fit.fit)
+_add(predict.predict)
+_add(evaluate.evaluate)
+_add(compare.compare)
+_add(report.report)
+_add(blend.blend)
+_add(config.config)
+_add(plugins.plugins)
+_add(check.check)
+_add(new_plugin.new_plugin)
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Be the whole process: `run`, with settings that a library must leave to its host."""
-    # Imports make many objects and no garbage. Sweeping them, again and again and once more at
+    # Imports make many objects and no garbage. To sweep them, again and again and once more at
     # exit, would take longer than a small job.
-    gc.set_threshold(OBJECTS_BETWEEN_SWEEPS)
+    gc.disable()
     atexit.register(gc.freeze)
     # Scikit-learn imports this at once, which takes a quarter of a small job, and seldom uses it.
     sys.modules.setdefault("scipy.stats", deferred("scipy.stats"))

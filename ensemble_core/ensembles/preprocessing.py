@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.pipeline import make_pipeline
 from sklearn.utils import check_array, get_tags
 
 from ensemble_core.data.schema import Schema, as_two_dimensional
@@ -13,7 +12,11 @@ from ensemble_core.ensembles.members import is_frozen, refusal
 from ensemble_core.parts import scikit
 from ensemble_core.parts.part import Part
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.storable import storable
+
+compose, impute = deferred("sklearn.compose"), deferred("sklearn.impute")
+pipeline, preprocessing = deferred("sklearn.pipeline"), deferred("sklearn.preprocessing")
 
 MAX_ONE_HOT = 32  # Rarer categories share a column.
 
@@ -27,7 +30,7 @@ def suited(learner: Any, spec: Any, table: Table) -> Any:
     if (error := _error_on(learner, table)) is None:
         return learner
     if isinstance(spec, str | Mapping):
-        return make_pipeline(Preprocessing(), learner)
+        return pipeline.make_pipeline(Preprocessing(), learner)
     raise refusal(learner, table, error)
 
 
@@ -56,15 +59,14 @@ class Preprocessing(Part):
     """A transformer that fills and scales numbers and dates, and gives each category a column."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        from sklearn.compose import make_column_transformer
-        from sklearn.impute import SimpleImputer
-        from sklearn.preprocessing import OneHotEncoder, StandardScaler
-
         self.schema_ = Schema.infer(as_two_dimensional(X))
         self.n_features_in_, is_text = self.schema_.n_columns, self.schema_.n_levels > 0
-        numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
-        text = OneHotEncoder(handle_unknown="ignore", max_categories=MAX_ONE_HOT)
-        columns = make_column_transformer((numbers, ~is_text), (text, is_text), sparse_threshold=0)
+        filler = impute.SimpleImputer(keep_empty_features=True)
+        numbers = pipeline.make_pipeline(filler, preprocessing.StandardScaler())
+        text = preprocessing.OneHotEncoder(handle_unknown="ignore", max_categories=MAX_ONE_HOT)
+        columns = compose.make_column_transformer(
+            (numbers, ~is_text), (text, is_text), sparse_threshold=0
+        )
         self.columns_ = columns.fit(self._matrix(X))
         return self
 

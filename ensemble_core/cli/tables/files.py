@@ -113,7 +113,9 @@ class TableFile:
             chunks = {name: pa.chunked_array([b.columns[name] for b in blocks]) for name in kinds}
             whole = Block(chunks, np.concatenate([block.lines for block in blocks]))
             del blocks
-            return self._frame(whole, kinds)
+            frame = self._frame(whole, kinds)
+        pa.default_memory_pool().release_unused()  # Or the room of the text would stay taken.
+        return frame
 
     def cells(self, column: Any) -> Cells:
         """Return a column that was read as "text", to be read again as something else."""
