@@ -21,14 +21,16 @@ SCRATCH = None  # A folder that keeps large generated tables from run to run.
 class Race:
     """Entrants are functions without arguments; `quality` turns a result into a loss.
 
-    `warm_up` compiles, if running our entrant once more would take too long. With `maps_files`,
-    the peak memory is that of the whole process, less the files that it maps.
+    `warm_up` compiles, if running our entrant once more would take too long. With `warms_all`,
+    every entrant runs once before the clock starts. With `maps_files`, the peak memory is that of
+    the whole process, less the files that it maps.
     """
 
     entrants: dict[str, Callable[[], Any]]
     quality: Callable[[Any], float]
     quality_name: str
     warm_up: Callable[[], Any] | None = None
+    warms_all: bool = False
     maps_files: bool = False
 
 
@@ -54,7 +56,10 @@ class Result:
 
 def run(race, repeats, patience):
     """Return each entrant's best time. One that takes over `patience` seconds runs once."""
-    (race.warm_up or race.entrants[OURS])()  # Compiles.
+    for warm_up in (
+        race.entrants.values() if race.warms_all else [race.warm_up or race.entrants[OURS]]
+    ):
+        warm_up()
     results = {name: Result() for name in race.entrants}
     for repeat in range(repeats):
         for name, entrant in race.entrants.items():

@@ -1,6 +1,7 @@
-"""Gradient boosters with matching settings. Each is a function that makes an estimator."""
+"""Boosters and forests with matching settings. Each is a function that makes an estimator."""
 
 import pandas as pd
+from scipy import sparse
 
 from benchmarks import harness
 from ensemble_core import build
@@ -50,8 +51,23 @@ def boosters(split, n_trees=100, depth=6, rate=0.1):
             early_stopping=False,
         ),
     }
-    if any(split.X[name].nunique() > 255 for name in categories):
-        del makers["HistGradientBoosting"]  # It refuses so many levels.
+    if sparse.issparse(split.X) or any(split.X[name].nunique() > 255 for name in categories):
+        del makers["HistGradientBoosting"]  # It refuses sparse input, and so many levels.
     if any(split.X[name].isna().any() for name in categories):
         del makers["CatBoost"]  # It refuses a missing category.
     return makers
+
+
+def forests(split, n_trees=100):
+    """Full trees on bootstrap samples. The peers read categories as the numbers that name them."""
+    import sklearn.ensemble
+    import sklearnex.ensemble
+
+    name = "RandomForestRegressor" if split.is_regression else "RandomForestClassifier"
+    settings = {"n_estimators": n_trees, "n_jobs": harness.N_THREADS, "random_state": 0}
+    settings |= {"max_features": 1 / 3 if split.is_regression else "sqrt", "min_samples_leaf": 1}
+    return {
+        harness.OURS: lambda: build({"use": "random_forest", **settings}, split.task),
+        "oneDAL": lambda: getattr(sklearnex.ensemble, name)(**settings),
+        "scikit-learn": lambda: getattr(sklearn.ensemble, name)(**settings),
+    }

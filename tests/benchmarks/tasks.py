@@ -1,6 +1,7 @@
 """The data that cases run on."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,17 @@ class Split:
         return Race(
             entrants, *((self.error, "test error") if by_error else (self.loss, "test log loss"))
         )
+
+    def race_to_predict(self, makers):
+        """Race the predictions of the same estimators. Each is fitted when it is first wanted."""
+        method = "predict" if self.is_regression else "predict_proba"
+        fitted = cache(lambda name: getattr(makers[name]().fit(self.X, self.y), method))
+        entrants = {name: lambda n=name: fitted(n)(self.X_test) for name in makers}
+        if self.is_regression:
+            quality = partial(root_mean_squared_error, self.y_test), "test RMSE"
+        else:
+            quality = lambda proba: np.mean(proba.argmax(axis=1) != self.y_test), "test error"
+        return Race(entrants, *quality, warms_all=True)
 
     def as_codes(self):
         """Return the split with categories as numbers, for peers that take nothing else."""

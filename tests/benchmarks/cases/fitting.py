@@ -2,11 +2,10 @@
 
 from functools import partial
 
-from benchmarks import harness
 from benchmarks.harness import OURS, Case
-from benchmarks.peers import boosters
+from benchmarks.peers import boosters, forests
 from benchmarks.tasks import real_table, synthetic, table_paths
-from ensemble_core import BoostingClassifier, build
+from ensemble_core import BoostingClassifier
 
 QUANTISED = "LightGBM, quantised"
 
@@ -34,19 +33,8 @@ def adaboost():
 
 
 def forest(make_split):
-    import sklearn.ensemble
-    import sklearnex.ensemble
-
     split = make_split()
-    name = "RandomForestRegressor" if split.is_regression else "RandomForestClassifier"
-    settings = {"n_estimators": 100, "n_jobs": harness.N_THREADS, "random_state": 0}
-    settings |= {"max_features": 1 / 3 if split.is_regression else "sqrt", "min_samples_leaf": 1}
-    makers = {
-        OURS: lambda: build({"use": "random_forest", **settings}, split.task),
-        "oneDAL": lambda: getattr(sklearnex.ensemble, name)(**settings),
-        "scikit-learn": lambda: getattr(sklearn.ensemble, name)(**settings),
-    }
-    return split.race(makers, by_error=True)
+    return split.race(forests(split), by_error=True)
 
 
 def cases(folder):
