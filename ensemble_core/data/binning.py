@@ -1,24 +1,24 @@
 """Cutting columns into bins by weighted quantiles. `ruler` says how bins are numbered."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from ensemble_core.data.edges import find_edges
+from ensemble_core.data.entries import DENSE, Entries, list_entries
 from ensemble_core.data.home import MEMORY, Home
 from ensemble_core.data.ruler import TILE_ROWS, Ruler
-from ensemble_core.data.sparse_bins import DENSE, Entries, list_entries
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
-from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map
+from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map, thread_limit
 
 SAMPLE_ROWS = 50_000  # Enough to place each of 255 edges within a few percent of a bin.
 BYTE_BINS = 256
 COLUMNS_PER_TASK = 8
+THREAD_CELLS = 100_000  # Fewer are binned sooner by one thread.
 CELLS_PER_TASK = 1 << 18
 
 
@@ -42,8 +42,7 @@ class Bins:
     @classmethod
     def empty(cls, n_rows: int, marks: tuple[Array | int, ...], home: Home = MEMORY) -> Self:
         """Return room for the bins of some rows, to `fill`."""
-        dtype = np.uint8 if max(map(count_bins, marks)) <= BYTE_BINS else np.uint16
-        shape = n_rows, len(marks)
+        dtype, shape = bin_type(marks), (n_rows, len(marks))
         return cls(home.empty(shape, dtype), home.empty(shape[::-1], dtype), marks, home)
 
     def fill(self, matrix: Array, first: int = 0) -> Self:
@@ -56,6 +55,14 @@ class Bins:
 
         n_tasks = min(len(matrix), -(-matrix.size // CELLS_PER_TASK))
         parallel_map(bin_rows, even_slices(len(matrix), n_tasks))
+        return self
+
+    def with_rows_filled(self) -> Self:
+        """Copy `by_column` to `by_row`."""
+        parts = even_slices(len(self.by_row), n_threads())
+        parallel_map(
+            lambda own: _transpose(self.by_column, self.by_row, own.start, own.stop), parts
+        )
         return self
 
     def cut_to(self, n_rows: int) -> Self:
@@ -80,10 +87,10 @@ class Bins:
     @cached_property
     def upper_edges(self) -> Array:
         """The greatest value of every bin, laid out as `starts` says."""
+        is_edge = np.repeat(~self.is_category, np.diff(self.starts))
+        is_edge[self.starts[:-1]] = is_edge[self.starts[1:] - 1] = False
         upper = np.full(self.starts[-1], np.inf)
-        for start, marks in zip(self.starts, self.marks, strict=False):
-            if not isinstance(marks, int):
-                upper[start + 1 : start + 1 + len(marks)] = marks
+        upper[is_edge] = np.concatenate([[], *(m for m in self.marks if not isinstance(m, int))])
         return upper
 
     @cached_property
@@ -112,42 +119,40 @@ def count_bins(marks: Array | int) -> int:
     return 1 + (marks if isinstance(marks, int) else len(marks) + 1)
 
 
+def bin_type(marks: tuple[Array | int, ...]) -> type:
+    """Return the narrowest type that holds the bins of these columns."""
+    return np.uint8 if max(map(count_bins, marks)) <= BYTE_BINS else np.uint16
+
+
 def bin_table(matrix: Array, n_levels: Array, weight: Array | None, max_bins: int) -> Bins:
     """Bin `Table.matrix`. Every category has a bin of its own, whatever `max_bins` is."""
     return Bins.empty(len(matrix), _find_marks(matrix, n_levels, weight, max_bins)).fill(matrix)
 
 
-def bin_sparse(source: Any, weight: Array | None, max_bins: int) -> Bins:
-    """Return what `bin_table` would for a CSR matrix made dense, reading only its entries."""
-    rows = _sample_rows(source.shape[0], max_bins)
-    sample, whole = source[rows].tocsc(), source.tocsc()
-    weight = np.ones(sample.shape[0]) if weight is None else weight[rows]
-    total = weight.sum()
+def bin_columns(columns: list[Array], n_levels: Array, weight: Array | None, max_bins: int) -> Bins:
+    """Return what `bin_table` would, given the matrix's columns. That saves making the matrix."""
+    rows = sample_rows(len(columns[0]), max_bins)
+    weight, n_cells = None if weight is None else weight[rows], len(columns) * len(columns[0])
 
-    def columns_of(matrix: Any) -> Iterator[tuple[Array, Array]]:
-        matrix.sum_duplicates()
-        values = matrix.data.astype(np.float64)
-        for start, stop in pairwise(matrix.indptr.tolist()):
-            yield matrix.indices[start:stop], values[start:stop]
+    def floats(position: int, rows: Array | slice) -> Array:
+        values = columns[position][rows]
+        return np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else float)
 
-    marks: list[Array] = []
-    for stored, values in columns_of(sample):
-        weights = weight[stored]
-        if len(stored) < len(weight):
-            values, weights = np.append(values, 0), np.append(weights, total - weights.sum())
-        marks.append(find_edges(values, weights, max_bins))
-    bins = Bins.empty(source.shape[0], tuple(marks))
-    for target, edges, (stored, values) in zip(
-        bins.by_column, marks, columns_of(whole), strict=True
-    ):
-        target[:] = 1 + edges.searchsorted(0)
-        target[stored] = (1 + edges.searchsorted(values)) * (values == values)
-    parts = even_slices(source.shape[0], n_threads())
-    parallel_map(lambda part: _transpose(bins.by_column, bins.by_row, part.start, part.stop), parts)
-    return bins
+    def mark(position: int) -> Array | int:
+        return int(n_levels[position]) or find_edges(floats(position, rows), weight, max_bins)
+
+    def measure(position: int) -> None:
+        values, target = floats(position, slice(None)), bins.by_column[position, None]
+        Ruler([0], [bins.marks[position]], values.dtype.type).measure(values[:, None], target)
+
+    with thread_limit(1 if n_cells < THREAD_CELLS else None):
+        bins = Bins.empty(len(columns[0]), tuple(parallel_map(mark, range(len(columns)))))
+        parallel_map(measure, range(len(columns)))
+        return bins.with_rows_filled()
 
 
-def _sample_rows(n_rows: int, max_bins: int) -> Array | slice:
+def sample_rows(n_rows: int, max_bins: int) -> Array | slice:
+    """Return the rows by which the edges are placed."""
     if n_rows <= (size := SAMPLE_ROWS * max(1, max_bins // 255)):
         return slice(None)
     return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
@@ -156,51 +161,19 @@ def _sample_rows(n_rows: int, max_bins: int) -> Array | slice:
 def _find_marks(
     matrix: Array, n_levels: Array, weight: Array | None, max_bins: int
 ) -> tuple[Array | int, ...]:
-    rows = _sample_rows(len(matrix), max_bins)
+    rows = sample_rows(len(matrix), max_bins)
     weight = None if weight is None else weight[rows]
 
     def mark_columns(columns: slice) -> list[Array | int]:
-        sample = matrix[rows, columns].T
+        sample = np.ascontiguousarray(matrix[rows, columns]).T
         return [
             int(levels) or find_edges(values, weight, max_bins)
             for values, levels in zip(sample, n_levels[columns], strict=True)
         ]
 
     groups = even_slices(len(n_levels), -(-len(n_levels) // COLUMNS_PER_TASK))
-    return tuple(marks for group in parallel_map(mark_columns, groups) for marks in group)
-
-
-def find_edges(values: Array, weight: Array | None, max_bins: int) -> Array:
-    """Return ascending edges, each halfway between two neighbouring values."""
-    order = None if weight is None else np.argsort(values)
-    values = np.sort(values) if order is None else values[order]
-    values = values[: np.searchsorted(values, values.dtype.type(np.nan))]
-    cuts = np.flatnonzero(values[1:] != values[:-1]) + 1  # The first row of each new value.
-    if len(cuts) >= max_bins:
-        bounds = np.concatenate(([0], cuts, [len(values)]))
-        running = bounds if weight is None else np.append(0, np.cumsum(weight[order]))[bounds]
-        cuts = bounds[_even_cuts(running, max_bins)]
-    below, above = values[cuts - 1].astype(np.float64), values[cuts].astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        middle = below / 2 + above / 2
-    return np.where(middle < above, middle, below)
-
-
-def _even_cuts(running: Array, max_bins: int) -> Array:
-    """Choose where to cut the running weight of the distinct values, which starts at 0."""
-    weights = np.diff(running)
-    # A very common value, such as 0, would use up the bins that the others need.
-    for _ in range(20):
-        cap = 2 * running[-1] / max_bins
-        if weights.max() <= 1.25 * cap or np.count_nonzero(weights) < max_bins:
-            break
-        weights = np.minimum(weights, cap)
-        running = np.append(0, np.cumsum(weights))
-    # Slightly off the exact quantiles, so that rounding in the weights cannot move a cut.
-    targets = (np.arange(1, max_bins) - 1e-6) * (running[-1] / max_bins)
-    cuts = np.unique(np.searchsorted(running[1:] - weights / 2, targets))
-    inner: Array = cuts[(cuts > 0) & (cuts < len(weights))]
-    return inner
+    with thread_limit(1 if matrix.size < THREAD_CELLS else None):
+        return tuple(marks for group in parallel_map(mark_columns, groups) for marks in group)
 
 
 @kernel

@@ -147,7 +147,7 @@ class Schema:
             dtype = dtypes.pop()
             if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
                 return _as_rows(X.to_numpy())
-        columns = [self._encode_column(i, column) for i, (_, column) in enumerate(X.items())]
+        columns = self.columns(X)
         numeric = [column.dtype for i, column in enumerate(columns) if i not in self._lookups]
         matrix = np.empty(X.shape, _float_type(numeric))
         step = max(_BLOCK_CELLS // n_columns, 2048)
@@ -155,6 +155,10 @@ class Schema:
             for position, column in enumerate(columns):
                 matrix[start : start + step, position] = column[start : start + step]
         return matrix
+
+    def columns(self, X: Any) -> list[Array]:
+        """Return the columns of what `encode` makes of a DataFrame, each in its own type."""
+        return [self._encode_column(i, column) for i, (_, column) in enumerate(X.items())]
 
     def _encode_column(self, position: int, column: Any) -> Array:
         if position in self._lookups:

@@ -1,65 +1,117 @@
-"""Tables in which most cells are in their column's commonest bin, however they were given."""
+"""Binning a sparse matrix, in time and memory that follow its entries and not its cells."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
+from ensemble_core.data.binning import Bins, bin_type, sample_rows
+from ensemble_core.data.edges import edges_of_sorted
+from ensemble_core.data.entries import Entries
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import int64, pointer
+from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
+from ensemble_core.runtime.mathematics import count_less
+from ensemble_core.runtime.threads import even_slices, parallel_map
 
-SAMPLE_ROWS = 64
-MAX_SHARE = 0.2  # Of uncommon cells. Above it, listing them is no faster than reading all.
-MIN_COLUMNS = 16
+ENTRIES_PER_TASK = 50_000
+MAX_SPARSE_SHARE = 0.05  # With more entries, a bin for every cell is faster and little larger.
 
 
-class Entries(NamedTuple):
-    """The cells that are not in their column's common bin, row by row.
-
-    A histogram need add up only these: the common bin holds whatever is left of the node.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SparseBins(Bins):
+    """Bins kept as their entries alone, so `by_row` and `by_column` have no columns.
 
     Attributes:
-        common: Each column's common bin; empty if the table is dense.
-        starts: Where each row's entries begin, and where they end.
-        cells: Their places in a histogram of all columns; int32.
+        common: The bin of 0 in each column.
+        stored: A CSC matrix of the entries' bins.
     """
 
     common: Array
-    starts: Array
-    cells: Array
+    stored: Any
+
+    @classmethod
+    def of(cls, stored: Any, common: Array, marks: tuple[Array | int, ...]) -> Self:
+        none = np.empty((stored.shape[0], 0), bin_type(marks))
+        stored.sort_indices()
+        return cls(none, none.reshape(0, len(none)), marks, common=common, stored=stored)
+
+    @cached_property
+    def entries(self) -> Entries:
+        by_column, by_row = self.stored, self.stored.tocsr()
+        cells = self.starts.astype(np.int32)[by_row.indices]
+        cells += by_row.data
+        row_starts, column_starts = (own.indptr.astype(np.int64) for own in (by_row, by_column))
+        rows = by_column.indices.astype(np.int32, copy=False)
+        return Entries(self.common, row_starts, cells, column_starts, rows, by_column.data)
+
+    def take(self, rows: Array | slice) -> Self:
+        return self.of(self.stored[rows], self.common, self.marks)
+
+    def select(self, columns: Array) -> Self:
+        marks = tuple(self.marks[column] for column in columns)
+        return self.of(self.stored[:, columns], self.common[columns], marks)
+
+    def dense(self) -> Bins:
+        """Return the same bins, with one for every cell."""
+        bins, stored = Bins.empty(len(self.by_row), self.marks), self.stored
+        bins.by_column[:] = self.common[:, None]
+        columns = np.arange(len(self.marks), dtype=np.int32).repeat(np.diff(stored.indptr))
+        bins.by_column[columns, stored.indices] = stored.data
+        return bins.with_rows_filled()
 
 
-DENSE = Entries(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32))
+def bin_sparse(source: Any, weight: Array | None, max_bins: int) -> Bins:
+    """Return the bins that `bin_table` would give a CSR matrix made dense."""
+    n_rows, n_columns = source.shape
+    whole, rows = _by_column(source), sample_rows(n_rows, max_bins)
+    sample = whole if isinstance(rows, slice) else _by_column(source[rows])
+    weight = np.ones(sample.shape[0]) if weight is None else weight[rows]
+    groups = even_slices(n_columns, min(n_columns, 1 + sample.nnz // ENTRIES_PER_TASK))
+    found = parallel_map(lambda own: _find_marks(sample[:, own], weight, max_bins), groups)
+    marks = [edges for group in found for edges in group]
+
+    stored = sparse.csc_array(
+        (np.empty(whole.nnz, np.uint16), whole.indices, whole.indptr), whole.shape
+    )
+    bins = SparseBins.of(stored, np.empty(n_columns, np.int64), tuple(marks))
+    starts = whole.indptr.astype(np.int64)
+    _look_up(whole.data, starts, bins.upper_edges, bins.starts, stored.data, bins.common)
+    return bins if whole.nnz <= MAX_SPARSE_SHARE * n_rows * n_columns else bins.dense()
 
 
-def list_entries(by_row: Array, bin_starts: Array) -> Entries:
-    """Return the uncommon cells of binned rows if they are few, and otherwise `DENSE`."""
-    if by_row.shape[1] < MIN_COLUMNS or len(by_row) < SAMPLE_ROWS:
-        return DENSE
-    sample = np.sort(by_row[:: len(by_row) // SAMPLE_ROWS], axis=0)
-    common = sample[len(sample) // 2]  # A bin that holds most of a column holds its median.
-    if np.mean(sample != common) > MAX_SHARE:
-        return DENSE
-    starts = np.empty(len(by_row) + 1, np.int64)
-    cells = np.empty(int(1.5 * MAX_SHARE * by_row.size) + by_row.shape[1], np.int32)
-    if not _list_cells(by_row, common, bin_starts, starts, cells):
-        return DENSE
-    return Entries(common.astype(np.int64), starts, cells[: starts[-1]])
+def _by_column(source: Any) -> Any:
+    matrix = source.tocsc()
+    matrix.sum_duplicates()
+    matrix.data = matrix.data.astype(np.float64, copy=False)
+    return matrix
+
+
+def _find_marks(matrix: Any, weight: Array, max_bins: int) -> list[Array]:
+    """Place the edges of a CSC matrix's columns. One more 0 in each stands for all the others."""
+    n_rows, n_columns = matrix.shape
+    sizes, weights = np.diff(matrix.indptr), weight[matrix.indices]
+    columns, with_zeros = np.arange(n_columns).repeat(sizes), np.flatnonzero(sizes < n_rows)
+    rest = np.maximum(weight.sum() - np.bincount(columns, weights, n_columns)[with_zeros], 0)
+    values = np.append(matrix.data, np.zeros(len(with_zeros)))
+    order, columns = np.argsort(values), np.append(columns, with_zeros)
+    # Changing a matrix's format is a counting sort, here by column, which keeps that order.
+    one_each = order, columns[order], np.arange(len(order) + 1)
+    dealt = sparse.csr_array(one_each, (len(order), n_columns)).tocsc()
+    weights = np.append(weights, rest)[dealt.data]
+    return edges_of_sorted(values[dealt.data], weights, dealt.indptr, max_bins)
 
 
 @kernel
-def _list_cells(
-    by_row: Array, common: Array, bin_starts: Array, starts: Array, cells: Array
-) -> bool:
-    """Return False if `cells` runs out of room."""
-    (n_rows, n_columns), n_listed = by_row.shape, 0
-    usual, offsets, listed = pointer(common, 0), pointer(bin_starts, 0), pointer(cells, 0)
-    for row in range(n_rows):
-        if n_listed + n_columns > len(cells):
-            return False
-        starts[row], bins = n_listed, pointer(by_row, row * n_columns)
-        for column in range(n_columns):
-            listed[n_listed] = offsets[column] + int64(bins[column])
-            n_listed += int(bins[column] != usual[column])
-    starts[n_rows] = n_listed
-    return True
+def _look_up(
+    values: Array, starts: Array, upper_edges: Array, bin_starts: Array, bins: Array, common: Array
+) -> None:
+    for column in range(len(common)):
+        edges = pointer(upper_edges, bin_starts[column] + 1)
+        n_edges = bin_starts[column + 1] - bin_starts[column] - 2
+        common[column] = 1 + count_less(edges, n_edges, 0.0)
+        for entry in range(starts[column], starts[column + 1]):
+            value = values[entry]
+            bins[entry] = 1 + count_less(edges, n_edges, value) if value == value else 0

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.batches import Batch
-from ensemble_core.data.binning import SAMPLE_ROWS, find_edges
+from ensemble_core.data.binning import SAMPLE_ROWS
 from ensemble_core.data.columns import (
     MAX_LEVELS,
     as_numbers,
@@ -19,6 +19,7 @@ from ensemble_core.data.columns import (
     keep_levels,
 )
 from ensemble_core.data.dataset import Task
+from ensemble_core.data.edges import find_edges
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.sketch import QuantileSketch
 from ensemble_core.runtime.arrays import Array

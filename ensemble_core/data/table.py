@@ -112,26 +112,35 @@ class Table:
         starts = range(0, self.n_rows, step)
         return np.concatenate([function(self.take(slice(i, i + step))) for i in starts])
 
+    @property
+    def _is_unencoded(self) -> bool:
+        """Whether `matrix` would be a copy of a whole DataFrame, which is yet to be made."""
+        return "matrix" not in self._prepared and isinstance(self._source, pd.DataFrame)
+
     def _encode(self) -> Array:
-        if self.is_sparse:
-            self._check_dense_size(4 if self.source.dtype == np.float32 else 8)
+        size = self.n_rows * self.schema.n_columns
+        if (
+            self.is_sparse
+            and size * (4 if self.source.dtype == np.float32 else 8) > MAX_DENSE_BYTES
+        ):
+            raise InputError(
+                f"This learner needs a dense copy of the sparse X of {self.n_rows:,} x "
+                f"{self.schema.n_columns:,}, and the limit is {MAX_DENSE_BYTES >> 30} GiB. Keep "
+                "fewer columns, or use one that keeps X sparse, such as a tree."
+            )
         return self.schema.encode(self.source)
 
-    def _check_dense_size(self, bytes_per_cell: int) -> None:
-        if (size := self.n_rows * self.schema.n_columns * bytes_per_cell) > MAX_DENSE_BYTES:
-            raise InputError(
-                f"This learner needs {size / 2**30:,.0f} GiB for the sparse X of {self.n_rows:,} "
-                f"x {self.schema.n_columns:,}, and the limit is {MAX_DENSE_BYTES >> 30} GiB. Keep "
-                "fewer columns, or use one that keeps X sparse, such as sklearn.LogisticRegression."
-            )
-
     def _bin(self, max_bins: int) -> "Bins":
-        from ensemble_core.data.binning import bin_sparse, bin_table  # Numba is slow to import.
+        # Numba is slow to import.
+        from ensemble_core.data.binning import bin_columns, bin_table
+        from ensemble_core.data.sparse_bins import bin_sparse
 
-        if not self.is_sparse or self.schema.n_levels.any():
-            return bin_table(self.matrix, self.schema.n_levels, self._weight, max_bins)
-        self._check_dense_size(2 if max_bins < 256 else 4)
-        return bin_sparse(self.source, self._weight, max_bins)
+        n_levels = self.schema.n_levels
+        if self.is_sparse and not n_levels.any():
+            return bin_sparse(self.source, self._weight, max_bins)
+        if self._is_unencoded:
+            return bin_columns(self.schema.columns(self._source), n_levels, self._weight, max_bins)
+        return bin_table(self.matrix, n_levels, self._weight, max_bins)
 
 
 def take_rows(source: Any, rows: Array | slice) -> Any:
@@ -149,7 +158,7 @@ class _Subset(Table):
         self.n_rows = len(range(parent.n_rows)[rows] if isinstance(rows, slice) else rows)
         self._weight = None if parent._weight is None else parent._weight[rows]
         self.is_sparse, self.home = parent.is_sparse, parent.home
-        self._prepared, self._lock = {}, RLock()
+        self._source, self._prepared, self._lock = None, {}, RLock()
         self._parent, self._rows, self._columns, self._rebin = parent, rows, columns, rebin
 
     @property
@@ -169,7 +178,8 @@ class _Subset(Table):
         return source[:, self._columns]
 
     def _encode(self) -> Array:
-        if self.is_sparse:
+        is_small_part = 4 * self.n_rows <= self._parent.n_rows
+        if self.is_sparse or (is_small_part and self._parent._is_unencoded):
             return super()._encode()
         matrix = self._parent.matrix
         return matrix[self._rows] if self._columns is None else matrix.take(self._columns, axis=1)

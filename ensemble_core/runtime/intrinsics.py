@@ -172,6 +172,30 @@ def lowest_bit(mask: int) -> int:
     return (mask & -mask).bit_length() - 1
 
 
+@_compiled_as(lambda builder, mask: builder.ctpop(mask), types.int64)
+def count_ones(mask: int) -> int:
+    """Count the set bits."""
+    return int(mask).bit_count()
+
+
+def _emit_permute(builder: Any, source: Any, order: Any, first: Any, second: Any) -> None:
+    eight = ir.VectorType(_I32, 8)
+    values, result = builder.load(_at(builder, source, _I64(0), eight), align=4), eight(None)
+    places = builder.lshr(_spread(builder, order, 8), eight([3 * index for index in range(8)]))
+    places = builder.and_(places, eight([7] * 8))
+    for index in map(_I32, range(8)):  # LLVM makes this one instruction where there is one.
+        value = builder.extract_element(values, builder.extract_element(places, index))
+        result = builder.insert_element(result, value, index)
+    for target in first, second:
+        builder.store(result, _at(builder, target, _I64(0), eight), align=4)
+
+
+@_compiled_as(_emit_permute)
+def permute_eight(source: Array, order: int, first: Array, second: Array) -> None:
+    """Write eight int32 to two places, in the order of an int32's octal digits, lowest first."""
+    first[:8] = second[:8] = source[order >> 3 * np.arange(8) & 7]
+
+
 def _emit_count_below(builder: Any, edges: Any, start: Any, value: Any) -> Any:
     sixteen = builder.load(_at(builder, edges, start, ir.VectorType(value.type, 16)), align=4)
     is_below = builder.fcmp_ordered("<", sixteen, _spread(builder, value, 16))

@@ -2,6 +2,7 @@
 
 import math
 
+from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import bits_of, float_of, multiply_add
 from ensemble_core.runtime.jit import inline
 
@@ -28,3 +29,14 @@ def exp(x: float) -> float:
     power = shifted - _ROUNDER
     series = polynomial(_SERIES, x - power * _LN2_HIGH - power * _LN2_LOW)
     return series * float_of((bits_of(shifted) + 1023 & 0x7FF) << 52)
+
+
+@inline
+def count_less(ascending: Array, size: int, value: float) -> int:
+    """Count the numbers that are below a value, by a binary search without branches."""
+    start = 0
+    while size > 1:
+        half = size >> 1
+        start += half * int(ascending[start + half - 1] < value)
+        size -= half
+    return start + int(size > 0 and ascending[start] < value)

@@ -2,17 +2,19 @@
 
 from ensemble_core.runtime.intrinsics import pointer, pointers
 from ensemble_core.runtime.jit import inline, kernel
-from ensemble_core.trees.histograms import fill_tried, list_filled, list_flagged
+from ensemble_core.trees.histograms import list_filled
 from ensemble_core.trees.merits import NO_MERIT
 from ensemble_core.trees.nodes import has_room, may_split, number_leaves, offer, plant, split
 from ensemble_core.trees.rows import (
     assign_leaves,
+    divide,
     divide_by_row,
     has_one_target,
     span_of,
     start_rows,
 )
 from ensemble_core.trees.splits import beats, order_of, record, scan
+from ensemble_core.trees.tried_histograms import fill_tried, list_flagged
 from ensemble_core.trees.workspace import (
     N_NODES,
     N_OPEN,
@@ -39,7 +41,11 @@ def grow_by_node(arrays: Work, rules: Rules) -> None:
         n_searched = work.counts[N_NODES]
         work.counts[N_OPEN] -= 1
         node = work.open_nodes[work.counts[N_OPEN]]
-        if split(work, rules, node):
+        if not split(work, rules, node):
+            continue
+        if rules.is_sparse:
+            divide(work, rules, node, shard, shard - 1)
+        else:
             divide_by_row(work, rules, node)
     number_leaves(work)
     if rules.wants_leaves:
@@ -53,12 +59,12 @@ def _search(work: Work, rules: Rules, node: int) -> float:
     span, features = span_of(work, rules, node, shard), work.features
     if not rules.has_labels and has_one_target(work, span[0], span[1], rules.count_bits):
         return best
-    first = 0
+    first, totals = 0, pointer(work.totals, node * (rules.width + 1))
     while best == NO_MERIT and first < rules.n_features:  # Draw more only if none can split.
         n_tried = min(rules.n_tried, rules.n_features - first)
         for place in range(first, first + n_tried if rules.n_tried < rules.n_features else 0):
             draw_feature(work, rules, node, place)
-        is_flagged = fill_tried(work, rules, span, pointer(features, first), n_tried)
+        is_flagged = fill_tried(work, rules, span, pointer(features, first), n_tried, totals)
         for place in range(n_tried):
             start, feature = work.tried_starts[place], features[first + place]
             n_bins, order = work.tried_starts[place + 1] - start, order_of(work, rules, shard)
@@ -68,7 +74,7 @@ def _search(work: Work, rules: Rules, node: int) -> float:
             else:
                 n_bins = work.bin_starts[feature + 1] - work.bin_starts[feature]
                 n_listed = list_filled(cells, n_bins, rules.width, order)
-            merit = scan(work, rules, shard, node, feature, cells, n_listed, True)
+            merit = scan(work, rules, shard, node, feature, cells, order, n_listed, True)
             if beats(merit, best):
                 best = merit
                 record(work, rules, shard, node, feature, n_listed, merit)

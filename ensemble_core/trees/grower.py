@@ -15,12 +15,13 @@ from ensemble_core.trees.allocation import Plan, allocate
 from ensemble_core.trees.by_level import CLAIMS, DISMISSED, TURN, grow_by_level, new_sums
 from ensemble_core.trees.by_node import grow_by_node
 from ensemble_core.trees.export import export
-from ensemble_core.trees.rows import load_rows
+from ensemble_core.trees.precision import Sizes, Units, full_units, load_rows, merged, packed_units
 from ensemble_core.trees.tree import Tree
-from ensemble_core.trees.workspace import N_FREE, SUM_BITS, Rules
+from ensemble_core.trees.workspace import N_FREE, Rules
 
 Criterion = Literal["squared", "error", "entropy", "exponential"]
 Kind = Literal["labels", "targets", "gradients"]
+ONES = np.empty(0)  # As `load_rows` takes them.
 MAX_ROWS = 2**31 - 64
 MAX_COUNTED_ROWS = 2**26  # Beyond this, counting rows in H would leave the weights too coarse.
 
@@ -56,8 +57,7 @@ class Spread(NamedTuple):
 class Load(NamedTuple):
     """What `Grower.load` saw of some rows. The spread is taken only if there are categories."""
 
-    top_g: float
-    top_h: float
+    sizes: Sizes
     spread: Spread | None = None
 
 
@@ -102,37 +102,33 @@ class Grower:
             n_tried=min(growth.n_tried or n_features, n_features),
         )
         self._work = allocate(bins, self._plan, growth.monotonic)
-        self._ones = np.ones(0)
 
     def load(self, rows: slice, first: Array, second: Array | float, weight: Array | None) -> Load:
         """Take some rows' labels or targets and their weights, or gradients and Hessians.
 
         `weight` multiplies them. Threads may load different rows at once.
         """
-        pairs, ones = self._work.pairs[rows], self._ones
-        if len(ones) < len(pairs):
-            ones = self._ones = np.ones(len(pairs) + 1)
-        ones = ones[: len(pairs)]
-        first = np.ascontiguousarray(first, np.float64)
+        pairs, first = self._work.pairs[rows], np.ascontiguousarray(first, np.float64)
         if not isinstance(second, np.ndarray):
-            second = ones if second == 1 else ones * second
+            second = ONES if second == 1 else np.full(len(pairs), second)
         second = np.ascontiguousarray(second, np.float64)
-        if first.shape != ones.shape or second.shape != ones.shape:
+        if first.shape != (len(pairs),) or (second is not ONES and second.shape != first.shape):
             raise InputError(f"A problem needs one value per row, but has shape {first.shape}.")
-        if self._kind == "gradients":
-            sign, weight = -1.0, ones if weight is None else weight
-        else:  # The problem's weights are all that H holds.
+        sign, weight = -1.0, ONES if weight is None else weight
+        if self._kind != "gradients":  # The problem's weights are all that H holds.
             sign = float(self._kind == "targets")
-            second, weight = ones, second if weight is None else second * weight
-        tops = load_rows(first, second, weight, sign, pairs)
-        return Load(*tops, self._spread(first, second, weight) if self._has_categories else None)
+            weight = second if weight is ONES else weight if second is ONES else second * weight
+            second = ONES
+        sizes = Sizes(*load_rows(first, second, weight, sign, pairs))
+        return Load(sizes, self._spread(first, second, weight) if self._has_categories else None)
 
     def _spread(self, first: Array, second: Array, weight: Array) -> Spread:
-        total_h = float(np.einsum("i,i", second, weight))  # Unlike `@`, it starts no threads.
-        if self._kind == "gradients":
-            return Spread(
-                float(np.einsum("i,i", first, first * weight)), 0.0, total_h, float(weight.sum())
-            )
+        if self._kind == "gradients":  # Unlike `@`, einsum starts no threads.
+            total_h, size = (_weighted_sum(own, weight, len(first)) for own in (second, ONES))
+            squares = np.einsum("i,i", first, first if weight is ONES else first * weight)
+            return Spread(float(squares), 0.0, total_h, size)
+        weight = np.ones(len(first)) if weight is ONES else weight
+        total_h = float(weight.sum())
         if self._kind == "labels" and self._plan.width > 1:
             mean = np.bincount(first.astype(np.intp), weight, self._plan.width) / (total_h or 1)
             squares = total_h * (1 - mean @ mean)
@@ -142,8 +138,10 @@ class Grower:
             squares = ((first - mean) ** 2 * weight).sum()
         return Spread(float(squares), mean, total_h, float((weight * weight).sum()))
 
-    def _noise(self, spreads: tuple[Spread, ...]) -> tuple[float, float]:
+    def _noise(self, spreads: list[Spread]) -> tuple[float, float]:
         """Return a level's gain by chance and a typical row's H, however the rows were cut."""
+        if not spreads:
+            return 0.0, 0.0
         squares, means, totals, sizes = map(np.array, zip(*spreads, strict=True))
         total_h, size = totals.sum(), sizes.sum() or 1
         if self._kind == "gradients":
@@ -159,7 +157,7 @@ class Grower:
         plan, work = self._plan, self._work
         rules = self._rules(loads, int(rng.integers(2**32)), wants_leaves)
         if wants_leaves:
-            work = work._replace(leaves=self._bins.home.empty(rules.n_rows, np.int32))
+            work = work._replace(leaves=self._bins.home.empty(rules.n_rows, work.leaves.dtype))
         if plan.by_level:
             work.free_slots[:] = np.arange(plan.n_slots)[::-1]
             work.counts[N_FREE] = plan.n_slots - 1  # The root has slot 0.
@@ -176,25 +174,30 @@ class Grower:
             grow_by_node(work, rules)
         return Grown(*export(work, rules, self._bins.upper_edges), work.leaves)
 
+    def _units(self, sizes: Sizes, n_rows: int) -> Units:
+        if not (math.isfinite(sizes.top_g + sizes.top_h) and sizes.top_h > 0):
+            raise InputError(f"A tree needs finite {self._kind}, and a row of positive weight.")
+        has_labels, packed = self._kind == "labels", None
+        if self._plan.may_pack and not self._count_bits:
+            packed = packed_units(sizes, n_rows, self._growth.l2_regularization, has_labels)
+        return packed or full_units(sizes, n_rows, self._count_bits, has_labels)
+
     def _rules(self, loads: list[Load], seed: int, wants_leaves: bool) -> Rules:
         growth, plan, has_labels = self._growth, self._plan, self._kind == "labels"
-        n_here, n_features = self._bins.by_row.shape
+        n_here, n_features = len(self._bins.by_row), len(self._bins.marks)
         n_rows = self._bins.home.count(n_here)
-        top_g, top_h, spreads = zip(*loads, strict=True)
-        if not (math.isfinite(sum(top_g) + sum(top_h)) and max(top_h) > 0):
-            raise InputError(f"A tree needs finite {self._kind}, and a row of positive weight.")
-        room = n_rows.bit_length()
-        h_scale = _scale(max(top_h), min(SUM_BITS, 62 - self._count_bits) - room)
-        g_scale = 1.0 if has_labels else _scale(max(top_g), SUM_BITS - room)
+        g_scale, h_scale, packed_bits = self._units(merged([load.sizes for load in loads]), n_rows)
         merit_scale = h_scale if has_labels else g_scale / h_scale * g_scale
-        chance, row_h = self._noise(spreads) if self._has_categories else (0.0, 0.0)
+        chance, row_h = self._noise([load.spread for load in loads if load.spread])
         return Rules(
             n_rows=n_here,
             n_features=n_features,
-            is_sparse=len(self._work.common_bin) > 0,
+            has_entries=len(self._work.common_bin) > 0,
+            is_sparse=len(self._work.column_starts) > 0,
             n_shards=plan.n_shards,
             width=plan.width,
             scratch_bins=plan.scratch_bins,
+            block_bins=plan.block_bins,
             max_nodes=plan.max_nodes,
             max_levels=plan.max_levels,
             max_batch=plan.max_batch,
@@ -210,6 +213,7 @@ class Grower:
             wants_leaves=wants_leaves,
             pauses=self._bins.home.is_shared,
             count_bits=self._count_bits,
+            packed_bits=packed_bits,
             min_rows=int(growth.min_samples_leaf) if self._count_bits else 0,
             seed=seed,
             g_scale=g_scale,
@@ -223,6 +227,6 @@ class Grower:
         )
 
 
-def _scale(top: float, bits: int) -> float:
-    """Return the power of two that brings `top` just below `2**bits`."""
-    return math.ldexp(1.0, min(bits - math.frexp(top)[1], 500))
+def _weighted_sum(values: Array, weight: Array, n_rows: int) -> float:
+    given = [own for own in (values, weight) if own is not ONES]
+    return float(np.einsum(",".join("i" * len(given)) + "->", *given) if given else n_rows)

@@ -1,181 +1,216 @@
-"""Summing rows' lanes by bin, and listing the bins that hold anything."""
+"""Summing a node's rows by bin for all features, a block of features at a time."""
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import (
-    add_pair,
-    int64,
-    lowest_bit,
-    pointer,
-    prefetch,
-    take_flags,
-)
+from ensemble_core.runtime.intrinsics import add_pair, int64, pointer, prefetch
 from ensemble_core.runtime.jit import inline, subroutine
-from ensemble_core.trees.workspace import LOOKAHEAD, Rules, Work
+from ensemble_core.trees.rows import span_of
+from ensemble_core.trees.workspace import LOOKAHEAD, TILE_ROWS, Rules, Work
 
-TILE_ROWS = 8_192  # Their lanes stay in cache while one group of columns after another is added.
+Range = tuple[int, int]  # From the first up to the second.
+Lanes = tuple[int, int]  # A row's G and H, or its packed word twice.
 
 
 @inline
-def _add_to_cell(cells: Array, cell: int, g: int, h: int, width: int, count_bits: int) -> None:
-    if width == 1:
+def add_to_cell(rules: Rules, cells: Array, cell: int, lanes: Lanes) -> None:
+    """Add a row's lanes, which are not packed, to a cell of any width."""
+    g, h = lanes
+    if rules.width == 1:
         add_pair(cells, 2 * cell, g, h)
     else:
-        cells[cell * (width + 1) + g] += h >> count_bits
-        cells[cell * (width + 1) + width] += h
+        cells[cell * (rules.width + 1) + g] += h >> rules.count_bits
+        cells[cell * (rules.width + 1) + rules.width] += h
 
 
 @inline
-def _read_row(work: Work, rules: Rules, position: int, stop: int) -> tuple[Array, int, int]:
-    """Return a row's bins and lanes, and prefetch a later row's. Past `stop`, the lanes are 0."""
-    upcoming, n_features = int64(work.rows[min(position, stop) + LOOKAHEAD - 1]), rules.n_features
-    prefetch(work.by_row, upcoming * n_features)
-    prefetch(work.by_row, (upcoming + 1) * n_features - 1)
-    prefetch(work.pairs, 2 * upcoming)
-    row, keep = int64(work.rows[min(position, stop - 1)]), -int(position < stop)
-    pair = pointer(work.pairs, 2 * row)
-    return pointer(work.by_row, row * n_features), pair[0] & keep, pair[1] & keep
+def lanes_of(work: Work, row: int, is_packed: bool) -> Lanes:
+    if is_packed:
+        return work.words[row], work.words[row]
+    return work.pairs[2 * row], work.pairs[2 * row + 1]
+
+
+@inline
+def read_row(
+    work: Work, rules: Rules, position: int, features: Range, is_packed: bool
+) -> tuple[Array, Lanes]:
+    """Return the bins and lanes of the row at a position, and prefetch those of a later one."""
+    row, upcoming = int64(work.rows[position]), int64(work.rows[position + LOOKAHEAD])
+    prefetch(work.by_row, upcoming * rules.n_features + features[0])
+    prefetch(work.by_row, upcoming * rules.n_features + features[1] - 1)
+    prefetch(work.words if is_packed else work.pairs, upcoming if is_packed else 2 * upcoming)
+    return pointer(work.by_row, row * rules.n_features), lanes_of(work, row, is_packed)
+
+
+@inline
+def _cells_of(work: Work, cells: Array, feature: int, is_packed: bool) -> Array:
+    return pointer(cells, work.bin_starts[feature] * (2 - is_packed))
+
+
+@inline
+def _add(cells: Array, bin_: int, lanes: Lanes, is_packed: bool) -> None:
+    if is_packed:
+        cells[int64(bin_)] += lanes[0]
+    else:
+        add_pair(cells, 2 * int64(bin_), lanes[0], lanes[1])
 
 
 @inline
 def _add_rows(
-    work: Work,
-    rules: Rules,
-    span: Array,
-    cells: Array,
-    features: Array,
-    starts: Array,
-    n_features: int,
-    flags_bins: bool,
+    work: Work, rules: Rules, tile: Range, features: Range, cells: Array, is_packed: bool
 ) -> None:
-    """Add rows to the cells of some features, for any number of lanes."""
-    for position in range(int64(span[0]), int64(span[1])):
-        bins, g, h = _read_row(work, rules, position, position + 1)
-        for place in range(n_features):
-            cell = starts[place] + int64(bins[features[place]])
-            _add_to_cell(cells, cell, g, h, rules.width, rules.count_bits)
-            if flags_bins:
-                work.occupied[cell] = 1
+    """Add the rows at some positions. Four of them share each turn of the inner loop."""
+    n_grouped = tile[1] - tile[0] & -4 if rules.width == 1 else 0
+    for position in range(tile[0], tile[0] + n_grouped, 4):
+        a = read_row(work, rules, position, features, is_packed)
+        b = read_row(work, rules, position + 1, features, is_packed)
+        c = read_row(work, rules, position + 2, features, is_packed)
+        d = read_row(work, rules, position + 3, features, is_packed)
+        for feature in range(features[0], features[1]):
+            own = _cells_of(work, cells, feature, is_packed)
+            _add(own, a[0][feature], a[1], is_packed)
+            _add(own, b[0][feature], b[1], is_packed)
+            _add(own, c[0][feature], c[1], is_packed)
+            _add(own, d[0][feature], d[1], is_packed)
+    for position in range(tile[0] + n_grouped, tile[1]):
+        bins, lanes = read_row(work, rules, position, features, is_packed)
+        for feature in range(features[0], features[1]):
+            cell = work.bin_starts[feature] + int64(bins[feature])
+            if is_packed:
+                cells[cell] += lanes[0]
+            else:
+                add_to_cell(rules, cells, cell, lanes)
 
 
 @inline
-def _add_four_rows(work: Work, rules: Rules, span: Array, cells: Array) -> None:
-    """`_add_rows` for two lanes and all features, with four rows sharing each turn of the loop."""
-    stop = int64(span[1])
-    for position in range(int64(span[0]), stop, 4):
-        a, b = _read_row(work, rules, position, stop), _read_row(work, rules, position + 1, stop)
-        c, d = (
-            _read_row(work, rules, position + 2, stop),
-            _read_row(work, rules, position + 3, stop),
-        )
-        for feature in range(rules.n_features):
-            own = pointer(cells, 2 * work.bin_starts[feature])
-            add_pair(own, 2 * int64(a[0][feature]), a[1], a[2])
-            add_pair(own, 2 * int64(b[0][feature]), b[1], b[2])
-            add_pair(own, 2 * int64(c[0][feature]), c[1], c[2])
-            add_pair(own, 2 * int64(d[0][feature]), d[1], d[2])
+def _column(
+    work: Work, rules: Rules, cells: Array, feature: int, is_packed: bool
+) -> tuple[Array, Array]:
+    bins = pointer(work.by_column, feature * rules.n_rows)
+    return _cells_of(work, cells, feature, is_packed), bins
 
 
 @inline
-def _column(work: Work, rules: Rules, cells: Array, feature: int) -> tuple[Array, Array]:
-    own = pointer(cells, 2 * work.bin_starts[feature])
-    return own, pointer(work.by_column, feature * rules.n_rows)
+def _add_columns(
+    work: Work, rules: Rules, tile: Range, features: Range, cells: Array, is_packed: bool
+) -> None:
+    """Add consecutive rows of two lanes, four columns at a time."""
+    rest = features[1] - (features[1] - features[0]) % 4
+    for feature in range(features[0], rest, 4):
+        a = _column(work, rules, cells, feature, is_packed)
+        b = _column(work, rules, cells, feature + 1, is_packed)
+        c = _column(work, rules, cells, feature + 2, is_packed)
+        d = _column(work, rules, cells, feature + 3, is_packed)
+        for row in range(tile[0], tile[1]):
+            lanes = lanes_of(work, row, is_packed)
+            _add(a[0], a[1][row], lanes, is_packed)
+            _add(b[0], b[1][row], lanes, is_packed)
+            _add(c[0], c[1][row], lanes, is_packed)
+            _add(d[0], d[1][row], lanes, is_packed)
+    for feature in range(rest, features[1]):
+        a = _column(work, rules, cells, feature, is_packed)
+        for row in range(tile[0], tile[1]):
+            _add(a[0], a[1][row], lanes_of(work, row, is_packed), is_packed)
+
+
+@subroutine
+def _add_packed(
+    work: Work, rules: Rules, tile: Range, features: Range, cells: Array, by_column: bool
+) -> None:
+    if by_column:
+        _add_columns(work, rules, tile, features, cells, True)
+    else:
+        _add_rows(work, rules, tile, features, cells, True)
+
+
+@subroutine
+def _add_unpacked(
+    work: Work, rules: Rules, tile: Range, features: Range, cells: Array, by_column: bool
+) -> None:
+    if by_column:
+        _add_columns(work, rules, tile, features, cells, False)
+    else:
+        _add_rows(work, rules, tile, features, cells, False)
 
 
 @inline
-def _add_four_columns(work: Work, rules: Rules, start: int, stop: int, cells: Array) -> None:
-    """The same for consecutive rows, four columns at a time, whose cells then stay in cache."""
-    pairs, n_grouped = work.pairs, rules.n_features & -4
-    for first in range(start, stop, TILE_ROWS):
-        last = min(first + TILE_ROWS, stop)
-        for feature in range(0, n_grouped, 4):
-            a, b = _column(work, rules, cells, feature), _column(work, rules, cells, feature + 1)
-            c, d = (
-                _column(work, rules, cells, feature + 2),
-                _column(work, rules, cells, feature + 3),
-            )
-            for row in range(first, last):
-                g, h = pairs[2 * row], pairs[2 * row + 1]
-                add_pair(a[0], 2 * int64(a[1][row]), g, h)
-                add_pair(b[0], 2 * int64(b[1][row]), g, h)
-                add_pair(c[0], 2 * int64(c[1][row]), g, h)
-                add_pair(d[0], 2 * int64(d[1][row]), g, h)
-        for feature in range(n_grouped, rules.n_features):
-            a = _column(work, rules, cells, feature)
-            for row in range(first, last):
-                add_pair(a[0], 2 * int64(a[1][row]), pairs[2 * row], pairs[2 * row + 1])
+def _unpacked(rules: Rules, word: int) -> Lanes:
+    return word >> rules.packed_bits, word & (1 << rules.packed_bits) - 1
+
+
+@subroutine
+def _unpack(rules: Rules, packed: Array, cells: Array, n_bins: int) -> None:
+    """Move sums from packed cells to a block of a histogram."""
+    for cell in range(n_bins):
+        g, h = _unpacked(rules, packed[cell])
+        cells[2 * cell] += g
+        cells[2 * cell + 1] += h
+        packed[cell] = 0
 
 
 @inline
-def _add_entries(work: Work, rules: Rules, span: Array, cells: Array) -> None:
-    for position in range(int64(span[0]), int64(span[1])):
-        row = int64(work.rows[position])
-        g, h = work.pairs[2 * row], work.pairs[2 * row + 1]
-        for entry in range(work.entry_starts[row], work.entry_starts[row + 1]):
-            _add_to_cell(cells, int64(work.entry_cells[entry]), g, h, rules.width, rules.count_bits)
+def _packed_cells(work: Work, rules: Rules, task: int) -> Array:
+    return pointer(work.packed_cells, task * (rules.block_bins + rules.scratch_bins))
+
+
+@inline
+def block_from(work: Work, rules: Rules, first: int, stop: int) -> Range:
+    """Return as many features as stay in cache together, from the first on."""
+    last = first + 1
+    while last < stop and work.bin_starts[last + 1] - work.bin_starts[first] <= rules.block_bins:
+        last += 1
+    return first, last
+
+
+@subroutine
+def fill_block(
+    work: Work, rules: Rules, task: int, node: int, shards: Range, features: Range, histogram: Array
+) -> None:
+    """Make a block of a histogram hold the sums of a node's rows in some shards."""
+    first = work.bin_starts[features[0]]
+    n_bins = work.bin_starts[features[1]] - first
+    cells = pointer(histogram, first * (rules.width + 1))
+    for cell in range(n_bins * (rules.width + 1)):
+        cells[cell] = 0
+    packed, room = _packed_cells(work, rules, task), TILE_ROWS
+    for shard in range(shards[0], shards[1]):
+        span = span_of(work, rules, node, 2 * shard)
+        # The root's rows are consecutive if those of weight 0 are added too, as a few may be.
+        by_column = node == 0 and rules.width == 1 and 4 * (span[3] - span[2]) <= span[1] - span[0]
+        start, stop = span[0], span[3 if by_column else 1]
+        while start < stop:
+            tile = start, min(start + room, stop)
+            if rules.packed_bits:
+                _add_packed(work, rules, tile, features, pointer(packed, -first), by_column)
+            else:
+                _add_unpacked(work, rules, tile, features, histogram, by_column)
+            start, room = tile[1], room - (tile[1] - tile[0]) or TILE_ROWS
+            if rules.packed_bits and room == TILE_ROWS:
+                _unpack(rules, packed, cells, n_bins)
+    if rules.packed_bits and room < TILE_ROWS:
+        _unpack(rules, packed, cells, n_bins)
+
+
+@subroutine
+def fill_from_entries(work: Work, rules: Rules, span: Array, cells: Array) -> None:
+    """Make `cells` the histogram of some rows, but for what `fill_common_bin` will add."""
+    for cell in range(work.bin_starts[rules.n_features] * (rules.width + 1)):
+        cells[cell] = 0
+    for position in range(span[0], span[1]):
+        row, upcoming = int64(work.rows[position]), int64(work.rows[min(position + 4, span[1] - 1)])
+        prefetch(work.entry_cells, work.row_starts[upcoming])
+        lanes = lanes_of(work, row, rules.packed_bits > 0)
+        lanes = _unpacked(rules, lanes[0]) if rules.packed_bits else lanes
+        for entry in range(work.row_starts[row], work.row_starts[row + 1]):
+            add_to_cell(rules, cells, int64(work.entry_cells[entry]), lanes)
 
 
 @inline
 def fill_common_bin(cells: Array, n_bins: int, common: int, totals: Array, width: int) -> None:
-    """Give a sparse feature's common bin, still empty, what its other bins lack of the totals."""
-    if width == 1:
-        g, h = totals[0], totals[1]
-        for bin_ in range(n_bins):
-            g, h = g - cells[2 * bin_], h - cells[2 * bin_ + 1]
-        cells[2 * common], cells[2 * common + 1] = g, h
-        return
+    """Give a feature's common bin whatever its bins together lack of the totals."""
     for lane in range(width + 1):
         rest = totals[lane]
         for bin_ in range(n_bins):
             rest -= cells[bin_ * (width + 1) + lane]
-        cells[common * (width + 1) + lane] = rest
-
-
-@subroutine
-def fill_all(work: Work, rules: Rules, span: Array, cells: Array, is_root: bool) -> None:
-    """Make `cells` the histogram of a shard's rows in one node, over all features."""
-    for cell in range(work.bin_starts[rules.n_features] * (rules.width + 1)):
-        cells[cell] = 0
-    if rules.is_sparse:
-        _add_entries(work, rules, span, cells)
-    elif rules.width > 1:
-        _add_rows(work, rules, span, cells, work.features, work.bin_starts, rules.n_features, False)
-    elif is_root and span[3] - span[2] <= (span[1] - span[0]) // 4:  # Few rows have weight 0.
-        _add_four_columns(work, rules, int64(span[0]), int64(span[3]), cells)
-    else:
-        _add_four_rows(work, rules, span, cells)
-
-
-@inline
-def fill_tried(work: Work, rules: Rules, span: Array, tried: Array, n_tried: int) -> bool:
-    """Add some rows to the zeroed cells of a few features. Return whether bins were flagged.
-
-    Most nodes of a deep tree are tiny, so they must never sweep all bins: they flag those that
-    they touch. For a large node the sweep is the cheaper.
-    """
-    start = 0
-    for place in range(n_tried):
-        work.tried_starts[place] = start
-        start += (work.bin_starts[tried[place] + 1] - work.bin_starts[tried[place]] + 63) & -64
-    work.tried_starts[n_tried] = start
-    is_small = bool(span[1] - span[0] < 2 * rules.scratch_bins)
-    if is_small:  # A literal argument gives each case a loop of its own.
-        _add_rows(work, rules, span, work.histograms, tried, work.tried_starts, n_tried, True)
-    else:
-        _add_rows(work, rules, span, work.histograms, tried, work.tried_starts, n_tried, False)
-    return is_small
-
-
-@inline
-def list_flagged(occupied: Array, n_bins: int, order: Array) -> int:
-    """List the flagged bins, the missing values' aside, and clear the flags; return how many."""
-    n_listed = 0
-    for first in range(0, n_bins, 64):
-        mask = take_flags(occupied, first) & (-1 if first else -2)
-        while mask:
-            order[n_listed] = first + lowest_bit(mask)
-            mask &= mask - 1
-            n_listed += 1
-    return n_listed
+        cells[common * (width + 1) + lane] += rest
 
 
 @inline

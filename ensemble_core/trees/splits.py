@@ -14,7 +14,7 @@ ORDER_HEAD = 8  # Before the list of bins: the range of cuts scanned in each dir
 
 @inline
 def order_of(work: Work, rules: Rules, shard: int) -> Array:
-    """Return a shard's list of bins, which `scan` expects to be filled."""
+    """Return a shard's list of bins, which `record` expects `scan` to have been given."""
     return pointer(work.order, shard * (rules.scratch_bins + ORDER_HEAD) + ORDER_HEAD)
 
 
@@ -110,15 +110,16 @@ def scan(
     node: int,
     feature: int,
     cells: Array,
+    order: Array,
     n_listed: int,
     consume: bool,
 ) -> float:
     """Return the best merit of one feature, leaving in scratch what `record` needs.
 
-    Cut i puts the listed bins up to i on the left. With `consume`, the cells are zeroed.
+    Cut i puts the bins up to `order[i]` on the left. With `consume`, the cells are zeroed.
     """
     width, n_lanes = rules.width, rules.width + 1
-    order, ranges = order_of(work, rules, shard), _ranges_of(work, rules, shard)
+    ranges = _ranges_of(work, rules, shard)
     sums, totals = _running_of(work, rules, shard), pointer(work.totals, node * n_lanes)
     running, is_category = pointer(sums, EXTRA_CELLS * n_lanes), work.is_category[feature]
     if is_category:

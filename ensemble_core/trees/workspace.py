@@ -10,7 +10,8 @@ Each row adds to a few int64 *lanes* of a histogram cell: `width` lanes G, then 
 | more classes | n_classes | the weight, by class   | the weight     |
 
 Lanes are fixed-point, so sums are exact and no thread count or row order changes a tree.
-When leaves need a minimum number of rows, the low bits of H count the rows.
+When leaves need a minimum number of rows, the low bits of H count the rows. Where two lanes
+need few bits, a row's are *packed* into one word, which is added faster; see `precision`.
 """
 
 from typing import NamedTuple
@@ -21,6 +22,8 @@ from ensemble_core.runtime.jit import inline
 
 SUM_BITS = 51  # Sums below 2**51 are exact as floats, and `as_float` can convert them.
 TIE = 1e-12  # Merits closer than this, relatively, are equal: rounding must not decide.
+TILE_BITS = 12
+TILE_ROWS = 2**TILE_BITS - 4  # Packed words are added up for this many rows at a time.
 LOOKAHEAD = 24  # Rows between a prefetch and its use.
 SQUARED, ERROR, ENTROPY, EXPONENTIAL = range(4)  # Split criteria.
 N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_COUNTS = range(6)  # Positions in `Work.counts`.
@@ -32,10 +35,12 @@ class Rules(NamedTuple):
 
     n_rows: int
     n_features: int
-    is_sparse: bool
+    has_entries: bool  # Whether histograms of all features are filled from the entries.
+    is_sparse: bool  # Whether the entries are all that there is.
     n_shards: int
     width: int
     scratch_bins: int  # Room for any one feature's bins, and a gap between threads.
+    block_bins: int  # How many bins are filled at a time, so that they stay in cache.
     max_nodes: int
     max_levels: int  # Room in `Work.set_levels`.
     max_batch: int
@@ -50,6 +55,7 @@ class Rules(NamedTuple):
     wants_leaves: bool
     pauses: bool  # For other processes' sums, after each step that fills histograms.
     count_bits: int
+    packed_bits: int  # The low bits of a packed word, which hold H; 0 if lanes are not packed.
     min_rows: int
     seed: int
     g_scale: float
@@ -69,16 +75,21 @@ class Work(NamedTuple):
     by_row: Array
     by_column: Array
     bin_starts: Array
-    common_bin: Array  # This and the next two are the `Entries` of a sparse table.
-    entry_starts: Array
+    common_bin: Array  # This and the next five are the `Entries`.
+    row_starts: Array
     entry_cells: Array
+    column_starts: Array
+    entry_rows: Array
+    entry_bins: Array
     is_category: Array
     direction: Array  # (n_features,) of monotonic constraints: -1, 0 or +1.
     # Per row.
     pairs: Array  # (n_rows, 2): G, or the class if there are more than two; H.
-    rows: Array  # Row numbers, grouped by shard and then by node.
-    spare_rows: Array
+    words: Array  # The same, packed.
+    rows: Array  # Row numbers by shard and then by node; nodes of odd depth use a second half.
     leaves: Array
+    spread_bins: Array  # One column of a sparse table, for the rows being divided.
+    is_in_node: Array  # Marks the rows being summed from a sparse table.
     # Per node. The first three are as in `Tree`.
     feature: Array
     child: Array
@@ -98,16 +109,19 @@ class Work(NamedTuple):
     open_nodes: Array  # Those with a split that is yet to be made.
     batch: Array  # The nodes being split in this step.
     smaller: Array  # For each of them, the child whose histogram is filled.
+    is_by_rows: Array  # Whether threads fill that histogram by rows, and not by features.
     set_levels: Array
     histograms: Array
-    partials: Array  # (n_shards, max_batch) histograms, if there are several shards.
+    partials: Array  # (n_shards, max_batch) histograms of those filled by rows.
     shares: Array  # The first feature that each shard's thread searches.
     free_slots: Array
     feature_merits: Array  # (2 * max_batch, n_features)
     features: Array  # A permutation, whose head is the features being tried.
     tried_starts: Array
     occupied: Array
+    all_bins: Array  # 0, 1, 2... in place of a list of bins.
     # Scratch per shard.
+    packed_cells: Array
     order: Array
     lanes: Array
     running: Array

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from ensemble_core.data.binning import bin_sparse, bin_table, find_edges
+from ensemble_core.data.binning import bin_columns, bin_table
+from ensemble_core.data.edges import find_edges
 from ensemble_core.data.ruler import Ruler
+from ensemble_core.data.sparse_bins import bin_sparse
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -66,3 +68,21 @@ def test_a_sparse_matrix_is_binned_as_its_dense_form(is_weighted):
     thin = bin_sparse(sparse.csr_array(matrix), weight, 32)
     np.testing.assert_array_equal(thin.upper_edges, dense.upper_edges)
     np.testing.assert_array_equal(thin.by_row, dense.by_row)
+
+
+def test_subsets_of_a_very_sparse_matrix_keep_their_bins():
+    matrix = sparse.random_array((300, 40), density=0.03, format="csr", random_state=0)
+    rows, columns = np.arange(299, 0, -2), np.array([1, 2, 30])
+    thin = bin_sparse(matrix, None, 8).take(rows).select(columns).dense()
+    dense = bin_table(matrix.toarray(), np.zeros(40, int), None, 8).take(rows).select(columns)
+    np.testing.assert_array_equal(thin.by_row, dense.by_row)
+
+
+def test_separate_columns_are_binned_as_their_matrix():
+    rng, n_levels = np.random.default_rng(0), np.array([0, 0, 0, 5])
+    columns = [rng.normal(size=500), rng.random(500, np.float32), rng.random(500) < 0.5]
+    columns.append(rng.integers(5, size=500))
+    got = bin_columns(columns, n_levels, weight := rng.random(500), 16)
+    expected = bin_table(np.column_stack(columns), n_levels, weight, 16)
+    np.testing.assert_array_equal(got.upper_edges, expected.upper_edges)
+    np.testing.assert_array_equal(got.by_row, expected.by_row)

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.special import xlogy
 
 from ensemble_core.data.binning import bin_table
+from ensemble_core.data.sparse_bins import bin_sparse
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.trees.allocation import Plan
 from ensemble_core.trees.grower import Grower, Growth
@@ -179,3 +181,44 @@ def test_skipping_common_bins_changes_nothing(kind, n_shards):
     dense = grow(*arguments, by_level=False)
     thin = grow(*arguments, by_level=True, n_shards=n_shards)
     np.testing.assert_array_equal(thin.tree.values[thin.leaves], dense.tree.values[dense.leaves])
+
+
+@pytest.mark.parametrize("kind", ["gradients", "labels", "targets"])
+@pytest.mark.parametrize("limit", [{"max_depth": 5, "min_samples_leaf": 2}, {"n_tried": 3}])
+def test_a_table_kept_as_its_entries_gives_the_dense_tree(kind, limit, monkeypatch):
+    rng, n_levels = np.random.default_rng(3), np.zeros(40, int)
+    matrix = rng.normal(size=(600, 40)) * (rng.random((600, 40)) < [0.5, 0, *[0.02] * 38])
+    matrix[::90, 0] = np.nan
+    first = rng.integers(3, size=600) if kind == "labels" else rng.normal(size=600)
+    arguments = matrix, Growth(**limit), kind, first, 1.0, rng.integers(3, size=600) * 1.0, n_levels
+    dense = grow(*arguments, by_level=False)
+    bins = bin_sparse(sparse.csr_array(matrix), None, 255)
+    assert bins.by_row.size == 0
+    monkeypatch.setitem(globals(), "bin_table", lambda *_: bins)
+    for plan in {"by_level": False}, {"by_level": True, "n_shards": 3}:
+        thin = grow(*arguments, **plan)
+        expected = dense.tree.values[dense.leaves]
+        np.testing.assert_array_equal(thin.tree.values[thin.leaves], expected)
+
+
+@pytest.mark.parametrize("kind", ["gradients", "labels", "targets"])
+@pytest.mark.parametrize("plan", [{"n_shards": 1}, {"n_shards": 2, "block_bins": 70}])
+def test_packed_lanes_give_the_same_splits_and_nearly_the_same_values(kind, plan):
+    rng, n_rows = np.random.default_rng(4), 9_000
+    matrix = np.column_stack([messy_matrix(rng, n_rows), np.zeros(n_rows)])  # One bin gets all.
+    first = np.nan_to_num(matrix).sum(axis=1) + rng.normal(size=n_rows)
+    first = first > 2 if kind == "labels" else first
+    second, n_levels = rng.uniform(0.9, 1, n_rows), np.append(N_LEVELS, 0)
+    arguments = matrix, Growth(3), kind, first, second, None, n_levels
+    full, packed = (grow(*arguments, may_pack=packs, **plan) for packs in (False, True))
+    np.testing.assert_array_equal(packed.leaves, full.leaves)
+    assert 0 < np.abs(packed.tree.values - full.tree.values).max() < 1e-5
+
+
+@pytest.mark.parametrize("lane", ["gradient", "hessian"])
+def test_lanes_of_very_different_sizes_are_not_packed(lane):
+    rng, n_rows = np.random.default_rng(5), 9_000
+    matrix, g, h = messy_matrix(rng, n_rows), rng.normal(size=n_rows), rng.uniform(0.5, 1, n_rows)
+    (g if lane == "gradient" else h)[:200] *= 1e6
+    full, usual = (grow(matrix, Growth(3), "gradients", g, h, may_pack=p) for p in (False, True))
+    np.testing.assert_array_equal(usual.tree.values, full.tree.values)

@@ -72,7 +72,7 @@ class Fitted:
 
     def leaves(self, rows: Rows) -> Array:
         if self._leaves is not None:
-            return self._leaves[rows.here]
+            return self._leaves[rows.here].astype(np.intp)
         assert self._foreign is not None
         return self._foreign[1][rows.here]
 
