@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array, Metric, Outputs, cohen_kappa, deferred, shares
+from ensemble_core.kit import Array, Metric, Outputs, cohen_kappa, deferred, kernel, shares
 
 optimize = deferred("scipy.optimize")
 
 _TIE = 1e-12
 _PRIOR_SPREAD = 0.5
+_BLOCK_VALUES = 2**18
 
 
 def votes_of(outputs: Outputs) -> Array:
@@ -34,31 +35,35 @@ def by_kappa(kappa: Array, weights: Array, size: int) -> list[int]:
     return list(kept)[:size] or [0]
 
 
-def by_error(outputs: Outputs, weights: Array, size: int, metric: Metric | None) -> list[int]:
-    """Add the member that gives the least error (Margineantu & Dietterich, 1997)."""
-    if metric is None and not outputs.n_classes:
-        return by_squared_error(outputs, weights, size)
+def by_error(outputs: Outputs, weights: Array, size: int) -> list[int]:
+    """Add the member that gives the vote the least error (Margineantu & Dietterich, 1997)."""
+    votes, totals = votes_of(outputs), np.zeros((outputs.n_rows, outputs.n_classes))
     kept: list[int] = []
-    votes = votes_of(outputs) if metric is None else None
     while len(kept) < size:
-        if votes is not None:
-            losses = _errors_with_each(outputs, votes, weights, kept)
-        else:
-            assert metric is not None
-            losses = _losses_with_each(outputs, weights, kept, metric)
-        kept.append(_least(losses, kept))
+        kept.append(_least(_errors_with_each(outputs, votes, weights, totals), kept))
+        totals += Outputs(votes[kept[-1:]], outputs.n_classes).total(weights[kept[-1:]])
     return kept
 
 
-def _errors_with_each(outputs: Outputs, votes: Array, weights: Array, kept: list[int]) -> Array:
-    totals = Outputs(votes[kept], outputs.n_classes).total(weights[kept])
-    rows, leader, lead = np.arange(outputs.n_rows), totals.argmax(axis=1), totals.max(axis=1)
-    errors = np.empty(len(votes))
-    for member, own in enumerate(votes):
-        gap = totals[rows, own] + weights[member] - lead
+def _errors_with_each(outputs: Outputs, votes: Array, weights: Array, totals: Array) -> Array:
+    leader, behind = totals.argmax(axis=1), totals - totals.max(axis=1, keepdims=True)
+    is_close = (behind >= -weights.max() - _TIE).sum(axis=1) > 1  # Elsewhere no vote matters.
+    errors = np.full(len(votes), ((leader != outputs.y) & ~is_close) @ outputs.weight)
+    rows = np.flatnonzero(is_close)
+    leader, y, weight = leader[rows], outputs.y[rows], outputs.weight[rows]
+    for member, own in enumerate(votes.take(rows, axis=1)):
+        gap = behind[rows, own] + weights[member]
         overtakes = (own >= 0) & ((gap > _TIE) | ((gap >= -_TIE) & (own < leader)))
-        errors[member] = (np.where(overtakes, own, leader) != outputs.y) @ outputs.weight
+        errors[member] += (np.where(overtakes, own, leader) != y) @ weight
     return errors
+
+
+def by_metric(outputs: Outputs, weights: Array, size: int, metric: Metric) -> list[int]:
+    """Add the member that gives the weighted mean the best score."""
+    kept: list[int] = []
+    while len(kept) < size:
+        kept.append(_least(_losses_with_each(outputs, weights, kept, metric), kept))
+    return kept
 
 
 def _losses_with_each(outputs: Outputs, weights: Array, kept: list[int], metric: Metric) -> Array:
@@ -78,7 +83,7 @@ def _losses_with_each(outputs: Outputs, weights: Array, kept: list[int], metric:
 def by_margin(outputs: Outputs, weights: Array, size: int) -> list[int]:
     """Drop the member without which the mean normalised margin is highest."""
     votes, rows = votes_of(outputs), np.arange(outputs.n_rows)
-    is_right, weight = votes == outputs.y, outputs.weight / outputs.weight.sum()
+    y, weight = outputs.y.astype(np.intp), outputs.weight / outputs.weight.sum()
     totals = Outputs(votes, outputs.n_classes).total(weights)
     cast, kept = weights @ (votes >= 0), list(range(outputs.n_members))
     while len(kept) > size:
@@ -88,13 +93,35 @@ def by_margin(outputs: Outputs, weights: Array, size: int) -> list[int]:
         lead = totals[rows, outputs.y] - rivals[rows, rival]
         # Without one vote for the strongest rival, the next one may take its place.
         slack = rivals[rows, rival] - np.partition(rivals, -2, axis=1)[:, -2]
-        own, alpha = votes[kept], weights[kept, None]
-        margins = lead - alpha * is_right[kept] + np.minimum(alpha, slack) * (own == rival)
-        margins /= np.maximum(cast - alpha * (own >= 0), _TIE)
-        dropped = kept.pop(_least(-margins @ weight, []))
+        margins = np.empty(len(kept))
+        _mean_margins(votes, weights, np.array(kept), y, rival, lead, slack, cast, weight, margins)
+        dropped = kept.pop(_least(-margins, []))
         totals -= Outputs(votes[[dropped]], outputs.n_classes).total(weights[[dropped]])
         cast -= weights[dropped] * (votes[dropped] >= 0)
     return kept
+
+
+@kernel
+def _mean_margins(
+    votes: Array,
+    weights: Array,
+    members: Array,
+    y: Array,
+    rival: Array,
+    lead: Array,
+    slack: Array,
+    cast: Array,
+    weight: Array,
+    out: Array,
+) -> None:
+    """Find the mean margin without each of some members."""
+    for place, member in enumerate(members):
+        own, mean = weights[member], 0.0
+        for row in range(len(y)):
+            vote = votes[member, row]
+            left = lead[row] - own * (vote == y[row]) + min(own, slack[row]) * (vote == rival[row])
+            mean += weight[row] * left / max(cast[row] - own * (vote >= 0), _TIE)
+        out[place] = mean
 
 
 def by_squared_error(outputs: Outputs, weights: Array, size: int) -> list[int]:
@@ -122,16 +149,21 @@ def _error_terms(outputs: Outputs, weights: Array) -> tuple[Array, Array]:
     whole = outputs.total(weights / weights.sum()).reshape(outputs.n_rows, -1)
     present = outputs.mask
     drift, spread = np.zeros(len(weights)), np.zeros((len(weights), len(weights)))
-    root = np.sqrt(outputs.weight)
-    for k, mean in enumerate(whole.T):
-        if outputs.values.ndim == 3:
-            own, target = outputs.values[..., k], outputs.y == k
-        elif outputs.n_classes:
-            own, target = outputs.values == k, outputs.y == k
-        else:
-            own, target = outputs.values, outputs.y
-        deviation = (own - mean) * present * root
-        drift += deviation @ ((mean - target) * root)
+    root = np.sqrt(outputs.weight)[:, None]
+
+    def by_class(values: Array) -> Array:
+        """Add the axis of classes to labels or numbers."""
+        values = values[..., None]
+        return values == np.arange(outputs.n_classes) if outputs.n_classes else values
+
+    step = _BLOCK_VALUES // (len(weights) * whole.shape[1]) + 1
+    for start in range(0, outputs.n_rows, step):
+        rows = slice(start, start + step)
+        own = outputs.values[:, rows]
+        deviation = (own if own.ndim == 3 else by_class(own)) - whole[rows]
+        deviation *= present[:, rows, None] * root[rows]
+        deviation = deviation.reshape(len(weights), -1)
+        drift += deviation @ ((whole[rows] - by_class(outputs.y[rows])) * root[rows]).ravel()
         spread += deviation @ deviation.T
     shared = np.maximum((present * outputs.weight) @ present.T, _TIE)
     return drift / shared.diagonal(), spread / shared

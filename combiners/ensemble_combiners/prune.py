@@ -101,9 +101,11 @@ class Prune(WeightedSum):
             kept = _selection.by_kappa(kappa, weights, size)
         elif self.by == "margin":
             kept = _selection.by_margin(outputs, weights, size)
-        elif self.by == "error" or self.metric is not None:
-            metric = None if self.metric is None else resolve_metric(self.metric, self.labels_)
-            kept = _selection.by_error(outputs, weights, size, metric)
+        elif self.metric is not None:
+            metric = resolve_metric(self.metric, self.labels_)
+            kept = _selection.by_metric(outputs, weights, size, metric)
+        elif self.by == "error" and outputs.n_classes:
+            kept = _selection.by_error(outputs, weights, size)
         else:
             kept = _selection.by_squared_error(outputs, weights, size)
         if transfers:

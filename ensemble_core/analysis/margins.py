@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.boosting.additive import Additive
+from ensemble_core.ensembles.boosting.additive import Additive, Term
 from ensemble_core.ensembles.boosting.estimators import Boosting
 from ensemble_core.ensembles.boosting.loop import tasks_of
 from ensemble_core.parts.rounds import Rows
@@ -33,17 +33,15 @@ def margins(model: Any, X: Any, y: Any) -> Array:
     if not isinstance(model, Boosting) or model.combiner_ is not None:
         return _lead(model.predict_proba(X), data.y)
     additive = model.model_
-    reach = _reach(additive, [term.coefficient for term in additive.terms])
-    return _normalised(additive.scores(data.table), data.y, reach)
+    return _normalised(additive.scores(data.table), data.y, _Reach(additive).at_end())
 
 
 def margin_history(model: Any, X: Any, y: Any) -> pd.DataFrame:
     """Return the error and the least, mean and median margin after each round of boosting."""
     additive, data = _boosted(model), _classified(model, X, y)
-    rounds = {}
+    rounds, reach = {}, _Reach(additive)
     for number, scores in _stages(additive, data):
-        reach = _reach(additive, [term.coefficient_after(number) for term in additive.terms])
-        own = _normalised(scores, data.y, reach)
+        own = _normalised(scores, data.y, reach.after(number))
         error = np.mean(winners(additive.link(scores)) != data.y)
         rounds[number + 1] = (error, own.min(), own.mean(), np.median(own))
     columns = ["error", "minimum", "mean", "median"]
@@ -113,18 +111,36 @@ def _weights(model: Boosting, data: Dataset, scores: Array, number: int) -> Arra
     return np.asarray(data.n_rows * np.mean(weights, axis=0))
 
 
-def _reach(additive: Additive, coefficients: list[float]) -> float:
-    """Return the largest lead that the members could give a class."""
-    by_column, shared = np.zeros(len(additive.start)), 0.0
-    for term, coefficient in zip(additive.terms, coefficients, strict=True):
-        scheme = additive.scheme_of(term)
-        has_one_column = scheme.needs == "value" or scheme.has_binary_members
-        if term.factors is None and (has_one_column or len(additive.schemes) > 1):
-            by_column[term.column] += abs(coefficient) * term.reach
-        else:
-            shared += abs(coefficient) * term.reach
-    by_column += np.abs(additive.start) * bool(additive.terms)
-    return shared + float(np.sort(by_column)[-2:].sum())
+class _Reach:
+    """The largest lead that a model's members could give a class."""
+
+    def __init__(self, additive: Additive) -> None:
+        self._terms, self._start = additive.terms, np.abs(additive.start) * bool(additive.terms)
+        self._columns = np.array([_own_column(additive, term) + 1 for term in self._terms], int)
+        self._steps = np.array([term.reach for term in self._terms])
+        self._rounds = np.array([term.round for term in self._terms])
+        self._final = np.array([term.coefficient for term in self._terms])
+        self._revised = [place for place, term in enumerate(self._terms) if term.past is not None]
+
+    def at_end(self) -> float:
+        return self._with(self._final)
+
+    def after(self, number: int) -> float:
+        coefficients = self._final * (self._rounds <= number)
+        for place in self._revised:
+            coefficients[place] = self._terms[place].coefficient_after(number)
+        return self._with(coefficients)
+
+    def _with(self, coefficients: Array) -> float:
+        sums = np.bincount(self._columns, abs(coefficients) * self._steps, 1 + len(self._start))
+        return float(sums[0] + np.sort(sums[1:] + self._start)[-2:].sum())
+
+
+def _own_column(additive: Additive, term: Term) -> int:
+    """Return the one column of the score that a term moves; -1 if it moves them all."""
+    scheme = additive.scheme_of(term)
+    has_one = scheme.needs == "value" or scheme.has_binary_members or len(additive.schemes) > 1
+    return term.column if has_one and term.factors is None else -1
 
 
 def _normalised(scores: Array, y: Array, reach: float) -> Array:

@@ -14,7 +14,9 @@ from ensemble_core.analysis.margins import margins, suspicious_rows
 from ensemble_core.analysis.scores import rejections, usual_scores
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import take_rows
+from ensemble_core.ensembles.bagging.estimators import Bagging
 from ensemble_core.ensembles.boosting.estimators import Boosting
+from ensemble_core.ensembles.committee.estimators import Committee
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.parts.combiner import OutputKind
 from ensemble_core.runtime.arrays import Array
@@ -210,20 +212,16 @@ def _loss(data: Dataset, outputs: Array) -> float:
 
 
 def _curves(model: Any, data: Dataset) -> Iterator[tuple[str, list[float]]]:
-    method = "staged_predict" if data.classes is None else "staged_predict_proba"
-    parameters = model.get_params(deep=False) if hasattr(model, "predictions") else {}
-    if parameters and hasattr(model, method):
-        yield (
-            "rounds",
-            [_loss(data, outputs) for outputs in getattr(model, method)(data.table.source)],
-        )
-    elif "n_estimators" in parameters:
+    if isinstance(model, Boosting):
+        staged = model.staged_predict if data.classes is None else model.staged_predict_proba
+        yield "rounds", [_loss(data, outputs) for outputs in staged(data.table.source)]
+    elif isinstance(model, Bagging):
         data = _sample_for_members(model, data)
         kind: OutputKind = "value" if data.classes is None else "proba"
         each = _ask_members(model, data)
         totals = accumulate(own.as_kind(kind, each.n_classes) for own in each.answers.values())
         yield "mean of members", [_loss(data, total / n) for n, total in enumerate(totals, 1)]
-    elif parameters:
+    elif isinstance(model, Committee):
         for name, member, columns in zip(
             model.member_names_, model.estimators_, model.member_columns_, strict=True
         ):

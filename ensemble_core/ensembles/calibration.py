@@ -1,12 +1,16 @@
 """Turning one member's scores into probabilities, each class against the rest."""
 
+import math
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
+from ensemble_core.runtime.jit import kernel
+from ensemble_core.runtime.mathematics import exp
 from ensemble_core.runtime.rows import shares
 
 isotonic = deferred("sklearn.isotonic")
@@ -16,7 +20,8 @@ Method = Literal["platt", "isotonic"]
 # 1 / (1 + exp(A s + B)); an isotonic one is a row of scores above a row of probabilities.
 Curves = list[Array]
 
-_NEWTON_STEPS = 100
+_MAX_PASSES = 200
+_SMALL_STEP = 1e-5  # The next Newton step would be about its square.
 
 
 def fit_curves(scores: Array, y: Array, weight: Array, method: Method = "platt") -> Curves:
@@ -52,20 +57,41 @@ def _fit_platt(score: Array, is_class: Array, weight: Array) -> Array:
         return curve
     target = np.where(is_class, (n_in + 1) / (n_in + 2), 1 / (n_out + 2))
     centre, scale = score.mean(), score.std()
-    design = np.array([(score - centre) / scale, np.ones(len(score))])
+    place, distinct = pd.factorize(score, use_na_sentinel=False)  # A tree gives few.
+    totals = np.bincount(place, weight), np.bincount(place, weight * target)
+    slope, shift = _descend((distinct.astype(float) - centre) / scale, *totals, curve[1])
+    return np.array([slope / scale, shift - slope * centre / scale])
 
-    def loss(curve: Array) -> float:
-        z = curve @ design
-        return float(weight @ (np.logaddexp(0, z) - (1 - target) * z))
 
-    current = loss(curve)
-    for _ in range(_NEWTON_STEPS):
-        p = expit(-curve @ design)
-        hessian = (design * (weight * p * (1 - p))) @ design.T + 1e-12 * np.eye(2)
-        step = np.linalg.solve(hessian, design @ (weight * (target - p)))
-        while (trial := loss(curve - step)) > current and abs(step).max() > 1e-9:
-            step /= 2
-        curve, current = curve - step, trial
-        if abs(step).max() < 1e-7:
+@kernel
+def _descend(score: Array, weight: Array, due: Array, shift: float) -> tuple[float, float]:
+    """Take Newton steps to the curve of least log loss, and halve those that overshoot.
+
+    `due` is the part of each score's weight that belongs to the class.
+    """
+    slope = slope_step = shift_step = 0.0
+    least = math.inf
+    for _ in range(_MAX_PASSES):
+        loss = by_slope = by_shift = mixed = 0.0
+        slope_curvature = shift_curvature = 1e-12
+        for row in range(len(score)):
+            z = (slope - slope_step) * score[row] + shift - shift_step
+            odds = exp(-abs(z))
+            p = (odds if z > 0 else 1.0) / (1 + odds)
+            loss += weight[row] * (max(-z, 0.0) + math.log(1 + odds)) + due[row] * z
+            miss, curvature = due[row] - weight[row] * p, weight[row] * p * (1 - p)
+            by_slope += miss * score[row]
+            by_shift += miss
+            slope_curvature += curvature * score[row] ** 2
+            mixed += curvature * score[row]
+            shift_curvature += curvature
+        determinant = slope_curvature * shift_curvature - mixed**2
+        if loss <= least and determinant > 0:
+            slope, shift, least = slope - slope_step, shift - shift_step, loss
+            slope_step = (shift_curvature * by_slope - mixed * by_shift) / determinant
+            shift_step = (slope_curvature * by_shift - mixed * by_slope) / determinant
+        else:
+            slope_step, shift_step = slope_step / 2, shift_step / 2
+        if max(abs(slope_step), abs(shift_step)) < _SMALL_STEP:
             break
-    return np.array([curve[0] / scale, curve[1] - curve[0] * centre / scale])
+    return slope - slope_step, shift - shift_step

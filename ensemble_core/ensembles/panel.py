@@ -166,22 +166,21 @@ def ask_members(
     table: Table,
     classes: Array | None,
     *,
-    present: Callable[[int], Array] | None = None,
+    present: Callable[[str], Array] | None = None,
     labels_only: bool = False,
 ) -> dict[str, Answers]:
-    """Run each member on a table, or on the rows in `present(its position)` alone."""
-    seats = list(members.values())
+    """Run each member on a table, or on the rows in `present(its name)` alone."""
 
-    def ask(position: int) -> Answers:
-        member, own = seats[position]
+    def ask(name: str) -> Answers:
+        member, own = members[name]
         if present is None:
             return Answers.ask(member, _seen(table, own), classes, labels_only)
-        rows = np.flatnonzero(mask := present(position))
+        rows = np.flatnonzero(mask := present(name))
         asked = _seen(table.take(rows if len(rows) else slice(1)), own)  # Estimators want a row.
         answers = Answers.ask(member, asked, classes, labels_only)
         return (answers if len(rows) else answers.take(rows)).spread_over(mask)
 
-    return dict(zip(members, map_members(ask, range(len(seats))), strict=True))
+    return dict(zip(members, map_members(ask, list(members)), strict=True))
 
 
 def _seen(table: Table, columns: Array | None) -> Table:

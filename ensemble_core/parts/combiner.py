@@ -135,11 +135,17 @@ class Outputs:
         total = np.zeros((self.n_rows, self.n_classes) if self.n_classes else self.n_rows)
         for values, weight in zip(self.values, weights, strict=True):
             add_output(total, values, weight)
-        if self.present is None:
-            return total
-        there = self.present.T @ weights  # Scale each row as if every member had been there.
-        factor = np.divide(weights.sum(axis=0), there, np.zeros(there.shape), where=there != 0)
-        return np.asarray(total * (factor[:, None] if factor.ndim < total.ndim else factor))
+        return (
+            total
+            if self.present is None
+            else as_if_all_present(total, self.present.T @ weights, weights)
+        )
+
+
+def as_if_all_present(total: Array, there: Array, weights: Array) -> Array:
+    """Scale each row's sum up to all members' weights, from the weight that was `there`."""
+    factor = np.divide(weights.sum(axis=0), there, np.zeros(there.shape), where=there != 0)
+    return np.asarray(total * (factor[:, None] if factor.ndim < total.ndim else factor))
 
 
 def add_output(total: Array, values: Array, weight: Any) -> None:

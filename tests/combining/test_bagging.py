@@ -62,15 +62,26 @@ def test_a_rows_target_does_not_reach_its_own_prediction(numbers, combiner):
     assert (after != before).mean() > 0.5
 
 
-def test_out_of_bag_in_blocks_is_the_same(classes, monkeypatch):
-    model = BaggingClassifier(n_estimators=20, oob_score=True, random_state=0)
-    weight = np.arange(300) % 3
-    whole, score = model.fit(*classes, weight).oob_prediction_, model.oob_score_
-    monkeypatch.setattr(bags, "MAX_HELD_VALUES", 3000)
-    assert_allclose(model.fit(*classes, weight).oob_prediction_, whole)
+def test_out_of_bag_in_blocks_is_the_same(numbers, monkeypatch):
+    model = BaggingRegressor(combiner="median", n_estimators=20, oob_score=True, random_state=0)
+    weight = np.arange(240) % 3
+    whole, score = model.fit(*numbers, weight).oob_prediction_, model.oob_score_
+    monkeypatch.setattr(bags, "MAX_HELD_VALUES", 1000)
+    assert_allclose(model.fit(*numbers, weight).oob_prediction_, whole)
     assert model.oob_score_ == pytest.approx(score)
     assert np.isnan(whole[weight == 0]).all()
     assert len(model.oof_) == 50
+
+
+@pytest.mark.parametrize(
+    "combiner", ["majority", {"use": "soft", "weights": (1 + np.arange(60).reshape(20, 3) % 7)}]
+)
+def test_out_of_bag_sums_equal_combining_all_outputs(classes, combiner, monkeypatch):
+    monkeypatch.setattr(bags, "BLOCK_VALUES", 3000)
+    model = BaggingClassifier(combiner=combiner, n_estimators=20, oob_score=True, random_state=0)
+    held_out = model.fit(*classes).oof_
+    assert_allclose(model.oob_prediction_, held_out.with_combiner(combiner).combine(held_out))
+    assert model.oob_score_ == model.held_out_scores().loc["ensemble", "accuracy"]
 
 
 @pytest.mark.parametrize("learner", ["tree", DecisionTreeClassifier(), LogisticRegression()])

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, cohen_kappa_score, f1_score, log_loss, make_scorer
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.svm import SVC
@@ -19,7 +20,7 @@ from ensemble_core import (
     load,
 )
 from ensemble_core.analysis import diversity
-from ensemble_core.kit import InputError, resolve_metric
+from ensemble_core.kit import InputError, calibrated, fit_curves, resolve_metric
 
 FLEXIBLE = [
     {"use": "soft", "weights": "local", "n_neighbors": 1},
@@ -318,3 +319,46 @@ def test_a_file_of_outputs_has_the_limits_of_a_model_file(tmp_path):
         archive.writestr("padding", bytes(20 << 20))
     with pytest.raises(InputError, match="too many for its size"):
         Predictions.load(path)
+
+
+@quick
+@given(seeds, st.sampled_from(["error", "margin"]))
+def test_pruning_chooses_as_a_plain_search_would(seed, by):
+    weight = np.random.default_rng(seed).random(120) + 0.5
+    held_out = noisy(seed, n_members=8, sample_weight=weight)
+    votes = {name: np.eye(3)[held_out[name].argmax(axis=1)] for name in held_out.names}
+    is_true = np.eye(3, dtype=bool)[held_out.y]
+
+    def error(names):
+        return weight @ (sum(map(votes.get, names)).argmax(axis=1) != held_out.y)
+
+    def margin(names):
+        shares = sum(map(votes.get, names)) / len(names)
+        return weight @ (shares[is_true] - np.where(is_true, 0, shares).max(axis=1))
+
+    kept = [] if by == "error" else held_out.names
+    for _ in range(4):
+        if by == "error":
+            others = [name for name in votes if name not in kept]
+            kept.append(min(others, key=lambda name: round(error([*kept, name]), 9)))
+        else:
+            kept.remove(max(kept, key=lambda name: round(margin(set(kept) - {name}), 9)))
+    assert held_out.with_combiner({"use": "prune", "by": by, "keep": 4}).names == sorted(kept)
+
+
+@quick
+@given(seeds, st.sampled_from([0, 1, 30]), st.sampled_from([0, 9]))
+def test_platts_curve_is_a_logistic_regression_on_softened_labels(seed, separation, decimals):
+    rng = np.random.default_rng(seed)
+    y, weight = (np.arange(200) < 20) * 1, rng.random(200) + 0.5
+    score = (rng.standard_t(2, 200) + separation * y).round(decimals)
+    n_out, n_in = np.bincount(y, weight)
+    target = np.where(y, (n_in + 1) / (n_in + 2), 1 / (n_out + 2))
+    peer = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12).fit(
+        np.tile(score, 2)[:, None],
+        np.arange(400) < 200,
+        np.append(weight * target, weight * (1 - target)),
+    )
+    scores = np.column_stack([-score, score])
+    found = calibrated(scores, fit_curves(scores, y, weight))
+    assert_allclose(found, peer.predict_proba(score[:, None]), atol=1e-6)

@@ -7,32 +7,35 @@ from functools import partial
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.blend import Blend
+from ensemble_core.ensembles.held_out.comparison import Verdicts, cross_fit
 from ensemble_core.ensembles.held_out.predictions import Predictions
-from ensemble_core.ensembles.panel import Members
+from ensemble_core.ensembles.panel import BLOCK_VALUES, Members, ask_members
 from ensemble_core.ensembles.recombining import ask_all
+from ensemble_core.parts.combiner import WeightedSum, add_output, as_if_all_present
 from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.threads import parallel_map
+from ensemble_core.runtime.threads import n_threads, parallel_map
 
 MAX_HELD_VALUES = 2**25  # The most out-of-bag outputs that are held at once.
 
 
 @dataclass(frozen=True)
 class Bags:
-    """Draws each member's sample from the seed and its number, so none need be stored."""
+    """Draws each member's sample from the seed and its name, a number, so none need be stored."""
 
     sampler: Sampler
     data: Dataset
     seed: int
 
-    def draw(self, number: int) -> tuple[Sample, np.random.Generator]:
+    def draw(self, name: str) -> tuple[Sample, np.random.Generator]:
         """Return a member's sample, and the generator for the rest of its fit."""
-        rng = np.random.default_rng([self.seed, number])
+        rng = np.random.default_rng([self.seed, int(name)])
         return self.sampler.draw(self.data, rng), rng
 
-    def missed(self, number: int) -> Array:
+    def missed(self, name: str) -> Array:
         """Return the mask of the rows that a member saw nothing of, not even their group."""
-        counts, groups = self.draw(number)[0].counts, self.data.groups
+        counts, groups = self.draw(name)[0].counts, self.data.groups
         if counts is None:
             return np.zeros(self.data.n_rows, bool)
         return np.asarray((counts if groups is None else np.bincount(groups, counts)[groups]) == 0)
@@ -43,11 +46,39 @@ class Bags:
         rows = np.sort(np.random.default_rng(self.seed).permutation(n_rows)[:limit])
         return next(self._outputs(members, labels_only, [rows]))
 
-    def blocks(self, members: Members, labels_only: bool) -> Iterator[Predictions]:
-        """Yield out-of-bag outputs for all rows, in order."""
+    def verdicts(self, members: Members, blend: Blend) -> Verdicts:
+        """Join each row's out-of-bag outputs by a combiner that has not learned."""
+        combiner, labels_only = blend.combiner, blend.kind == "label"
+        if combiner.is_sum and isinstance(combiner, WeightedSum):
+            total, there = self._sums(members, blend)
+            combined = combiner.finish(as_if_all_present(total, there, combiner.weights_))
+            answered = there.reshape(len(there), -1).any(axis=1)
+            return Verdicts(combined, combiner.rejects(combined), answered)
         n_blocks = -(-self.data.n_rows // self._block_rows(members, labels_only))
-        blocks = np.array_split(np.arange(self.data.n_rows), n_blocks)
-        return self._outputs(members, labels_only, blocks)
+        rows = np.array_split(np.arange(self.data.n_rows), n_blocks)
+        parts = [cross_fit(block, combiner) for block in self._outputs(members, labels_only, rows)]
+        return Verdicts(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _sums(self, members: Members, blend: Blend) -> tuple[Array, Array]:
+        """Return each row's weighted sum over the members that missed it, and their weight."""
+        data, weights = self.data, dict(zip(blend.names, blend.combiner.weights_, strict=True))
+        total = np.zeros(data.n_rows if data.classes is None else (data.n_rows, len(data.classes)))
+        there = np.zeros((data.n_rows, *blend.combiner.weights_.shape[1:]))
+        wave = max(n_threads(), BLOCK_VALUES // total.size)
+        for start in range(0, len(weights), wave):
+            asked = {name: members[name] for name in blend.names[start : start + wave]}
+            answers = ask_members(
+                asked,
+                data.table,
+                data.classes,
+                present=self.missed,
+                labels_only=blend.kind == "label",
+            )
+            for name, own in answers.items():
+                assert own.present is not None
+                add_output(total, own.values, weights[name])
+                there += np.multiply.outer(own.present, weights[name])
+        return total, there
 
     def _block_rows(self, members: Members, labels_only: bool) -> int:
         width = 1 if labels_only or self.data.classes is None else len(self.data.classes)
@@ -56,12 +87,13 @@ class Bags:
     def _outputs(
         self, members: Members, labels_only: bool, blocks: Sequence[Array]
     ) -> Iterator[Predictions]:
-        packed = parallel_map(lambda name: np.packbits(self.missed(int(name))), list(members))
+        bits = parallel_map(lambda name: np.packbits(self.missed(name)), list(members))
+        packed = dict(zip(members, bits, strict=True))
         for rows in blocks:
             data = self.data if len(rows) == self.data.n_rows else self.data.take(rows)
-            present = partial(_unpack, packed, rows)
+            present = partial(_unpack, packed, rows >> 3, (128 >> (rows & 7)).astype(np.uint8))
             yield ask_all(members, data, present=present, labels_only=labels_only)
 
 
-def _unpack(packed: list[Array], rows: Array, member: int) -> Array:
-    return np.unpackbits(packed[member])[rows] > 0
+def _unpack(packed: dict[str, Array], byte: Array, bit: Array, name: str) -> Array:
+    return np.asarray(packed[name][byte] & bit > 0)

@@ -112,7 +112,7 @@ class Bagging(Combining):
         roster = replace(roster, seed=bags.seed)
         learns, held_back = must_learn(combiner, roster), None
         if learns or self.oob_score:
-            misses_rows = any(bags.missed(number).any() for number in range(self.n_estimators))
+            misses_rows = any(bags.missed(name).any() for name in roster.names)
             if learns and not (misses_rows and can_mask(combiner)):
                 bags, held_back = self._hold_back(bags)
             elif not misses_rows:
@@ -130,9 +130,13 @@ class Bagging(Combining):
             self._remembered, self._drawn_by = Remembered(data), (sampler, bags.seed)
             held_out = bags.outputs(members, labels_only) if learns else None
         self._seat_new(members, Blend.fit(combiner, roster, held_out), data.table.schema)
-        if self.oob_score:
-            blocks = [held_out] if held_out else bags.blocks(members, labels_only)
-            self._score_out_of_bag(blocks, data)
+        if self.oob_score and held_out is None:
+            verdicts = bags.verdicts(members, self._panel.blend)
+            rows = np.arange(data.n_rows) if data.kept is None else data.kept
+            self._score_out_of_bag(verdicts, rows, data.y, data)
+        elif self.oob_score and held_out is not None:
+            verdicts = cross_fit(held_out, self.combiner_)
+            self._score_out_of_bag(verdicts, held_out.rows, held_out.targets, data)
 
     def _recombine(self, X: Any, y: Any, weight: Any, groups: Any) -> None:
         super()._recombine(X, y, weight, groups)
@@ -158,11 +162,9 @@ class Bagging(Combining):
         outputs = bags.outputs(self._members(), labels_only)
         return outputs if outputs.present().any() else None
 
-    def _score_out_of_bag(self, blocks: Iterable[Predictions], data: Dataset) -> None:
-        """Set `oob_score_`. A combiner that learns is scored on rows that it did not learn from."""
-        parts = [(*cross_fit(block, self.combiner_), block.rows, block.targets) for block in blocks]
-        *verdicts, rows, y = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        combined, rejected, answered = Verdicts(*verdicts)
+    def _score_out_of_bag(self, verdicts: Verdicts, rows: Array, y: Array, data: Dataset) -> None:
+        """Set `oob_score_`, from verdicts on some rows of the user's input."""
+        combined, rejected, answered = verdicts
         if not answered.any():
             raise InputError(
                 "Too few rows or groups were left out to score the combiner on some that it did "
@@ -196,11 +198,11 @@ class Bagging(Combining):
 
 
 def _fit_members(learner: Any, bags: Bags, names: list[str]) -> Members:
-    def fit(number: int) -> tuple[Any, Array | None]:
-        sample, rng = bags.draw(number)
+    def fit(name: str) -> tuple[Any, Array | None]:
+        sample, rng = bags.draw(name)
         return fit_on_sample(learner, bags.data, sample, rng), sample.columns
 
-    return dict(zip(names, train_members(fit, range(len(names))), strict=True))
+    return dict(zip(names, train_members(fit, names), strict=True))
 
 
 class BaggingClassifier(Rejecting, Bagging):

@@ -67,9 +67,9 @@ class Answers:
         return votes if kind == "label" else one_hot(votes, n_classes)
 
     def take(self, rows: Array) -> Self:
-        """Return the answers for some rows."""
+        """Return the answers for some rows, by position."""
         votes, present = (None if own is None else own[rows] for own in (self.votes, self.present))
-        return replace(self, values=self.values[rows], votes=votes, present=present)
+        return replace(self, values=self.values.take(rows, axis=0), votes=votes, present=present)
 
     def renumbered(self, positions: Array, n_classes: int) -> Self:
         """Return the answers with the classes at new positions, among perhaps more of them."""
@@ -82,12 +82,13 @@ class Answers:
 
     def spread_over(self, present: Array) -> Self:
         """Return answers that were given for the rows of a mask, with blanks for the rest."""
+        place = present.cumsum() * present
 
         def padded(given: Array) -> Array:
-            blank = -1 if given.dtype.kind == "i" else 0
-            full = np.full((len(present), *given.shape[1:]), blank, given.dtype)
-            full[present] = given
-            return full
+            blank = np.full(
+                (1, *given.shape[1:]), -1 if given.dtype.kind == "i" else 0, given.dtype
+            )
+            return np.concatenate([blank, given]).take(place, axis=0)
 
         votes = None if self.votes is None else padded(self.votes)
         return replace(self, values=padded(self.values), votes=votes, present=present)

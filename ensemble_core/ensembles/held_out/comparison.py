@@ -42,8 +42,8 @@ def cross_fit(held_out: AnswerSheet, combiner: Combiner) -> Verdicts:
 
     def fill(blend: Blend, rows: Array) -> None:
         scored = held_out.select(blend.names).take(rows)
-        combined[rows] = blend.combine(scored)
-        rejected[rows] = blend.combiner.rejects(combined[rows])
+        combined[rows] = own = blend.combine(scored)
+        rejected[rows] = blend.combiner.rejects(own)
         counts = blend.combiner.weights_.reshape(len(blend.names), -1).any(axis=1)
         answered[rows] = scored.present()[counts].any(axis=0) if scored.is_masked else True
 
@@ -166,14 +166,14 @@ class _Judge:
         y, weight = self._held_out.targets[rows], self._held_out.weight[rows]
         try:
             with warnings.catch_warnings(action="ignore"):
-                return self._metric.measure(y, verdicts.combined[rows], weight)
+                return self._metric.measure(y, verdicts.combined.compress(rows, axis=0), weight)
         except InputError:
             raise
         except ValueError:
             return np.nan
 
     def _accuracy(self, verdicts: Verdicts, rows: Array) -> float:
-        is_right = winners(verdicts.combined[rows]) == self._held_out.targets[rows]
+        is_right = winners(verdicts.combined)[rows] == self._held_out.targets[rows]
         weight = self._held_out.weight[rows]
         return float(np.average(is_right & ~verdicts.rejected[rows], weights=weight))
 

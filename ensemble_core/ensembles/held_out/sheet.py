@@ -118,6 +118,7 @@ class AnswerSheet:
 
     def take(self, rows: Array) -> Self:
         """Return some rows, by position or mask."""
+        rows = np.arange(len(self))[rows]
         per_row = {k: v[rows] for k in PER_ROW if (v := getattr(self, k)) is not None}
         answers = {name: own.take(rows) for name, own in self.answers.items()}
         return self._with(answers=answers, splits=(), **per_row)
