@@ -21,7 +21,7 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.summary import summarise
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import steps
-from ensemble_core.storage.archive import replacing
+from ensemble_core.storage.replacing import replacing
 
 try:
     from jinja2 import Environment, StrictUndefined

@@ -1,13 +1,8 @@
-"""The zip around a model: its header, its size limit, and replacing a file in one step."""
+"""The zip around a model: its header, its checksum and its size limit."""
 
 import hashlib
 import json
 import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
@@ -29,19 +24,18 @@ def checksum(entries: Entries) -> str:
     return digest.hexdigest()
 
 
-def write_archive(path: Path, header: dict[str, Any], entries: Entries) -> None:
-    """Write a header and entries, leaving an existing file whole unless all goes well."""
+def write_archive(file: IO[bytes], header: dict[str, Any], entries: Entries) -> None:
+    """Write a header and entries."""
     header = {"format": FORMAT, "version": VERSION, "sha256": checksum(entries), **header}
     entries = {HEADER: json.dumps(header, indent=1).encode(), **entries}
-    with replacing(path) as file:
-        # Contents that pack so well that loading would refuse them are not packed.
-        for method in (ZIP_DEFLATED, ZIP_STORED):
-            file.truncate(file.seek(0))
-            with ZipFile(file, "w") as archive:
-                for name, content in entries.items():
-                    archive.writestr(ZipInfo(name), content, method, compresslevel=1)
-            if sum(map(len, entries.values())) <= _allowance(file):
-                break
+    # Contents that pack so well that loading would refuse them are not packed.
+    for method in (ZIP_DEFLATED, ZIP_STORED):
+        file.truncate(file.seek(0))
+        with ZipFile(file, "w") as archive:
+            for name, content in entries.items():
+                archive.writestr(ZipInfo(name), content, method, compresslevel=1)
+        if sum(map(len, entries.values())) <= _allowance(file):
+            break
 
 
 def read_archive(file: IO[bytes]) -> tuple[dict[str, Any], Entries]:
@@ -69,24 +63,3 @@ def read_archive(file: IO[bytes]) -> tuple[dict[str, Any], Entries]:
 
 def _allowance(file: IO[bytes]) -> int:
     return FREE_BYTES + MAX_EXPANSION * file.seek(0, os.SEEK_END)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a new file that takes the place of `path` once the block has succeeded."""
-    target = path.resolve()  # A link keeps pointing at the model.
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path} is not an ordinary file; give the model's file a name.")
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)

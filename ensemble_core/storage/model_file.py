@@ -1,7 +1,11 @@
 """Saving and loading."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
+from operator import call
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -10,10 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ensemble_core.parts.learner import Learner
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.storage.archive import FORMAT, checksum, read_archive, write_archive
+from ensemble_core.runtime.threads import parallel_map
+from ensemble_core.storage.archive import FORMAT, Entries, checksum, read_archive, write_archive
 from ensemble_core.storage.foreign import LIBRARIES
 from ensemble_core.storage.probes import Probe
 from ensemble_core.storage.reader import Reader
+from ensemble_core.storage.replacing import replacing
 from ensemble_core.storage.writer import Writer
 
 FilePath = str | PathLike[str]
@@ -30,18 +36,30 @@ def save(model: Any, path: FilePath) -> None:
     """Write a fitted model, or any storable object, after checking that it would load."""
     if isinstance(model, Learner):
         check_is_fitted(model)
-    try:
+    with _explained(path):
         entries = Writer().entries(model)
+    with replacing(Path(path)) as file:
+        write = partial(write_archive, file, {"libraries": _versions()}, entries)
+        parallel_map(call, [partial(_rehearse_loading, entries, path), write])
+
+
+def _rehearse_loading(entries: Entries, path: FilePath) -> None:
+    with _explained(path):
         _, probes = Reader(entries).build()
         if fault := _first_fault(probes):
             raise InputError(
                 f"Once restored, {fault}. All that prediction needs must be in get_state(), by "
                 "default in attributes that end in an underscore, and must not be a function."
             )
+
+
+@contextmanager
+def _explained(path: FilePath) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         reason = error if isinstance(error, InputError) else f"It would not load: {error!r}."
         raise InputError(f"Cannot save to {path}. {reason}") from error
-    write_archive(Path(path), {"libraries": _versions()}, entries)
 
 
 def load(path: FilePath, *, allow_foreign: bool = True) -> Any:

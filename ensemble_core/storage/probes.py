@@ -97,6 +97,6 @@ def made_up_rows(columns: Schema) -> Any:
         if levels is not None:
             levels = levels if len(levels) else np.array(["?"], object)
             frame[position] = pd.Categorical.from_codes(draws[:, position] % len(levels), levels)
-    for position in getattr(columns, "dates", ()):
+    for position in columns.dates:
         frame[position] = pd.to_datetime(10_000 + draws[:, position], unit="D")
     return frame if columns.names is None else frame.set_axis(list(columns.names), axis=1)

@@ -39,7 +39,7 @@ class Reader:
     def build(self) -> tuple[Any, list[Probe]]:
         """Return the model and its probes."""
         document = self._document
-        self._arrays = read_arrays(document["arrays"], self._entries)
+        self._arrays = read_arrays(document.pop("arrays"), self._entries)
         rows = document["objects"]
         max_uses = FREE_USES + MAX_USES_EACH * sum(self._moulds[r[0]].is_estimator for r in rows)
         for number, *nodes in rows:

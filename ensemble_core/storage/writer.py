@@ -10,7 +10,7 @@ from ensemble_core.data.schema import Schema
 from ensemble_core.parts.learner import Learner
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.storage.archive import Entries
-from ensemble_core.storage.classes import Mould, Reference, mould_for, reference_to
+from ensemble_core.storage.classes import Mould, mould_for, reference_to
 from ensemble_core.storage.foreign import find_function, foreign_name
 from ensemble_core.storage.pools import PoolWriter
 from ensemble_core.storage.probes import Probe
@@ -25,9 +25,9 @@ class Writer:
         self._pools = PoolWriter()
         self._objects: list[list[Any]] = []
         self._layouts: dict[tuple[Any, ...], int] = {}
-        self._classes: dict[type, tuple[Reference, Mould] | None] = {}
-        # The value is kept beside its node, so that its id cannot go to another.
-        self._written: dict[int, tuple[Any, Any]] = {}
+        self._moulds: dict[type, Mould | None] = {}
+        self._written: dict[int, Any] = {}  # Each value's node, by its id.
+        self._kept: list[Any] = []  # Those values, so that their ids cannot go to others.
         self._probes: list[Probe] = []
         self._n_left_out = 0
         # Where the walk is.
@@ -38,12 +38,12 @@ class Writer:
 
     def entries(self, model: Any) -> Entries:
         """Return the JSON document and the arrays."""
-        root = self._encode(model)
+        root = self._inside("model", model)
         if isinstance(model, Learner):
             self._probe("the model", model, model.schema_)
         probes = self._encode(self._probes)
         layouts = [
-            {"class": self._classes[cls][0], "parameters": parameters, "state": state}  # type: ignore[index]
+            {"class": reference_to(cls), "parameters": parameters, "state": state}
             for cls, parameters, state in self._layouts
         ]
         document = {
@@ -58,31 +58,28 @@ class Writer:
 
     def _encode(self, value: Any) -> Any:
         cls = type(value)
-        if cls in PLAIN and (cls is not float or math.isfinite(value)):
-            return value
         if known := self._written.get(id(value)):
-            return known[1]
+            return known
         if cls is np.ndarray and not value.dtype.hasobject:
             return self._remember(value, self._array(value))
-        if cls is float:
-            return {"float": repr(value)}
         if cls is list or cls is tuple:
             items = [self._inside(position, item) for position, item in enumerate(value)]
             return items if cls is list else {"tuple": items}
         if cls is dict:
-            return {"dict": [[self._encode(k), self._inside(k, v)] for k, v in value.items()]}
+            return {"dict": [[self._inside(k, k), self._inside(k, v)] for k, v in value.items()]}
         if isinstance(value, np.generic):
             return {"scalar": self._pools.add(np.asarray(value), "")}
-        if cls not in self._classes:
+        if cls not in self._moulds:
             reference = reference_to(cls)
-            self._classes[cls] = (reference, mould_for(reference)) if reference else None
-        if known_class := self._classes[cls]:
-            return self._remember(value, self._object(value, known_class[1]))
+            self._moulds[cls] = mould_for(reference) if reference else None
+        if mould := self._moulds[cls]:
+            return self._remember(value, self._object(value, mould))
         return self._code(value)
 
     def _inside(self, step: Any, value: Any) -> Any:
-        if type(value) in PLAIN and type(value) is not float:
-            return value
+        if type(value) in PLAIN:
+            is_spelt_out = type(value) is float and not math.isfinite(value)
+            return {"float": repr(value)} if is_spelt_out else value
         self._trail.append(step)
         if len(self._trail) > MAX_DEPTH:
             raise InputError(f"It holds itself, or nests deeper than {MAX_DEPTH} levels.")
@@ -91,7 +88,8 @@ class Writer:
         return node
 
     def _remember(self, value: Any, node: Any) -> Any:
-        self._written[id(value)] = value, node
+        self._written[id(value)] = node
+        self._kept.append(value)
         return node
 
     def _array(self, array: Any) -> Any:
@@ -152,4 +150,4 @@ class Writer:
 
     def _place(self) -> str:
         steps = (f".{s}" if isinstance(s, str) else f"[{s}]" for s in self._trail if s != "state")
-        return "model" + "".join(steps)
+        return "".join(steps).removeprefix(".")

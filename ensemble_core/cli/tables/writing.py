@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from ensemble_core.cli.tables.formulas import disarmed
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import parallel_map
-from ensemble_core.storage.archive import replacing
+from ensemble_core.storage.replacing import replacing
 
 MAX_SHEET_ROWS = 1_048_576
 
