@@ -45,11 +45,10 @@ class Greedy(WeightedSum):
 
     def learn(self, outputs: Outputs) -> None:
         metric = resolve_metric(self.metric, self.labels_)
-        if self.metric is not None and not isinstance(self.metric, str):
-            trial = _by_any_metric(outputs, metric)
-        elif metric.name == "log_loss":
+        is_named = not callable(self.metric)  # A user's function may have any name.
+        if is_named and metric.name == "log_loss":
             trial = _by_log_loss(outputs)
-        elif metric.name == "mean_squared_error" and not outputs.n_classes:
+        elif is_named and metric.name == "mean_squared_error" and not outputs.n_classes:
             trial = _by_squared_error(outputs)
         else:
             trial = _by_any_metric(outputs, metric)

@@ -68,6 +68,10 @@ class Stacking(WeightedSum):
     def is_sum(self) -> bool:  # type: ignore[override]
         return self.labels_ is None and self._meta_spec() is None
 
+    @property
+    def variants(self) -> tuple[dict[str, Any], ...]:  # type: ignore[override]
+        return () if self.labels_ is None else ({"log_odds": True},)
+
     def check_parts(self, task: Task) -> None:
         if (spec := self._meta_spec()) is not None:
             resolve("learner", spec, task)

@@ -94,8 +94,7 @@ class Blend:
         names = roster.names
         if combiner.kept_ is not None:
             names = [names[member] for member in combiner.kept_]
-            if len(combiner.weights_) != len(names):
-                combiner.weights_ = combiner.weights_[combiner.kept_]
+            keep_weights(combiner)
         calibrators = {name: curves for name, curves in calibrators.items() if name in names}
         return cls(combiner, names, roster.classes, calibrators)
 
@@ -161,6 +160,12 @@ def started(combiner: Combiner, roster: Roster) -> Combiner:
     combiner.weights_ = roster.weights
     combiner.start(roster)
     return combiner
+
+
+def keep_weights(combiner: Combiner) -> None:
+    """Cut `weights_` down to the `kept_` members, if the combiner has not done so."""
+    if combiner.kept_ is not None and len(combiner.weights_) != len(combiner.kept_):
+        combiner.weights_ = combiner.weights_[combiner.kept_]
 
 
 def _giving(kind: OutputKind, roster: Roster) -> list[str]:

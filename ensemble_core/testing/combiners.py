@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ensemble_core.ensembles.blend import keep_weights, started
 from ensemble_core.parts.combiner import Combiner, OutputKind, Outputs, Roster, WeightedSum
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.testing.subject import (
@@ -21,11 +22,9 @@ NOISE = np.array([0.4, 0.5, 0.6, 0.7, 0.8])  # One member for each.
 def _started(subject: Subject) -> Combiner:
     gives: OutputKind = "proba" if subject.n_classes else "value"
     names, weights = [f"member_{noise}" for noise in NOISE], 1 / np.sqrt(NOISE)
-    combiner: Combiner = subject.part()
-    combiner.weights_ = weights
+    roster = Roster(names, [gives] * len(names), subject.data().classes, weights)
     with subject.may_refuse():
-        combiner.start(Roster(names, [gives] * len(names), subject.data().classes, weights))
-    return combiner
+        return started(subject.part(), roster)
 
 
 def _outputs(subject: Subject) -> Outputs:
@@ -50,8 +49,7 @@ def _trained(subject: Subject, outputs: Outputs) -> tuple[Combiner, Outputs]:
     if combiner.learns:
         combiner.learn(outputs)
     if combiner.kept_ is not None:
-        if len(combiner.weights_) != len(combiner.kept_):
-            combiner.weights_ = combiner.weights_[combiner.kept_]
+        keep_weights(combiner)
         outputs = outputs.of_members(combiner.kept_)
     return combiner, Outputs(outputs.values, outputs.n_classes, outputs.table, outputs.present)
 

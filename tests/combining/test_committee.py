@@ -28,7 +28,14 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from threadpoolctl import threadpool_info
 
-from ensemble_core import BaggingRegressor, CommitteeClassifier, CommitteeRegressor, build, load
+from ensemble_core import (
+    BaggingRegressor,
+    CommitteeClassifier,
+    CommitteeRegressor,
+    Predictions,
+    build,
+    load,
+)
 from ensemble_core.kit import InputError, WeightedSum
 
 CLASSIFIERS = [
@@ -132,6 +139,8 @@ def test_a_stack_on_log_odds_can_reproduce_a_calibrated_member(n_classes):
         return np.abs(stack.predict_proba(X) - member).mean()
 
     assert distance(True) < 0.002 < 0.01 < distance(False)
+    losses = Predictions({"only": member}, y).compare_combiners()["log_loss"]
+    assert losses["stacking(log_odds=True)"] < losses["stacking"]
 
 
 def test_stacked_regressors_equal_scikit_learns(numbers):

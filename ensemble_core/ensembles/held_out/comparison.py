@@ -9,12 +9,19 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.splits import Split, deal_folds
-from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn, natural_combiner
+from ensemble_core.ensembles.blend import (
+    Blend,
+    choose_combiner,
+    must_learn,
+    natural_combiner,
+    started,
+)
 from ensemble_core.ensembles.held_out.sheet import AnswerSheet
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.parts.combiner import Combiner, WeightedSum
 from ensemble_core.parts.part import named_specs
 from ensemble_core.parts.registry import entries, shortest_name
+from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
@@ -181,12 +188,13 @@ class _Judge:
 def _usable(held_out: AnswerSheet) -> dict[str, Any]:
     """Return the registered combiners and their variants that can join these outputs."""
     usable, roster = {}, held_out.roster()
-    for entry in entries():
-        variants: list[dict[str, Any]] = [{}, *getattr(entry.factory, "variants", ())]
-        for variant in variants if entry.kind == "combiner" else ():
-            spec = {"use": (name := shortest_name(entry)), **variant}
+    for name in (shortest_name(entry) for entry in entries() if entry.kind == "combiner"):
+        variants: list[dict[str, Any]] = []
+        with suppress(InputError):
+            variants = [{}, *started(resolve("combiner", name, roster.task), roster).variants]
+        for variant in variants:
             with suppress(InputError):
-                held_out.check_usable(choose_combiner(spec, roster))
+                held_out.check_usable(choose_combiner(spec := {"use": name, **variant}, roster))
                 settings = ", ".join(f"{key}={value}" for key, value in variant.items())
                 usable[f"{name}({settings})" if variant else name] = spec
     return usable

@@ -1,19 +1,27 @@
-"""Votes, stacks, comparing combiners, and pruning."""
+"""Votes, stacks, bags, comparing combiners, and pruning."""
 
 from functools import partial
 
 import numpy as np
 from sklearn import ensemble
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.naive_bayes import GaussianNB
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from benchmarks import harness
 from benchmarks.harness import OURS, Case, Race
 from benchmarks.tasks import synthetic
-from ensemble_core import BaggingClassifier, CommitteeClassifier, Predictions, build
+from ensemble_core import (
+    BaggingClassifier,
+    BoostingRegressor,
+    CommitteeClassifier,
+    CommitteeRegressor,
+    Predictions,
+    build,
+)
 
 
 def sklearn_trees(n_trees, depth):
@@ -28,6 +36,11 @@ def native_trees(n_trees, depth):
 
 def mixed_members():
     return [("linear", LogisticRegression()), ("bayes", GaussianNB()), *sklearn_trees(2, 8)]
+
+
+def regressors():
+    trees = [(str(depth), DecisionTreeRegressor(max_depth=depth)) for depth in (3, 6)]
+    return [("linear", LinearRegression()), *trees]
 
 
 def predicting(split, models):
@@ -119,10 +132,31 @@ def pruned_forest():
     return predicting(split, {OURS: pruned, "all 500 trees": forest})
 
 
-def fitting(ours, theirs):
+def fitting(ours, theirs, n_classes=2):
     theirs.set_params(n_jobs=harness.N_THREADS)
-    return synthetic(20_000).race(
+    return synthetic(20_000, n_classes=n_classes).race(
         {OURS: partial(clone, ours), "scikit-learn": partial(clone, theirs)}
+    )
+
+
+def out_of_bag(n_rows, n_classes):
+    split = synthetic(n_rows, n_classes=n_classes, n_test=1)
+    shared = {"n_estimators": 50, "max_depth": 12, "oob_score": True, "n_jobs": harness.N_THREADS}
+    models = {
+        OURS: build({"use": "random_forest", **shared}),
+        "scikit-learn": ensemble.RandomForestClassifier(**shared),
+    }
+    entrants = {name: lambda m=m: clone(m).fit(split.X, split.y) for name, m in models.items()}
+    return Race(entrants, lambda model: 1 - model.oob_score_, "out-of-bag error")
+
+
+def median():
+    tree = {"use": "tree", "max_depth": 3}
+    return synthetic(2_000, n_classes=0).race_to_predict(
+        {
+            OURS: partial(BoostingRegressor, tree, "adaboost_r2", n_estimators=200),
+            "scikit-learn": partial(ensemble.AdaBoostRegressor, n_estimators=200),
+        }
     )
 
 
@@ -164,5 +198,39 @@ def cases(folder):
             ensemble.StackingClassifier(sklearn_trees(5, 8)),
             5,
         ),
+        (
+            "random patches, 20 native trees",
+            BaggingClassifier(sampler={"use": "subspace", "rows": 0.5}, n_estimators=20),
+            ensemble.BaggingClassifier(
+                None, 20, max_samples=0.5, max_features=0.5, bootstrap=False
+            ),
+            2,
+        ),
     ]:
         yield Case(f"{name}, 20k x 28", partial(fitting, ours, theirs), {"scikit-learn": target})
+    for name, n_classes, ours, theirs in [
+        (
+            "stacking 3 scikit-learn regressors",
+            0,
+            CommitteeRegressor(regressors(), "stacking", cv=5),
+            ensemble.StackingRegressor(regressors(), LinearRegression(positive=True)),
+        ),
+        (
+            "stacking 4 scikit-learn members, 26 classes",
+            26,
+            CommitteeClassifier(mixed_members(), "stacking", cv=5),
+            ensemble.StackingClassifier(mixed_members()),
+        ),
+        (
+            "calibrating a scikit-learn member, 26 classes",
+            26,
+            CommitteeClassifier([RidgeClassifier()], "soft", cv=5),
+            CalibratedClassifierCV(RidgeClassifier(), ensemble=False),
+        ),
+    ]:
+        race = partial(fitting, ours, theirs, n_classes)
+        yield Case(f"{name}, 20k x 28", race, {"scikit-learn": 1}, repeats=2)
+    for n_rows, n_classes in [(50_000, 2), (10_000, 100)]:
+        name = f"forest with an out-of-bag score, {n_classes} classes, {n_rows // 1000}k x 28"
+        yield Case(name, partial(out_of_bag, n_rows, n_classes), {"scikit-learn": 2}, repeats=2)
+    yield Case("weighted median of 200 trees, scoring 100k x 28", median, {"scikit-learn": 2})
