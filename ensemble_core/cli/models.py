@@ -11,7 +11,9 @@ from ensemble_core.analysis.scores import score_table
 from ensemble_core.cluster.session import current_client
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.splits import hold_back
-from ensemble_core.parts.config import build
+from ensemble_core.parts import scikit
+from ensemble_core.parts.config import build, parse
+from ensemble_core.parts.resolved import to_config
 from ensemble_core.runtime.errors import InputError
 
 HELD_BACK = 0.2
@@ -23,7 +25,9 @@ def assemble(
     """Return the unfitted model of a config file or name, ready for prepared data."""
     model = build(spec, task, overrides=overrides or ())
     if not hasattr(model, "fit_prepared"):  # Another library's estimator has no schema or file.
-        model = build({"use": "committee", "members": [model]}, task)
+        # Scikit-learn's go in by name again, since an instance would get no preprocessing.
+        member = parse(to_config(model)) if scikit.name_of(type(model)) else model
+        model = build({"use": "committee", "members": [member]}, task)
     if model.get_params(deep=False).get("random_state", 0) is None:
         model.set_params(random_state=seed)
     return model

@@ -98,6 +98,11 @@ def test_a_foreign_members_complaint_is_one_message(tmp_path):
     assert "magic" in result.err
 
 
+def test_a_scikit_learn_name_is_fitted_to_a_table_with_text():
+    result = ensemble("fit", "t.csv", "--target", "amount", "--use", "sklearn.Ridge", "--out", "m")
+    assert row(result, "model")[0] < 0.7 * row(result, "no features")[0]
+
+
 def test_the_demo_compares_members_and_combiners():
     result = ensemble("demo")
     for name in ("ensemble", "boosted trees", "forest", "stacking"):

@@ -199,6 +199,12 @@ def cases(folder):
             5,
         ),
         (
+            "extra trees, 50 of them",
+            build({"use": "extra_trees", "n_estimators": 50}),
+            ensemble.ExtraTreesClassifier(50),
+            2,
+        ),
+        (
             "random patches, 20 native trees",
             BaggingClassifier(sampler={"use": "subspace", "rows": 0.5}, n_estimators=20),
             ensemble.BaggingClassifier(
