@@ -80,11 +80,13 @@ class Part(BaseEstimator):  # type: ignore[misc]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters; with `deep`, also those in tables, as `learner__max_depth`."""
-        parameters: dict[str, Any] = super().get_params(deep)
-        if deep:
-            for name, slot in slots(type(self)).items():
-                spec = parameters[name]
-                parameters |= _flatten(name, named_specs(spec) if slot.many else spec)
+        # scikit-learn would read the signature each time, which takes as long as a small tree.
+        parameters = {name: getattr(self, name) for name in sorted(parameters_of(type(self))[0])}
+        for name, value in list(parameters.items()) if deep else ():
+            if slot := slots(type(self)).get(name):
+                parameters |= _flatten(name, named_specs(value) if slot.many else value)
+            elif hasattr(value, "get_params"):
+                parameters |= _flatten(name, value)
         return parameters
 
     def set_params(self, **parameters: Any) -> Self:

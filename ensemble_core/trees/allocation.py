@@ -6,7 +6,7 @@ import numpy as np
 
 from ensemble_core.data.binning import Bins
 from ensemble_core.data.entries import DENSE
-from ensemble_core.runtime.arrays import aligned
+from ensemble_core.runtime.arrays import Array, aligned
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import n_threads
 from ensemble_core.trees.categories import SORT_SPACE
@@ -15,7 +15,7 @@ from ensemble_core.trees.workspace import LOOKAHEAD, N_COUNTS, Work
 
 MIN_TASK_WORK = 100_000  # Cells filled and bins searched. Below this, a thread does not pay.
 MIN_PACKED_ROWS = 8_192  # With fewer, filling is too small a part of the time to give up digits.
-FEATURE_COST = 100  # In bins.
+FEATURE_COST, LEVEL_COST = 100, 8  # In numeric bins searched. Levels have to be sorted.
 BLOCK_CELLS = 16_384
 CACHE_LINE = 64
 BATCH_BYTES = 8 << 20
@@ -81,7 +81,16 @@ class Plan(NamedTuple):
         )
 
 
-def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
+def share_out(bins: Bins, n_tasks: int) -> tuple[Array, bool]:
+    """Return the first feature that each task searches, and whether one has much more to do."""
+    costs = np.diff(bins.starts) * np.where(bins.is_category, LEVEL_COST, 1) + FEATURE_COST
+    running = np.append(0, np.cumsum(costs))
+    even = np.arange(n_tasks + 1) * running[-1] / n_tasks
+    shares = np.searchsorted(running[1:] - costs / 2, even)
+    return shares, bool(np.diff(running[shares]).max() > 1.3 * even[1])
+
+
+def allocate(bins: Bins, plan: Plan, shares: Array, monotonic: tuple[int, ...]) -> Work:
     """Return a grower's arrays. Pages that a tree does not reach are never touched."""
     n_rows, n_features = len(bins.by_row), len(bins.marks)
     n_nodes, n_lanes, n_shards = plan.max_nodes, plan.width + 1, plan.n_shards
@@ -94,8 +103,6 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         histograms = np.zeros(n_tried_bins * n_lanes, np.int64)
     is_sparse = not bins.by_row.shape[1]
     entries = bins.entries if plan.by_level or is_sparse else DENSE
-    # A feature's bins are searched, and its rows are filled in.
-    costs = np.append(0, np.cumsum(np.diff(bins.starts) + FEATURE_COST))
     return Work(
         by_row=bins.by_row,
         by_column=bins.by_column,
@@ -135,7 +142,7 @@ def allocate(bins: Bins, plan: Plan, monotonic: tuple[int, ...]) -> Work:
         set_levels=np.empty(plan.max_levels, np.int32),
         histograms=histograms,
         partials=aligned(plan.by_level * n_shards * plan.max_batch * n_bins * n_lanes, np.int64),
-        shares=np.searchsorted(costs, np.linspace(0, costs[-1], n_shards + 1)),
+        shares=shares,
         free_slots=np.empty(plan.n_slots if plan.by_level else 0, np.int64),
         feature_merits=np.zeros(2 * plan.max_batch * n_features),
         features=np.arange(n_features),

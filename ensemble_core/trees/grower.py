@@ -11,7 +11,7 @@ from ensemble_core.runtime import threads
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.trees import workspace
-from ensemble_core.trees.allocation import Plan, allocate
+from ensemble_core.trees.allocation import Plan, allocate, share_out
 from ensemble_core.trees.by_level import CLAIMS, DISMISSED, TURN, grow_by_level, new_sums
 from ensemble_core.trees.by_node import grow_by_node
 from ensemble_core.trees.export import export
@@ -101,7 +101,8 @@ class Grower:
             max_leaves=growth.max_leaf_nodes,
             n_tried=min(growth.n_tried or n_features, n_features),
         )
-        self._work = allocate(bins, self._plan, growth.monotonic)
+        shares, self._has_uneven_shares = share_out(bins, self._plan.n_shards)
+        self._work = allocate(bins, self._plan, shares, growth.monotonic)
 
     def load(self, rows: slice, first: Array, second: Array | float, weight: Array | None) -> Load:
         """Take some rows' labels or targets and their weights, or gradients and Hessians.
@@ -195,6 +196,7 @@ class Grower:
             has_entries=len(self._work.common_bin) > 0,
             is_sparse=len(self._work.column_starts) > 0,
             n_shards=plan.n_shards,
+            has_uneven_shares=self._has_uneven_shares,
             width=plan.width,
             scratch_bins=plan.scratch_bins,
             block_bins=plan.block_bins,

@@ -105,9 +105,11 @@ def _complete(work: Work, rules: Rules, task: int, index: int, features: Range) 
 def search(work: Work, rules: Rules, task: int) -> None:
     """Complete the batch's histograms and scan them, for this task's share of the features."""
     for index in range(work.counts[N_BATCH]):
-        small, first = work.smaller[index], work.shares[task]
-        while first < work.shares[task + 1]:
-            features = block_from(work, rules, first, work.shares[task + 1])
+        # Keeping to one share keeps its cells in one core's cache, but uneven ones must rotate.
+        share = (task + index * rules.has_uneven_shares) % rules.n_shards
+        small, first = work.smaller[index], work.shares[share]
+        while first < work.shares[share + 1]:
+            features = block_from(work, rules, first, work.shares[share + 1])
             _complete(work, rules, task, index, features)
             for side in range(2 if small else 1):
                 merits = pointer(work.feature_merits, (2 * index + side) * rules.n_features)

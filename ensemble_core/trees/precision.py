@@ -13,7 +13,7 @@ from ensemble_core.runtime.jit import kernel
 from ensemble_core.trees.workspace import SUM_BITS, TILE_BITS
 
 PACKED_BITS = 63 - 2 * TILE_BITS  # For a row's G and H together, with room to add up a tile.
-TYPICAL_G_BITS = 9  # What a typical row must keep of G.
+TYPICAL_G_BITS = 7  # What a typical row must keep of G.
 LEAST_H_BITS = 5  # What any node must keep of its H plus the L2 penalty, per row.
 _MAGNITUDE, _MANTISSA = (1 << 63) - 1, (1 << 52) - 1
 _TINY = 1e-300

@@ -38,6 +38,7 @@ class Rules(NamedTuple):
     has_entries: bool  # Whether histograms of all features are filled from the entries.
     is_sparse: bool  # Whether the entries are all that there is.
     n_shards: int
+    has_uneven_shares: bool
     width: int
     scratch_bins: int  # Room for any one feature's bins, and a gap between threads.
     block_bins: int  # How many bins are filled at a time, so that they stay in cache.

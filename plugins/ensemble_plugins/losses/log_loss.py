@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array, Line, Loss, Run, exp, kernel, pointer, polynomial
+from ensemble_core.kit import Array, Line, Loss, Run, exp, inline, kernel, pointer, polynomial
 
 LEAST_SHARE = 1e-12
 _ARTANH = tuple(1 / power for power in range(27, 0, -2))
@@ -28,9 +28,9 @@ class LogLoss(Loss):
             losses = np.empty(len(y))
             _losses(np.ascontiguousarray(y, np.int8), np.ascontiguousarray(score, float), losses)
             return losses
-        odds = score - score.max(axis=1, keepdims=True)
-        own = odds[np.arange(len(y)), y]
-        return np.asarray(np.log(np.exp(odds, out=odds).sum(axis=1)) - own)
+        by_class, (top, total) = np.ascontiguousarray(score.T, float), np.empty((2, len(y)))
+        _sum_odds(by_class, top, total)
+        return np.asarray(np.log(total) + (top - by_class[y, np.arange(len(y))]))
 
     def derivatives(self, y: Array, score: Array) -> tuple[Array, Array]:
         if score.ndim == 1:
@@ -40,9 +40,8 @@ class LogLoss(Loss):
             return gradient, hessian
         by_class = np.ascontiguousarray(score.T, float)
         gradient, hessian = np.empty_like(by_class), np.empty_like(by_class)
-        _many_classes(
-            np.ascontiguousarray(y, np.int32), by_class, gradient, hessian, np.empty(2 * TILE)
-        )
+        labels, scratch = np.ascontiguousarray(y, np.int32), np.empty((2, TILE))
+        _many_classes(labels, by_class, gradient, hessian, scratch)
         return gradient.T, hessian.T
 
     def start(self, run: Run) -> Array | float:
@@ -78,27 +77,44 @@ def _two_classes(y: Array, score: Array, gradient: Array, hessian: Array) -> Non
         gradients[row], hessians[row] = -2.0 * signs[row] * wrong, 4 * wrong * (odds * wrong)
 
 
+@inline
+def _find_tops(score: Array, first: int, size: int, top: Array, total: Array) -> None:
+    for row in range(size):
+        top[row], total[row] = -np.inf, 0.0
+    for k in range(len(score)):
+        scores = pointer(score, k * score.shape[1] + first)
+        for row in range(size):
+            top[row] = max(top[row], scores[row])
+
+
+@kernel
+def _sum_odds(score: Array, tops: Array, totals: Array) -> None:
+    for first in range(0, score.shape[1], TILE):
+        size = min(TILE, score.shape[1] - first)
+        top, total = pointer(tops, first), pointer(totals, first)
+        _find_tops(score, first, size, top, total)
+        for k in range(len(score)):
+            scores = pointer(score, k * score.shape[1] + first)
+            for row in range(size):
+                total[row] += exp(scores[row] - top[row])
+
+
 @kernel
 def _many_classes(y: Array, score: Array, gradient: Array, hessian: Array, scratch: Array) -> None:
     (n_classes, n_rows), top, total = score.shape, pointer(scratch, 0), pointer(scratch, TILE)
     for first in range(0, n_rows, TILE):
         size, labels = min(TILE, n_rows - first), pointer(y, first)
-        for row in range(size):
-            top[row], total[row] = -np.inf, 0.0
-        for k in range(n_classes):
-            scores = pointer(score, k * n_rows + first)
-            for row in range(size):
-                top[row] = max(top[row], scores[row])
+        _find_tops(score, first, size, top, total)
         for k in range(n_classes):
             scores, odds = pointer(score, k * n_rows + first), pointer(gradient, k * n_rows + first)
             for row in range(size):
                 odds[row] = exp(scores[row] - top[row])
                 total[row] += odds[row]
+        for row in range(size):
+            total[row] = 1 / total[row]
         for k in range(n_classes):
-            slope, curve = (
-                pointer(gradient, k * n_rows + first),
-                pointer(hessian, k * n_rows + first),
-            )
+            start = k * n_rows + first
+            slope, curve = pointer(gradient, start), pointer(hessian, start)
             for row in range(size):
-                share = slope[row] / total[row]
+                share = slope[row] * total[row]
                 slope[row], curve[row] = share - (labels[row] == k), share * (1 - share)

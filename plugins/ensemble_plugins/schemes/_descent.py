@@ -78,6 +78,7 @@ class Descent(Scheme):
         return self.loss_.link(score)
 
     def _slopes(self, rows: Rows) -> tuple[Array, Array | float]:
+        rows.state.pop("slopes", None)  # So that two rounds' are never held at once.
         gradient, hessian = self.loss_.derivatives(rows.target, rows.score)
         if rows.n_classes > 2 or not self.uses_hessian:  # Otherwise nothing reads them again.
             rows.state["slopes"] = gradient, hessian
