@@ -74,6 +74,12 @@ class Table:
         return self.prepared("matrix", self._encode)
 
     @property
+    def numbers(self) -> Any:
+        """`matrix` or, for a sparse table of plain numbers, the CSR matrix itself."""
+        is_plain = self.is_sparse and not (self.schema.n_levels.any() or self.schema.dates)
+        return self.source if is_plain else self.matrix
+
+    @property
     def origin(self) -> tuple[Schema, Array]:
         """The columns that the user gave, and the positions of this table's among them."""
         return self.schema, np.arange(self.schema.n_columns)

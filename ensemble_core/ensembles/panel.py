@@ -89,7 +89,7 @@ class Panel:
     def _total(self, table: Table) -> Array:
         score_trees, others = self._sum_plan
         shape = self._shape(table)
-        total = score_trees(table.matrix).reshape(shape) if score_trees else np.zeros(shape)
+        total = score_trees(table.numbers).reshape(shape) if score_trees else np.zeros(shape)
         wave = n_threads() if others else 1
         for start in range(0, len(others), wave):
             members = others[start : start + wave]
@@ -103,7 +103,9 @@ class Panel:
         shape = (table.n_rows,) if is_label else self._shape(table)
         values = np.empty((len(self.members), *shape), np.intp if is_label else np.float64)
         if find_leaves:
-            values[tree_members] = leaf_outputs.take(find_leaves(table.matrix).T.astype(np.intp), 0)
+            values[tree_members] = leaf_outputs.take(
+                find_leaves(table.numbers).T.astype(np.intp), 0
+            )
         for member, own in zip(others, self._run(others, table), strict=True):
             values[member] = own
         return Outputs(values, self._n_classes, table)

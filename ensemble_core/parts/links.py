@@ -2,20 +2,22 @@
 
 import numpy as np
 
-from ensemble_core.runtime.arrays import Array, read_only
+from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.mathematics import exp
+
+BLOCK_ROWS = 64
 
 
 def probabilities(score: Array) -> Array:
     """Return (n_rows, n_classes) from half log-odds (n_rows,), or from one score per class."""
     if score.ndim == 2:
-        odds = np.exp(score - score.max(axis=1, keepdims=True))
-        odds /= odds.sum(axis=1, keepdims=True)
-        return np.asarray(odds)
+        proba = np.array(score, np.float64, order="C")
+        _many_classes(proba)
+        return proba
     proba = np.empty((len(score), 2))
-    _two_classes(read_only(np.ascontiguousarray(score, np.float64)), proba)
+    _two_classes(np.ascontiguousarray(score, np.float64), proba)
     return proba
 
 
@@ -32,3 +34,26 @@ def _two_classes(score: Array, proba: Array) -> None:
         odds_against = exp(-2 * scores[row])
         both[2 * row + 1] = 1 / (1 + odds_against)
         both[2 * row] = odds_against / (1 + odds_against)
+
+
+@kernel
+def _many_classes(scores: Array) -> None:
+    """Apply the softmax in place. A block of rows is exponentiated in one loop, for vectors."""
+    n_rows, width = scores.shape
+    for first in range(0, n_rows, BLOCK_ROWS):
+        block, size = pointer(scores, first * width), min(BLOCK_ROWS, n_rows - first)
+        for row in range(size):
+            own = pointer(block, row * width)
+            top = own[0]
+            for column in range(1, width):
+                top = max(top, own[column])
+            for column in range(width):
+                own[column] -= top
+        for cell in range(size * width):
+            block[cell] = exp(block[cell])
+        for row in range(size):
+            own, total = pointer(block, row * width), 0.0
+            for column in range(width):
+                total += own[column]
+            for column in range(width):
+                own[column] /= total

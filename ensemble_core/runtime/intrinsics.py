@@ -24,6 +24,7 @@ Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 # Widens a narrow integer, which int() does not in numba.
 int64 = cast(Callable[[Any], int], np.int64)
 
+STACK_WORDS = 2048
 N_LANES = 256  # LLVM cuts a vector of this many bytes into real registers.
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _BYTES = ir.VectorType(_I8, N_LANES)
@@ -97,6 +98,14 @@ def _pointers_type(arrays: Any) -> Any:
 def pointers(arrays: Arrays) -> Arrays:
     """Turn a named tuple of arrays, not all of one type, into one of pointers."""
     return type(arrays)(*(pointer(array, 0) for array in arrays))
+
+
+@_compiled_as(
+    lambda builder: cgutils.alloca_once(builder, _I64, STACK_WORDS), types.CPointer(types.int64)
+)
+def stack_words() -> Array:
+    """Return scratch that lasts until the kernel returns, and costs its caller no allocation."""
+    return np.empty(STACK_WORDS, np.int64)
 
 
 @_compiled_as(lambda builder, value: builder.bitcast(value, _I64), types.int64)

@@ -1,22 +1,25 @@
 """The sum of many trees' outputs, by whichever path is faster for the input."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map
-from ensemble_core.scoring.lane_layout import lay_out
+from ensemble_core.scoring.lane_layout import MAX_LEAVES, lay_out
 from ensemble_core.scoring.lanes import Lanes
+from ensemble_core.scoring.slabs import add_by_slabs
 from ensemble_core.scoring.walks import Walks
 from ensemble_core.trees.tree import Tree
 
 MIN_LANE_ROWS = 64
 MIN_LANE_TREES = 4
 MIN_LANE_WORK = 200_000  # Rows times trees. Below this, laying out lanes would not pay.
-MIN_THREAD_WORK = 50_000
+STEPS_PER_COLUMN = 1.5  # What binning a value costs, in steps of a walk.
+MIN_THREAD_WORK = 25_000
 MAX_TASK_WORK = 5_000_000  # Keeps a task short enough for Ctrl-C.
 
 
@@ -46,7 +49,7 @@ class TreeSum:
         # Stable, so each column still adds its trees in their own order.
         order = sorted(range(len(trees)), key=columns.__getitem__)
         self._trees, self._columns = [trees[i] for i in order], [columns[i] for i in order]
-        self._base = np.broadcast_to(np.asarray(base, np.float64), (1, width))
+        self._base = np.full((1, width), base, np.float64)
         # Read as unsigned, a negative column is beyond any table too.
         highest = (int(tree.feature.view(np.uint32).max()) for tree in trees)
         self._n_features = max(highest, default=-1) + 1
@@ -57,30 +60,65 @@ class TreeSum:
 
     @cached_property
     def _lanes(self) -> Lanes | None:
+        """The trees as lanes, unless binning all columns that they test takes longer than walks."""
+        if max(len(tree.values) for tree in self._trees) > MAX_LEAVES:
+            return None
+        n_steps = sum(len(tree.values).bit_length() for tree in self._trees)
+        if STEPS_PER_COLUMN * len(self._tested) > n_steps:
+            return None
         return lay_out(self._trees, self._columns)
 
-    def __call__(self, matrix: Array) -> Array:
-        """Return the sums (n_rows, width) for the rows of `Table.matrix`."""
-        n_rows, n_trees = len(matrix), len(self._trees)
-        if matrix.shape[1] < self._n_features:
+    @cached_property
+    def _tested(self) -> Array:
+        is_tested = np.zeros(self._n_features, bool)
+        for tree in self._trees:
+            is_tested[tree.feature] = True
+        return np.flatnonzero(is_tested)
+
+    @cached_property
+    def _narrowed(self) -> "TreeSum":
+        """The same sum over a matrix of only the columns that are tested."""
+        places = np.zeros(self._n_features, np.int32)
+        places[self._tested] = np.arange(len(self._tested))
+        trees = [tree.on_columns(places) for tree in self._trees]
+        return TreeSum(trees, self._base.shape[1], self._columns)
+
+    def __call__(self, matrix: Any) -> Array:
+        """Return the sums (n_rows, width) for the rows of `Table.numbers`."""
+        (n_rows, n_columns), n_trees = matrix.shape, len(self._trees)
+        if n_columns < self._n_features:
             raise InputError("A tree tests a column that the model does not have.")
-        matrix, totals = np.ascontiguousarray(matrix), self._base.repeat(n_rows, axis=0)
+        totals = self._base.repeat(n_rows, 0)
         if not (work := n_rows * n_trees):
             return totals
-        suits_lanes = (
-            n_rows >= MIN_LANE_ROWS and n_trees >= MIN_LANE_TREES and work >= MIN_LANE_WORK
-        )
-        layout = (self._lanes if suits_lanes else None) or self._walks
-        if work < 2 * MIN_THREAD_WORK:
-            layout.add(matrix, totals)
-            return totals
+        if isinstance(matrix, np.ndarray):
+            matrix = np.ascontiguousarray(matrix)
+            if work < 2 * MIN_THREAD_WORK:
+                self._walks.add(matrix, totals)
+                return totals
+            add = partial(_add_rows, self._layout(n_rows).add, matrix)
+        else:
+            places = np.full(n_columns, len(self._tested))  # All others share one spare column.
+            places[self._tested] = np.arange(len(self._tested))
+            add = partial(add_by_slabs, self._narrowed._layout(n_rows).add, matrix, places)
         n_tasks = n_threads() * -(-work // (MAX_TASK_WORK * n_threads()))
-        tasks = even_slices(n_rows, min(n_tasks, work // MIN_THREAD_WORK, n_rows))
-        parallel_map(lambda rows: layout.add(matrix[rows], totals[rows]), tasks)
+        tasks = even_slices(n_rows, min(n_tasks, work // MIN_THREAD_WORK or 1, n_rows))
+        parallel_map(lambda rows: add(rows, totals), tasks)
         return totals
 
+    def _layout(self, n_rows: int) -> Lanes | Walks:
+        n_trees = len(self._trees)
+        is_large = n_rows * n_trees >= MIN_LANE_WORK and n_trees >= MIN_LANE_TREES
+        return (self._lanes if is_large and n_rows >= MIN_LANE_ROWS else None) or self._walks
 
-def find_leaves(tree: Tree, matrix: Array) -> Array:
-    """Return the number of each row's leaf."""
+
+def _add_rows(
+    add: Callable[[Array, Array], None], matrix: Array, rows: slice, totals: Array
+) -> None:
+    add(matrix[rows], totals[rows])
+
+
+def find_leaves(tree: Tree, matrix: Any) -> Array:
+    """Return the number of each row's leaf, given `Table.numbers` or `Table.matrix`."""
     numbered = tree.with_values(np.arange(len(tree.values), dtype=np.float64))
     return TreeSum([numbered], 1)(matrix)[:, 0].astype(np.intp)

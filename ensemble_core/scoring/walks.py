@@ -1,188 +1,196 @@
 """Scoring by walking: for deep trees, and for few rows.
 
 One walk is a chain of dependent loads. Here many walkers, over rows or over trees, each take
-one step before any takes the next, so that the processor overlaps their chains.
+two steps before any takes the next, so that the processor overlaps their chains.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-import numpy as np
-
-from ensemble_core.runtime.arrays import Array, read_only
-from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.intrinsics import int64, pointer
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.intrinsics import STACK_WORDS, float_of, int64, pointer, stack_words
 from ensemble_core.runtime.jit import inline, kernel
-from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT, Tree
+from ensemble_core.runtime.mathematics import count_less
+from ensemble_core.scoring.walk_layout import (
+    COLUMN,
+    DEPTH,
+    FEATURE_MASK,
+    MISSING_RIGHT_BIT,
+    NAN,
+    ROOT,
+    SET_BIT,
+    TREE_SIZE,
+    WIDTH,
+    lay_out,
+)
+from ensemble_core.trees.tree import Tree
 
-N_WALKERS = 512
-# Scratch: each walker's split; its row's start times N_WALKERS plus its number; its leaf.
-PLACES, WALKERS, LEAVES = range(0, 3 * N_WALKERS, N_WALKERS)
-# A split is six int32: a float64 threshold, the feature, and where left, right and missing
-# values go. That is the position of another split, or ~leaf. A category split has ~feature,
-# and in place of a threshold the span of its levels.
-FEATURE, NEXT, SPLIT_SIZE = 2, 3, 6
-ROOT, FIRST_VALUE, COLUMN, WIDTH, TREE_SIZE = range(5)
-MAX_SPLITS = (2**31 - 1) // SPLIT_SIZE
-
-
-class _Forest(NamedTuple):
-    splits: Array
-    thresholds: Array  # The same memory, as float64.
-    levels: Array
+N_WALKERS = STACK_WORDS // 4
+# Scratch: each walker's node; where its row starts; its number; and by number, its leaf's test.
+PLACES, ROWS, NUMBERS, LEAVES = range(0, STACK_WORDS, N_WALKERS)
+PLAIN, MISSING, SETS = range(3)  # What a step must allow for.
+FIRST_STEPS, LATER_STEPS = 10, 4  # Before the walkers that have arrived drop out.
+SLAB_BYTES = 256 << 10
 
 
 class Walks:
     """Trees laid out for walking. `columns` says where each tree's values start in a row."""
 
     def __init__(self, trees: Sequence[Tree], columns: Sequence[int]) -> None:
-        sizes = [(len(tree.values) - 1, tree.values.size, len(tree.set_levels)) for tree in trees]
-        starts = np.cumsum([(0, 0, 0), *sizes], axis=0)
-        if starts[-1, 0] > MAX_SPLITS or starts[-1, 2] >= 2**31:
-            raise InputError(f"A model can have at most {MAX_SPLITS:,} splits; grow smaller trees.")
-        splits, roots = np.empty(SPLIT_SIZE * starts[-1, 0], np.int32), []
-        thresholds = splits.view(np.float64)
-        places = np.empty(max(len(tree.flags) for tree in trees), np.int32)
-        for tree, (first, _, first_level) in zip(trees, starts.tolist(), strict=False):
-            nodes = tree.feature, tree.threshold, tree.child, tree.flags
-            _pack(*nodes, tree.set_starts + first_level, first, places, splits, thresholds)
-            roots.append(places[0])
-        widths = [tree.values.size // len(tree.values) for tree in trees]
-        self._arrays = (
-            splits,
-            thresholds,
-            np.concatenate([tree.set_levels for tree in trees]),
-            np.concatenate([tree.values.ravel() for tree in trees]),
-            np.column_stack([roots, starts[:-1, 1], columns, widths]).ravel(),
-            any(len(tree.set_starts) > 1 for tree in trees),
-        )
+        words, values = lay_out(trees, columns)
+        mode = SETS if any(len(tree.set_starts) > 1 for tree in trees) else PLAIN
+        # A slab of rows meets all trees. It stays in cache if they are small, and else they do.
+        slab_bytes = max(SLAB_BYTES, 32 * words.nbytes // len(trees))
+        self._program = words, values, len(trees), mode, slab_bytes
 
     def add(self, matrix: Array, totals: Array) -> None:
         """Add every tree's values for the rows of `matrix` to `totals` (n_rows, width)."""
-        _add_walks(*self._arrays, read_only(matrix), totals, np.empty(3 * N_WALKERS, np.int64))
+        _add_walks(*self._program, matrix, totals)
 
 
-@kernel
-def _pack(
-    feature: Array,
-    threshold: Array,
-    child: Array,
-    flags: Array,
-    set_starts: Array,
-    first: int,
-    places: Array,
-    splits: Array,
-    thresholds: Array,
+@inline
+def _is_outside(words: Array, test: int, level: float) -> int:
+    """Say whether a level is not in a set. For a test of 0 the answer is of no use, but safe."""
+    members, size = pointer(words, test >> 32), (test & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)
+    if size < 0:
+        place = count_less(members, ~size, level)
+        return int(place == ~size or members[place] != level)
+    bit = int(min(level if level > 0 else 0.0, float(size)))
+    return int64(~members[bit >> 6] >> (bit & 63) & 1)
+
+
+@inline
+def _step(words: Array, place: int, row: Array, mode: int) -> int:
+    """Return where a row goes from a node, without a branch."""
+    test, link = int64(words[place]), int64(words[place + 1])
+    value = row[link & FEATURE_MASK]
+    way = int(value > float_of(test))
+    if mode == SETS:
+        is_set = link >> SET_BIT & 1
+        way = way & ~is_set | _is_outside(words, test & -is_set, value) & is_set
+    if mode != PLAIN:
+        is_missing = int(value != value)
+        way = way & ~is_missing | link >> MISSING_RIGHT_BIT & is_missing
+    return (link >> 32) + 2 * way
+
+
+@inline
+def _advance(words: Array, cells: Array, scratch: Array, n_walking: int, mode: int) -> None:
+    for index in range(n_walking):
+        row = pointer(cells, scratch[ROWS + index])
+        place = _step(words, scratch[PLACES + index], row, mode)
+        scratch[PLACES + index] = _step(words, place, row, mode)
+
+
+@inline
+def _walk(
+    words: Array, cells: Array, scratch: Array, n_walking: int, depth: int, mode: int
 ) -> None:
-    place = SPLIT_SIZE * first
-    for node in range(len(flags)):
-        is_leaf = flags[node] & LEAF
-        places[node] = ~child[node] if is_leaf else place
-        place += 0 if is_leaf else SPLIT_SIZE
-    for node in range(len(flags)):
-        if flags[node] & LEAF:
-            continue
-        split = pointer(splits, int64(places[node]))
-        split[NEXT], split[NEXT + 1] = places[child[node]], places[child[node] + 1]
-        split[NEXT + 2] = split[NEXT if flags[node] & MISSING_LEFT else NEXT + 1]
-        if flags[node] & CATEGORY:
-            number = int(threshold[node])
-            split[0], split[1] = set_starts[number], set_starts[number + 1]
-            split[FEATURE] = ~feature[node]
-        else:
-            thresholds[places[node] // 2], split[FEATURE] = threshold[node], feature[node]
-
-
-@inline
-def _is_among(levels: Array, start: int, stop: int, level: float) -> bool:
-    size = stop - start
-    while size > 1:
-        half = size >> 1
-        start += half * int(levels[start + half] <= level)
-        size -= half
-    return bool(size > 0 and levels[start] == level)
-
-
-@inline
-def _step(forest: _Forest, place: int, row: Array, is_plain: bool) -> int:
-    """Return where a row goes from a split. `is_plain` rules out categories and NaN."""
-    split = pointer(forest.splits, place)
-    feature = int64(split[FEATURE])
-    if is_plain or feature >= 0:
-        value = row[feature]
-        way = int(value > forest.thresholds[place >> 1])
-    else:
-        value = row[~feature]
-        start, stop = int64(split[0]), int64(split[1])
-        way = int(value == value and not _is_among(forest.levels, start, stop, value))
-    return int64(split[NEXT + (way if is_plain else way + 2 * int(value != value))])
-
-
-@inline
-def _walk(forest: _Forest, cells: Array, scratch: Array, n_walking: int, is_plain: bool) -> None:
-    """Take walkers from their places to their leaves, which are written by walker."""
-    place, walkers = pointer(scratch, PLACES), pointer(scratch, WALKERS)
-    leaves, any_place = pointer(scratch, LEAVES), -1
+    """Take walkers from their places to their leaves, whose tests are written by number."""
+    n_steps = min(depth, FIRST_STEPS)
     while n_walking:
-        if any_place < 0:  # Those that have arrived drop out.
-            n_kept = 0
+        for _ in range(0, n_steps, 2):  # A literal argument gives each case a loop of its own.
+            if mode == PLAIN:
+                _advance(words, cells, scratch, n_walking, PLAIN)
+            elif mode == MISSING:
+                _advance(words, cells, scratch, n_walking, MISSING)
+            else:
+                _advance(words, cells, scratch, n_walking, SETS)
+        if depth <= FIRST_STEPS:
             for index in range(n_walking):
-                own, walker = place[index], walkers[index]
-                leaves[walker % N_WALKERS] = ~own
-                place[n_kept], walkers[n_kept] = own, walker
-                n_kept += int(own >= 0)
-            n_walking = n_kept
-        any_place = 0
+                scratch[LEAVES + index] = words[scratch[PLACES + index]]
+            return
+        n_kept, n_steps = 0, LATER_STEPS
         for index in range(n_walking):
-            row = pointer(cells, walkers[index] // N_WALKERS)
-            place[index] = _step(forest, place[index], row, is_plain)
-            any_place |= place[index]
+            place, number = scratch[PLACES + index], scratch[NUMBERS + index]
+            scratch[LEAVES + number], scratch[NUMBERS + n_kept] = words[place], number
+            scratch[PLACES + n_kept], scratch[ROWS + n_kept] = place, scratch[ROWS + index]
+            n_kept += int(words[place + 1] >> 32 != place)
+        n_walking = n_kept
+
+
+@inline
+def _add_values(
+    values: Array, tree: Array, leaves: Array, n_rows: int, totals: Array, n_totals: int
+) -> None:
+    width, targets = tree[WIDTH], pointer(totals, tree[COLUMN])
+    if width < 8:
+        for lane in range(width):
+            for row in range(n_rows):
+                targets[row * n_totals + lane] += values[(leaves[row] ^ NAN) + lane]
+        return
+    for row in range(n_rows):
+        source, target = pointer(values, leaves[row] ^ NAN), pointer(targets, row * n_totals)
+        for lane in range(width):
+            target[lane] += source[lane]
+
+
+@inline
+def _score_block(
+    words: Array,
+    values: Array,
+    trees: tuple[int, int],
+    rows: tuple[Array, int, int],
+    totals: tuple[Array, int],
+    mode: int,
+    scratch: Array,
+) -> None:
+    """Add some trees' values for some rows: one tree and many rows, or the other way round."""
+    (first, n_trees), (cells, n_rows, stride), depth = trees, rows, 0
+    records = pointer(words, first * TREE_SIZE)
+    if n_rows == 1:
+        for member in range(n_trees):
+            scratch[PLACES + member] = records[member * TREE_SIZE + ROOT]
+            scratch[ROWS + member], scratch[NUMBERS + member] = 0, member
+            depth = max(depth, records[member * TREE_SIZE + DEPTH])
+    for member in range(n_trees if n_rows > 1 else 0):
+        root, own = records[member * TREE_SIZE + ROOT], pointer(scratch, member * n_rows)
+        for row in range(n_rows):
+            own[PLACES + row], own[ROWS + row] = root, row * stride
+            own[NUMBERS + row] = member * n_rows + row
+        depth = max(depth, records[member * TREE_SIZE + DEPTH])
+    _walk(words, cells, scratch, n_trees * n_rows, depth, mode)
+    if n_rows == 1 and totals[1] == 1:  # Kept in a register, the sum waits for no store.
+        total = totals[0][0]
+        for member in range(n_trees):
+            total += values[scratch[LEAVES + member] ^ NAN]
+        totals[0][0] = total
+        return
+    for member in range(n_trees):
+        tree, leaves = pointer(records, member * TREE_SIZE), pointer(scratch, member * n_rows)
+        _add_values(values, tree, pointer(leaves, LEAVES), n_rows, totals[0], totals[1])
+
+
+@inline
+def _may_be_missing(cells: Array, n_rows: int, stride: int, n_trees: int) -> bool:
+    if stride > 4 * n_trees:  # Looking would cost more than allowing for it.
+        return True
+    n_missing = 0
+    for cell in range(n_rows * stride):
+        n_missing += int(cells[cell] != cells[cell])
+    return n_missing > 0
 
 
 @kernel
 def _add_walks(
-    splits: Array,
-    thresholds: Array,
-    levels: Array,
-    values: Array,
-    trees: Array,
-    has_sets: bool,
+    program: Array,
+    leaf_values: Array,
+    n_trees: int,
+    least_mode: int,
+    slab_bytes: int,
     matrix: Array,
     totals: Array,
-    arrays: Array,
 ) -> None:
-    (n_rows, stride), n_trees, n_totals = matrix.shape, len(trees) // TREE_SIZE, totals.shape[1]
-    forest = _Forest(pointer(splits, 0), pointer(thresholds, 0), pointer(levels, 0))
-    scratch, cells, n_missing = pointer(arrays, 0), pointer(matrix, 0), 0
-    for cell in range(n_rows * stride):
-        n_missing += int(cells[cell] != cells[cell])
-    # Many rows pass through one tree while it is in cache; few rows go through many at once.
-    block = min(max(n_rows, 1), N_WALKERS)
-    group = N_WALKERS // block
-    for first_tree in range(0, n_trees, group):
-        members, n_members = (
-            pointer(trees, first_tree * TREE_SIZE),
-            min(group, n_trees - first_tree),
-        )
-        for first_row in range(0, n_rows, block):
-            size, cells = min(block, n_rows - first_row), pointer(matrix, first_row * stride)
-            for member in range(n_members):
-                root = members[member * TREE_SIZE + ROOT]
-                for row in range(size):
-                    walker = member * size + row
-                    scratch[PLACES + walker] = root
-                    scratch[WALKERS + walker] = row * stride * N_WALKERS + walker
-            if has_sets or n_missing:
-                _walk(forest, cells, scratch, size * n_members, False)
-            else:
-                _walk(forest, cells, scratch, size * n_members, True)
-            for member in range(n_members):
-                tree, leaves = (
-                    pointer(members, member * TREE_SIZE),
-                    pointer(scratch, LEAVES + member * size),
-                )
-                source, width = pointer(values, tree[FIRST_VALUE]), tree[WIDTH]
-                target = pointer(totals, first_row * n_totals + tree[COLUMN])
-                for lane in range(width):
-                    for row in range(size):
-                        target[row * n_totals + lane] += source[leaves[row] * width + lane]
+    (n_rows, stride), n_totals = matrix.shape, totals.shape[1]
+    words, values, scratch = pointer(program, 0), pointer(leaf_values, 0), stack_words()
+    slab = max(slab_bytes // (stride * matrix.itemsize), 64)
+    slab = slab if slab < N_WALKERS else slab & -N_WALKERS
+    for start in range(0, n_rows, slab):
+        stop = min(start + slab, n_rows)
+        is_missing = _may_be_missing(pointer(matrix, start * stride), stop - start, stride, n_trees)
+        mode, block = max(least_mode, MISSING * is_missing), min(stop - start, N_WALKERS)
+        for first_tree in range(0, n_trees, N_WALKERS // block):
+            trees = first_tree, min(N_WALKERS // block, n_trees - first_tree)
+            for first in range(start, stop, block):
+                rows = pointer(matrix, first * stride), min(block, stop - first), stride
+                sums = pointer(totals, first * n_totals), n_totals
+                _score_block(words, values, trees, rows, sums, mode, scratch)

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import sparse
 
+from ensemble_core.scoring import slabs, walk_layout
 from ensemble_core.scoring.lane_layout import lay_out
 from ensemble_core.scoring.tree_sum import TreeSum, find_leaves
 from ensemble_core.scoring.walks import Walks
@@ -82,3 +84,25 @@ def test_indices_are_checked_before_a_kernel_sees_them():
     for damage in damages:
         with pytest.raises(ValueError, match="inconsistent"):
             replace(tree, **damage).check()
+
+
+@pytest.mark.parametrize("n_rows", [1, 7, 6000])
+@pytest.mark.parametrize("n_leaves", [20, 300])
+def test_a_sparse_matrix_scores_as_its_dense_form(n_rows, n_leaves, monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_CELLS", 2000)
+    rng, columns = np.random.default_rng(4), np.array([8, 1, 5, 3])
+    trees = [random_tree(rng, n_leaves, [False] * 4).on_columns(columns) for _ in range(40)]
+    matrix = rng.normal(size=(n_rows, 11)) * (rng.random((n_rows, 11)) < 0.3)
+    matrix[::5, 1] = np.nan
+    total = TreeSum(trees, 1, base=0.5)
+    np.testing.assert_array_equal(total(sparse.csr_array(matrix)), total(matrix))
+
+
+@pytest.mark.parametrize("width", [2, 9])
+def test_leaves_of_one_class_share_their_values(width):
+    rng = np.random.default_rng(5)
+    tree, matrix = random_tree(rng, 400, IS_CATEGORY, width), random_matrix(rng, 600)
+    tree.values[50:] = np.eye(width)[rng.integers(width, size=350)]
+    tree.values[-1] *= 2
+    assert len(walk_layout.lay_out([tree], [0])[1]) <= (53 + width) * width
+    np.testing.assert_array_equal(TreeSum([tree], width)(matrix), tree.values[walk(tree, matrix)])

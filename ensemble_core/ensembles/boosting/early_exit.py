@@ -46,7 +46,7 @@ class EarlyExit:
         codes, n_asked = np.zeros(table.n_rows, np.intp), np.zeros(table.n_rows, np.intp)
         for (tree_sum, others), end, to_come in self._blocks:
             if tree_sum is not None:
-                scores += tree_sum(table.matrix)
+                scores += tree_sum(table.numbers)
             model.add(scores, table, others)
             codes[rows], n_asked[rows] = _classes(scores), end
             still = rows[:0] if to_come is None else undecided(scores, *to_come)

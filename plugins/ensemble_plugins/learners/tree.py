@@ -85,6 +85,8 @@ class HistogramTree(Learner):
         tree_: The fitted `Tree`.
     """
 
+    reads_sparse = True
+
     tree_: Tree
     gains_: Array
 
@@ -144,7 +146,7 @@ class HistogramTree(Learner):
         self.tree_, self.gains_ = grown.tree, grown.gains
 
     def predict_prepared(self, table: Table) -> Array:
-        return self.tree_.values.take(find_leaves(self.tree_, table.matrix), axis=0)
+        return self.tree_.values.take(find_leaves(self.tree_, table.numbers), axis=0)
 
     def as_tree(self) -> Tree:
         return self.tree_
@@ -158,7 +160,7 @@ class HistogramTree(Learner):
 
     def apply(self, X: Any) -> Array:
         """Return the number of each row's leaf."""
-        matrix = self.conform(X).matrix
+        matrix = self.conform(X).numbers
         return find_leaves(self.tree_, matrix)
 
     @property
