@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ensemble_core.cli.console import print_table, say
-from ensemble_core.cli.options import Format, TaskName, with_groups
+from ensemble_core.cli.options import Format, TableOut, TaskName, with_groups
 from ensemble_core.runtime.errors import InputError
 
 
@@ -30,9 +30,7 @@ def blend(
         Option(metavar="FILE", help="Blend these instead, one for each FILE and in that order."),
     ] = None,
     task: Annotated[TaskName | None, Option(help="By default, inferred from the files.")] = None,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file to write.")
-    ] = None,
+    out: TableOut = None,
     *,
     form: Format,
 ) -> None:
@@ -41,7 +39,6 @@ def blend(
     from ensemble_core.cli.tables.prediction_files import read_predictions
     from ensemble_core.cli.tables.writing import check_output, write_table
 
-    out = None if str(out) == "-" else out
     check_output(out, *files, *(apply or ()), truth)
     if apply and len(apply) != len(files):
         raise InputError(f"Give --apply once for each of the {len(files)} files, in their order.")

@@ -35,11 +35,13 @@ def assemble(
 
 def fit_and_score(model: Any, data: Dataset, seed: int) -> tuple[str, Any]:
     """Fit a model to all rows; return how it was scored on held-out ones, and the scores."""
-    for method in (_out_of_bag, _out_of_fold):
-        if scored := method(model, data):
-            return scored
-    rng = np.random.default_rng(seed)
-    train, held = hold_back(data, HELD_BACK, rng)
+    if scored := _fit_and_score_out_of_bag(model, data):
+        return scored
+    _fit(model, data)
+    if "cv" in model.get_params(deep=False) and hasattr(model, "oof_"):
+        scores = model.held_out_scores(default_metric(data))
+        return f"Held-out scores, on {len(model.oof_):,} rows out of fold", tidy(scores)
+    train, held = hold_back(data, HELD_BACK, np.random.default_rng(seed))
     if not len(held):
         return "Too few rows to hold any out", pd.DataFrame()
     held_data = data.take(held)
@@ -70,7 +72,7 @@ def default_metric(data: Dataset) -> str:
     return "neg_root_mean_squared_error" if data.classes is None else "neg_log_loss"
 
 
-def _out_of_bag(model: Any, data: Dataset) -> tuple[str, Any] | None:
+def _fit_and_score_out_of_bag(model: Any, data: Dataset) -> tuple[str, Any] | None:
     if (given := model.get_params(deep=False).get("oob_score")) is None:
         return None
     try:
@@ -83,14 +85,6 @@ def _out_of_bag(model: Any, data: Dataset) -> tuple[str, Any] | None:
     rows = np.flatnonzero(~np.isnan(outputs.reshape(data.n_rows, -1)[:, 0]))
     scores = score_table(model, data.take(rows), outputs[rows])
     return f"Held-out scores, on {len(rows):,} rows out of bag", scores
-
-
-def _out_of_fold(model: Any, data: Dataset) -> tuple[str, Any] | None:
-    _fit(model, data)
-    if "cv" not in model.get_params(deep=False) or not hasattr(model, "oof_"):
-        return None
-    scores = model.held_out_scores(default_metric(data))
-    return f"Held-out scores, on {len(model.oof_):,} rows out of fold", tidy(scores)
 
 
 def tidy(scores: Any) -> Any:

@@ -14,6 +14,14 @@ DataPath = Annotated[
     Path, Argument(metavar="DATA", help="A CSV, TSV, Parquet or .xlsx file; - for standard input.")
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+TableOut = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="A .csv, .tsv, .parquet or .xlsx file to write.",
+        callback=lambda path: None if str(path) == "-" else path,
+    ),
+]
 Target = Annotated[
     str | None, Option(metavar="COL", help="The true values; by default the --target of the fit.")
 ]

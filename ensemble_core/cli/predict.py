@@ -5,13 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from ensemble_core.cli.console import say
-from ensemble_core.cli.options import DataPath, Format, ModelPath, Scheduler, with_groups
+from ensemble_core.cli.options import DataPath, Format, ModelPath, Scheduler, TableOut, with_groups
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import show_progress, steps
 
@@ -21,9 +20,7 @@ def predict(
     model_path: ModelPath,
     data_path: DataPath,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file to write.")
-    ] = None,
+    out: TableOut = None,
     id: Annotated[
         str | None, Option(metavar="COL", help="A column to copy; by default the --id of the fit.")
     ] = None,
@@ -36,7 +33,6 @@ def predict(
     from ensemble_core.cli.tables.matching import ModelInput
     from ensemble_core.cli.tables.writing import check_output, write_table
 
-    out = None if str(out) == "-" else out
     check_output(out, model_path, data_path)
     model = load(model_path)
     if proba and not hasattr(model, "classes_"):

@@ -70,7 +70,7 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
         _known(spec)
         name = spec.removeprefix("neg_")
         direct = _DIRECT_REGRESSION if classes is None else _DIRECT_CLASSIFICATION
-        if spec in direct and (spec != "roc_auc" or np.shape(classes) == (2,)):
+        if spec in direct and (spec != "roc_auc" or (classes is not None and len(classes) == 2)):
             return Metric(name, direct[spec], greater_is_better=name == spec)
         codes = None if classes is None else np.arange(len(classes))
         candidates = [

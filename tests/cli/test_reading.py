@@ -15,6 +15,7 @@ from ensemble_core.cli.tables import rows
 from ensemble_core.cli.tables.files import TableFile
 from ensemble_core.cli.tables.training import read_training
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.threads import thread_limit
 
 CLEAN = """\
 price,town,count,label
@@ -218,6 +219,34 @@ def test_quoted_cells_survive_any_block_boundary(tmp_path_factory, cells):
         patch.setattr(rows, "BLOCK_CHARACTERS", 200)
         patch.setattr(rows, "MIN_BLOCK_LINES", 0)
         assert TableFile(path, ["cell"]).read({"cell": "text"})["cell"].tolist() == cells
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """The first block is a little over 100 lines, and each later one about three."""
+    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", 8)
+    monkeypatch.setattr(rows, "MIN_BLOCK_LINES", 0)
+
+
+def test_totals_are_skipped_even_alone_in_their_block(read, small_blocks):
+    assert read(column(["p", "q"] * 60) + "Total;a\n").n_rows == 120
+
+
+@pytest.mark.parametrize("place", [0, 151, 299])
+def test_one_odd_cell_counts_wherever_it_stands(read, small_blocks, place):
+    def with_cell(cell):
+        return read(column([cell if row == place else row % 3 for row in range(300)])).table
+
+    assert np.flatnonzero(np.isnan(with_cell("?").matrix)).tolist() == [place]
+    assert with_cell("(4)").matrix[place] == -4
+    assert with_cell("3+").schema.levels[0].tolist() == ["0", "1", "2", "3+"]
+
+
+def test_a_cell_of_several_lines_survives_the_split_among_threads():
+    # Arrow cuts the text within the long line, and each half alone looks regular.
+    text = f'a,"b\nc,{"d" * 20_000}"\n'.join(["x,y\n" * 5000] * 2)
+    with thread_limit(2):
+        assert rows._split_regular(text, ",") is None
 
 
 def test_numbered_columns_are_a_header(read):

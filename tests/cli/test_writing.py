@@ -53,6 +53,7 @@ def test_blend_and_evaluate_read_what_predict_wrote(tmp_path, monkeypatch):
     ensemble("predict", "m", "t.csv", "--out", "votes.csv")
     ensemble("predict", "m", "t.csv", "--proba", "--out", "shares.csv")
     ensemble("predict", "m", "t.csv", "--out", "exact.parquet")
+    assert ensemble("predict", "m", "t.csv", "--out", "-") == ensemble("predict", "m", "t.csv")
     votes = pd.read_csv("votes.csv", dtype=str)
     assert votes.iloc[0].tolist() == ["'@k0", "'=x"]
 

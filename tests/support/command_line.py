@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ensemble_core.cli import run
+from ensemble_core.cli import main
 
 
 class Result(NamedTuple):
@@ -25,7 +25,7 @@ def ensemble(*arguments):
     out, err = io.StringIO(), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err):
         try:
-            run([str(argument) for argument in arguments])
+            main([str(argument) for argument in arguments])
         except SystemExit as exit:
             return Result(exit.code or 0, out.getvalue(), err.getvalue())
     raise AssertionError("The command must end by exiting.")

@@ -204,14 +204,16 @@ class TableFile:
 
     def _row_blocks(self, names: list[str]) -> Iterator[Block]:
         positions = {name: position for position, name in enumerate(self.names)}
+        earlier: list[Rows] = []
         for rows, following in pairwise(chain(self._rows, [None])):
             assert rows is not None
-            if following is None and _ends_with_totals(rows):
+            if following is None and _ends_with_totals([*earlier, rows]):
                 say(f"{self.label}: Skipped {self._line_word} {rows.lines[-1]}: a row of totals.")
                 rows = rows[:-1]
             if not len(rows):
                 continue
             self._check_widths(rows)
+            earlier = [rows]
             if self.notation.numbers.decimal is None:
                 n_sampled = min(len(rows), SAMPLED_CELLS // len(self.names) + 1, 1000)
                 self.notation.numbers.notice_decimal(
@@ -238,10 +240,11 @@ def _in_one_piece(column: Any) -> Any:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
-def _ends_with_totals(rows: Rows) -> bool:
-    if len(rows) < 3:
+def _ends_with_totals(last_blocks: list[Rows]) -> bool:
+    if sum(map(len, last_blocks)) < 3:
         return False
-    last = rows.row(-1).to_pylist()
+    last = last_blocks[-1].row(-1).to_pylist()
     position, word = next((position, cell) for position, cell in enumerate(last) if cell)
-    is_total = word.casefold().rstrip(":") in _TOTALS
-    return is_total and word not in rows[:-1].column(position).to_pylist()
+    if word.casefold().rstrip(":") not in _TOTALS:
+        return False
+    return sum(rows.column(position).to_pylist().count(word) for rows in last_blocks) == 1

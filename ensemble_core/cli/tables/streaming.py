@@ -15,10 +15,14 @@ from ensemble_core.cli.tables.targets import (
     MAX_INFERRED_CLASSES,
     read_numbers,
     read_target,
-    read_weight,
     require_filled,
 )
-from ensemble_core.cli.tables.training import is_identifier, open_training
+from ensemble_core.cli.tables.training import (
+    is_identifier,
+    open_training,
+    origin_of,
+    weights_and_groups,
+)
 from ensemble_core.data.batches import Batch
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
@@ -35,9 +39,8 @@ class TrainingStream:
     """
 
     def __init__(self, path: Path, roles: Roles, form: Format) -> None:
-        self._file, self._special, self._kinds = file, special, kinds = open_training(
-            path, roles, form
-        )
+        file, special, kinds = open_training(path, roles, form)
+        self._file, self._special, self._kinds = file, special, kinds
         self._roles, self.n_rows, self._labels = roles, 0, set[Any]()
         frames = file.frames(kinds)
         first = next(frames)
@@ -45,8 +48,7 @@ class TrainingStream:
         inferred = [name for name, kind in kinds.items() if kind is None]
         if keys := [name for name in inferred if is_identifier(first[name], file.has_header)]:
             say(f"Left out as identifiers, different in every row: {listed(keys)}.")
-        self._features = [name for name, kind in kinds.items() if kind != "text"]
-        self._features = [name for name in self._features if name not in keys]
+        self._features = [n for n, kind in kinds.items() if kind != "text" and n not in keys]
         with file.blamed():
             _, y, self.task = read_target(file, first, special["target"], roles)
         is_whole = (
@@ -60,20 +62,16 @@ class TrainingStream:
     @property
     def origin(self) -> dict[str, Any]:
         """As `Training.origin`."""
-        file = self._file
-        return {**self._special, "columns": file.names, "notation": file.notation.memory()}
+        return origin_of(self._file, self._special)
 
     def batches(self) -> Iterator[Batch]:
         """Yield the rows, once."""
-        file, special = self._file, self._special
+        file = self._file
         for frame in self._frames:
             self._settle_kinds(frame)
             with file.blamed():
                 frame, y = self._read_target(frame)
-                weight = read_weight(file, frame[special["weight"]]) if self._roles.weight else None
-                groups = None
-                if self._roles.group:
-                    groups = require_filled(frame[special["group"]], "group")
+                weight, groups = weights_and_groups(file, frame, self._special)
             self.n_rows += len(y)
             yield Batch(frame[self._features], y, weight, groups)
 

@@ -67,7 +67,8 @@ def open_training(
     if special["target"] in [*list(special.values())[1:], *dropped]:
         raise InputError(f"Column {special['target']!r} is the target, so it can be nothing else.")
     categorical = _columns(file, roles.categorical)
-    features = [name for name in file.names if name not in {*special.values(), *dropped}]
+    others = {*special.values(), *dropped}
+    features = [name for name in file.names if name not in others]
     kinds: dict[str, Kind | None] = {n: "category" if n in categorical else None for n in features}
     kinds |= {name: "text" for role, name in special.items() if role != "id"}
     return file, special, kinds
@@ -81,15 +82,24 @@ def read_training(path: Path, roles: Roles, form: Format) -> Training:
     frame = file.read(kinds)
     with file.blamed():
         frame, y, task = read_target(file, frame, special["target"], roles)
-        weight = read_weight(file, frame[special["weight"]]) if roles.weight else None
-        groups = require_filled(frame[special["group"]], "group") if roles.group else None
+        weight, groups = weights_and_groups(file, frame, special)
         X = _without_useless(frame[features], file, categorical).reset_index(drop=True)
         data = Dataset.check(X, y, task, weight, groups)
         if data.classes is not None and len(data.classes) < 2:
             raise InputError(f"Column {special['target']!r} has one class; two or more are needed.")
-    origin = {**special, "columns": file.names, "notation": file.notation.memory()}
-    origin["fingerprint"] = fingerprint(data)
+    origin = origin_of(file, special) | {"fingerprint": fingerprint(data)}
     return Training(data, origin, is_task_inferred=roles.task is None)
+
+
+def weights_and_groups(file: TableFile, frame: Any, special: dict[str, str]) -> tuple[Any, Any]:
+    """Return the columns with these roles, or None for one that was not named."""
+    weight = read_weight(file, frame[special["weight"]]) if "weight" in special else None
+    return weight, require_filled(frame[special["group"]], "group") if "group" in special else None
+
+
+def origin_of(file: TableFile, special: dict[str, str]) -> dict[str, Any]:
+    """Return `Training.origin` for a file that has been read, without a fingerprint."""
+    return {**special, "columns": file.names, "notation": file.notation.memory()}
 
 
 def fingerprint(data: Dataset) -> str:

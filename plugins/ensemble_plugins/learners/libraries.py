@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -21,6 +20,7 @@ from ensemble_core.kit import (
     Table,
     Task,
     counts_or_mean_one,
+    deferred,
     hold_back,
     n_threads,
     storable,
@@ -149,4 +149,4 @@ def _preset(library: Library) -> Callable[..., Any]:
 
 def _estimator_class(library: Library, task: Task) -> Any:
     suffix = "Classifier" if task == "classification" else "Regressor"
-    return getattr(import_module(library), _PREFIXES[library] + suffix)
+    return getattr(deferred(library), _PREFIXES[library] + suffix)
