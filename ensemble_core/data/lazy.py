@@ -60,7 +60,7 @@ def by_partition(blank: Callable[[Any], Array]) -> Callable[[Method], Method]:
     def decorate(method: Method) -> Method:
         @functools.wraps(method)
         def dispatch(model: Any, X: Any) -> Any:
-            if not is_lazy(X):
+            if type(X) is np.ndarray or not is_lazy(X):
                 return method(model, X)
             check_is_fitted(model)
             return _map_partitions(model, method.__name__, _whole_rows(X), blank(model))

@@ -93,11 +93,20 @@ class Schema:
     def _lookups(self) -> dict[int, Levels]:
         return {i: Levels(levels) for i, levels in enumerate(self.levels) if levels is not None}
 
+    @cached_property
+    def _is_plain(self) -> bool:
+        return not (self._lookups or self.dates)
+
     def select(self, columns: Array) -> Self:
         """Return the schema of some columns, given by position."""
         names = self.names and tuple(self.names[column] for column in columns)
         dates = tuple(np.flatnonzero(np.isin(columns, self.dates)).tolist()) if self.dates else ()
         return type(self)(names, tuple(self.levels[column] for column in columns), dates)
+
+    def is_encoded(self, X: Any) -> bool:
+        """Say quickly whether input is already what `encode` would return."""
+        is_rows = type(X) is np.ndarray and X.shape[1:] == (len(self.levels),) and len(X) > 0
+        return is_rows and X.dtype in _FLOATS and X.flags.c_contiguous and self._is_plain
 
     def align(self, X: Any, owner: str) -> Any:
         """Return X with exactly these columns, in this order."""
@@ -132,18 +141,17 @@ class Schema:
         A category becomes its position in `levels`, and a date its seconds since 1970. Missing
         values and unseen categories are NaN.
         """
-        is_plain = not (self._lookups or self.dates)
         if sparse.issparse(X):
             X = X.astype(_float_type([X.dtype]), copy=False).toarray()
         if not isinstance(X, pd.DataFrame):
-            if is_plain and X.dtype.kind in "biuf":
+            if self._is_plain and X.dtype.kind in "biuf":
                 return _as_rows(X)
             X = pd.DataFrame(X)
         n_rows, n_columns = X.shape
         if n_rows * n_columns <= _FEW_CELLS and not self.dates:
             if (matrix := self._encode_cells(X.to_numpy())) is not None:
                 return matrix
-        elif is_plain and len(dtypes := set(X.dtypes)) == 1:
+        elif self._is_plain and len(dtypes := set(X.dtypes)) == 1:
             dtype = dtypes.pop()
             if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
                 return _as_rows(X.to_numpy())

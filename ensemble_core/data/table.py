@@ -39,7 +39,7 @@ class Table:
     def __init__(self, source: Any, schema: Schema, weight: Array | None = None) -> None:
         self.schema = schema
         self.n_rows: int = source.shape[0]
-        self.is_sparse: bool = sparse.issparse(source)
+        self.is_sparse: bool = type(source) is not np.ndarray and sparse.issparse(source)
         self._source = source
         self._weight = weight  # Places the bin edges.
         self._prepared: dict[Any, Any] = {}
@@ -54,13 +54,15 @@ class Table:
     @staticmethod
     def conform(X: Any, schema: Schema, owner: str) -> "Table":
         """Check input at prediction against the columns that `owner` was fitted on."""
+        if schema.is_encoded(X):
+            return Table.encoded(X, schema)
         return Table(schema.align(as_two_dimensional(X), owner), schema)
 
     @staticmethod
     def encoded(matrix: Array, schema: Schema, weight: Array | None = None) -> "Table":
         """Return a table whose `matrix` is given, with its categories as codes already."""
         table = Table(matrix, schema, weight)
-        table.prepared("matrix", lambda: matrix)
+        table._prepared["matrix"] = matrix
         return table
 
     @property
@@ -71,7 +73,8 @@ class Table:
     @property
     def matrix(self) -> Array:
         """Floats (n_rows, n_columns), as `Schema.encode` describes. Do not write to it."""
-        return self.prepared("matrix", self._encode)
+        matrix: Array | None = self._prepared.get("matrix")
+        return self.prepared("matrix", self._encode) if matrix is None else matrix
 
     @property
     def numbers(self) -> Any:
@@ -112,9 +115,9 @@ class Table:
 
     def map_rows(self, function: Callable[["Table"], Array]) -> Array:
         """Return a function's result for each row, without making all of a sparse table dense."""
-        step = max(1, SPARSE_BLOCK_CELLS // self.schema.n_columns)
-        if not self.is_sparse or self.n_rows <= step:
+        if not self.is_sparse:
             return function(self)
+        step = max(1, SPARSE_BLOCK_CELLS // self.schema.n_columns)
         starts = range(0, self.n_rows, step)
         return np.concatenate([function(self.take(slice(i, i + step))) for i in starts])
 

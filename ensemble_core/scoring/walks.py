@@ -1,13 +1,20 @@
 """Scoring by walking: for deep trees, and for few rows.
 
 One walk is a chain of dependent loads. Here many walkers, over rows or over trees, each take
-two steps before any takes the next, so that the processor overlaps their chains.
+one step before any takes the next, so that the processor overlaps their chains.
 """
 
 from collections.abc import Sequence
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import STACK_WORDS, float_of, int64, pointer, stack_words
+from ensemble_core.runtime.intrinsics import (
+    STACK_WORDS,
+    float_of,
+    int64,
+    pointer,
+    prefetch,
+    stack_words,
+)
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.mathematics import count_less
 from ensemble_core.scoring.walk_layout import (
@@ -77,8 +84,8 @@ def _step(words: Array, place: int, row: Array, mode: int) -> int:
 def _advance(words: Array, cells: Array, scratch: Array, n_walking: int, mode: int) -> None:
     for index in range(n_walking):
         row = pointer(cells, scratch[ROWS + index])
-        place = _step(words, scratch[PLACES + index], row, mode)
-        scratch[PLACES + index] = _step(words, place, row, mode)
+        place = scratch[PLACES + index] = _step(words, scratch[PLACES + index], row, mode)
+        prefetch(words, place)  # It also keeps LLVM from using gathers, which are slower.
 
 
 @inline
@@ -88,7 +95,7 @@ def _walk(
     """Take walkers from their places to their leaves, whose tests are written by number."""
     n_steps = min(depth, FIRST_STEPS)
     while n_walking:
-        for _ in range(0, n_steps, 2):  # A literal argument gives each case a loop of its own.
+        for _ in range(n_steps):  # A literal argument gives each case a loop of its own.
             if mode == PLAIN:
                 _advance(words, cells, scratch, n_walking, PLAIN)
             elif mode == MISSING:

@@ -86,7 +86,8 @@ class Additive:
         """Return raw scores (n_rows, width). All trees are summed in one pass."""
         tree_sum, others = self._fused
         if tree_sum is not None:
-            return self.add(tree_sum(table.numbers), table, others)
+            scores = tree_sum(table.numbers)
+            return self.add(scores, table, others) if others else scores
         return self.add(np.tile(self.start, (table.n_rows, 1)), table, others)
 
     def staged_scores(self, table: Table) -> Iterator[Array]:

@@ -162,7 +162,7 @@ class Boosting(LargeTraining):
         return self.model_.counted if self.combiner_ is None else self.model_.terms
 
     def _scores(self, table: Table) -> Array:
-        if table.n_rows == 1:
+        if table.n_rows == 1 or self.n_jobs is None:
             return self.model_.scores(table)
         with thread_limit(self.n_jobs):
             return self.model_.scores(table)
