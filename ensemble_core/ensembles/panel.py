@@ -17,13 +17,13 @@ from ensemble_core.ensembles.workers import map_members
 from ensemble_core.parts.combiner import Outputs, WeightedSum, add_output
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.threads import n_threads
+from ensemble_core.runtime.threads import even_slices, n_threads
 from ensemble_core.scoring.tree_sum import TreeSum
 from ensemble_core.trees.tree import Tree
 
 Members = Mapping[str, tuple[Any, Array | None]]  # By name: a fitted member and its columns.
 
-BLOCK_VALUES = 2**21  # The most members' outputs that are held at once.
+BLOCK_VALUES = 2**20  # The most members' outputs that a thread holds at once.
 _ROWS_WORTH_THREADS = 2048
 
 
@@ -63,9 +63,11 @@ class Panel:
         if table.n_rows <= step:
             return combiner.combine(self._outputs(table))
         combined = np.empty(self._shape(table))
-        for start in range(0, table.n_rows, step):
-            rows = slice(start, start + step)
+
+        def fill(rows: slice) -> None:
             combined[rows] = combiner.combine(self._outputs(table.take(rows)))
+
+        map_members(fill, even_slices(table.n_rows, -(-table.n_rows // step)))
         return combined
 
     def feature_importances(self) -> Array:

@@ -204,8 +204,8 @@ def test_a_combiner_from_outside_sees_each_members_output(numbers, learner, monk
 @pytest.mark.parametrize("combiner", ["average", "median"])
 @pytest.mark.parametrize("learner", [DecisionTreeRegressor(max_depth=2), "linear"])
 def test_memory_does_not_grow_with_members_times_rows(numbers, learner, combiner, monkeypatch):
-    monkeypatch.setattr(panel, "BLOCK_VALUES", 2**17)
-    model = BaggingRegressor(learner, combiner=combiner, n_estimators=100).fit(*numbers)
+    monkeypatch.setattr(panel, "BLOCK_VALUES", 2**16)
+    model = BaggingRegressor(learner, combiner=combiner, n_estimators=100, n_jobs=2).fit(*numbers)
     X = np.zeros((40_000, 5))
     model.predict(X[:5000])
     tracemalloc.start()

@@ -362,3 +362,15 @@ def test_platts_curve_is_a_logistic_regression_on_softened_labels(seed, separati
     scores = np.column_stack([-score, score])
     found = calibrated(scores, fit_curves(scores, y, weight))
     assert_allclose(found, peer.predict_proba(score[:, None]), atol=1e-6)
+
+
+@quick
+@given(seeds, st.integers(1, 70))
+def test_the_median_is_numpys_lower_weighted_one(seed, n_members):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(n_members, 50)).round(1) * 10.0 ** rng.integers(-200, 200, 50)
+    weights = rng.integers(1, 5, n_members)
+    held_out = Predictions(dict(enumerate(values)), task="regression")
+    found = held_out.with_combiner({"use": "median", "weights": weights}).predict(held_out)
+    repeated = np.repeat(values, weights, axis=0)
+    assert_array_equal(found, np.quantile(repeated, 0.5, axis=0, method="lower"))
