@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ensemble_core.runtime.arrays import Array, aligned, read_only
-from ensemble_core.runtime.intrinsics import count_below, pointer
+from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
+from ensemble_core.runtime.vectors import count_below
 
 TILE_ROWS = 256  # A tile of the matrix stays in cache while it is read column by column.
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.mathematics import count_less
-from ensemble_core.runtime.threads import even_slices, parallel_map
+from ensemble_core.runtime.threads import parallel_map
 
 ENTRIES_PER_TASK = 50_000
 MAX_SPARSE_SHARE = 0.05  # With more entries, a bin for every cell is faster and little larger.
@@ -69,13 +70,13 @@ def bin_sparse(source: Any, weight: Array | None, max_bins: int) -> Bins:
     whole, rows = _by_column(source), sample_rows(n_rows, max_bins)
     sample = whole if isinstance(rows, slice) else _by_column(source[rows])
     weight = np.ones(sample.shape[0]) if weight is None else weight[rows]
-    groups = even_slices(n_columns, min(n_columns, 1 + sample.nnz // ENTRIES_PER_TASK))
+    cuts = np.searchsorted(sample.indptr, np.arange(0, sample.nnz, ENTRIES_PER_TASK))
+    groups = [slice(*pair) for pair in pairwise(np.unique([0, *cuts, n_columns]))]
     found = parallel_map(lambda own: _find_marks(sample[:, own], weight, max_bins), groups)
     marks = [edges for group in found for edges in group]
 
-    stored = sparse.csc_array(
-        (np.empty(whole.nnz, np.uint16), whole.indices, whole.indptr), whole.shape
-    )
+    room = np.empty(whole.nnz, np.uint16)
+    stored = sparse.csc_array((room, whole.indices, whole.indptr), whole.shape)
     bins = SparseBins.of(stored, np.empty(n_columns, np.int64), tuple(marks))
     starts = whole.indptr.astype(np.int64)
     _look_up(whole.data, starts, bins.upper_edges, bins.starts, stored.data, bins.common)
@@ -85,7 +86,9 @@ def bin_sparse(source: Any, weight: Array | None, max_bins: int) -> Bins:
 def _by_column(source: Any) -> Any:
     matrix = source.tocsc()
     matrix.sum_duplicates()
-    matrix.data = matrix.data.astype(np.float64, copy=False)
+    matrix.data = matrix.data.astype(
+        np.float32 if matrix.dtype == np.float32 else float, copy=False
+    )
     return matrix
 
 

@@ -20,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without numba's runtime a kernel cannot allocate, and pays for no reference counts.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_SHARED = ("lowering", "intrinsics", "vectors", "mathematics")  # What any kernel may call.
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -59,9 +60,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _digest(folder: Path) -> str:
-    shared = [Path(__file__).with_name(name) for name in ("intrinsics.py", "mathematics.py")]
+    shared = [Path(__file__).with_name(f"{name}.py") for name in _SHARED]
     sources = (path.read_bytes() for path in [*sorted(folder.glob("*.py")), *shared])
-    compiled = [text for text in sources if b"runtime.jit import" in text or b"@inline" in text]
+    compiled = [text for text in sources if b"runtime.jit import" in text or b"llvmlite" in text]
     return hashlib.sha256(b"".join(compiled)).hexdigest()[:8]
 
 

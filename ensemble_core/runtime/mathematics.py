@@ -3,7 +3,7 @@
 import math
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import bits_of, float_of, multiply_add
+from ensemble_core.runtime.intrinsics import bits_of, choose, float_of, multiply_add
 from ensemble_core.runtime.jit import inline
 
 _ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a float's low bits.
@@ -37,6 +37,6 @@ def count_less(ascending: Array, size: int, value: float) -> int:
     start = 0
     while size > 1:
         half = size >> 1
-        start += half * int(ascending[start + half - 1] < value)
+        start = choose(ascending[start + half - 1] < value, start + half, start)
         size -= half
     return start + int(size > 0 and ascending[start] < value)

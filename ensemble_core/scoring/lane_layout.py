@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import N_LANES
 from ensemble_core.runtime.jit import kernel
+from ensemble_core.runtime.vectors import N_LANES
 from ensemble_core.scoring.lanes import Lanes, Program
 from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT, Tree
 

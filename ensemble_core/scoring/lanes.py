@@ -15,19 +15,17 @@ import numpy as np
 
 from ensemble_core.data.ruler import Ruler
 from ensemble_core.runtime.arrays import Array, aligned
-from ensemble_core.runtime.intrinsics import (
+from ensemble_core.runtime.intrinsics import int64, pointer, pointers
+from ensemble_core.runtime.jit import inline, kernel
+from ensemble_core.runtime.vectors import (
     N_LANES,
     and_lanes,
-    int64,
     load_lanes,
-    pointer,
-    pointers,
     spread_lanes,
     store_lanes,
     where_above,
     where_equal,
 )
-from ensemble_core.runtime.jit import inline, kernel
 
 GROUP = 4  # Trees whose leaf values are added in one pass over a block's totals.
 CHUNK_CELLS = 1 << 17

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import (
     STACK_WORDS,
+    choose,
     float_of,
     int64,
     pointer,
@@ -73,10 +74,9 @@ def _step(words: Array, place: int, row: Array, mode: int) -> int:
     way = int(value > float_of(test))
     if mode == SETS:
         is_set = link >> SET_BIT & 1
-        way = way & ~is_set | _is_outside(words, test & -is_set, value) & is_set
+        way = choose(is_set > 0, _is_outside(words, test & -is_set, value), way)
     if mode != PLAIN:
-        is_missing = int(value != value)
-        way = way & ~is_missing | link >> MISSING_RIGHT_BIT & is_missing
+        way = choose(value != value, link >> MISSING_RIGHT_BIT & 1, way)
     return (link >> 32) + 2 * way
 
 

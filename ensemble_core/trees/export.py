@@ -10,11 +10,11 @@ from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT, Tree
 from ensemble_core.trees.workspace import N_LEVELS, N_NODES, Rules, Work
 
 
-def export(work: Work, rules: Rules, upper_edges: Array) -> tuple[Tree, Array]:
+def export(work: Work, rules: Rules, upper_edges: Array, n_classes: int) -> tuple[Tree, Array]:
     """Return the tree, with class shares or values at its leaves, and the gain by feature."""
     n_nodes, n_levels = int(work.counts[N_NODES]), int(work.counts[N_LEVELS])
     n_leaves = n_nodes // 2 + 1
-    values = np.empty((n_leaves, max(rules.width, 2) if rules.has_labels else 1))
+    values = np.empty((n_leaves, n_classes or 1))
     threshold, gains = np.empty(n_nodes), np.zeros(rules.n_features)
     set_starts, set_levels = np.zeros(n_leaves, np.int32), np.empty(n_levels, np.int32)
     n_sets = _export(work, rules, upper_edges, threshold, set_starts, set_levels, values, gains)
@@ -49,7 +49,7 @@ def _export(
             totals = pointer(work.totals, node * (width + 1))
             leaf = pointer(values, work.child[node] * values.shape[1])
             if width > 1:
-                for label in range(width):
+                for label in range(values.shape[1]):
                     leaf[label] = totals[label] / (totals[width] >> rules.count_bits)
                 continue
             leaf[0] = unit * value_of(rules, totals, pointer(work.bounds, 2 * node))

@@ -92,11 +92,12 @@ class Grower:
             advice = " with min_samples_leaf above 1; use min_child_weight" if counts_rows else ""
             raise InputError(f"A tree takes at most {limit:,} rows{advice}.")
         self._bins, self._growth, self._kind = bins, growth, kind
+        self._n_classes = max(n_classes, 2) if kind == "labels" else 0
         self._count_bits = n_rows.bit_length() if counts_rows else 0
         self._has_categories = bool(bins.is_category.any())
         self._plan = Plan.make(
             bins,
-            width=n_classes if n_classes > 2 else 1,
+            width=n_classes + -n_classes % 4 if n_classes > 2 else 1,
             max_depth=growth.max_depth,
             max_leaves=growth.max_leaf_nodes,
             n_tried=min(growth.n_tried or n_features, n_features),
@@ -173,7 +174,7 @@ class Grower:
                 raise
         else:
             grow_by_node(work, rules)
-        return Grown(*export(work, rules, self._bins.upper_edges), work.leaves)
+        return Grown(*export(work, rules, self._bins.upper_edges, self._n_classes), work.leaves)
 
     def _units(self, sizes: Sizes, n_rows: int) -> Units:
         if not (math.isfinite(sizes.top_g + sizes.top_h) and sizes.top_h > 0):

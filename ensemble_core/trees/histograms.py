@@ -1,8 +1,10 @@
 """Summing a node's rows by bin for all features, a block of features at a time."""
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import add_pair, int64, pointer, prefetch
+from ensemble_core.runtime.intrinsics import int64, pointer, prefetch
 from ensemble_core.runtime.jit import inline, subroutine
+from ensemble_core.runtime.mathematics import count_less
+from ensemble_core.runtime.vectors import add_pair
 from ensemble_core.trees.rows import span_of
 from ensemble_core.trees.workspace import LOOKAHEAD, TILE_ROWS, Rules, Work
 
@@ -137,6 +139,22 @@ def _unpacked(rules: Rules, word: int) -> Lanes:
 
 
 @subroutine
+def _add_entries(work: Work, rules: Rules, span: Array, features: Range, histogram: Array) -> None:
+    """Add rows but for their common bins, which are left to `fill_common_bin`."""
+    first, stop = work.bin_starts[features[0]], work.bin_starts[features[1]]
+    for position in range(span[0], span[1]):
+        row, upcoming = int64(work.rows[position]), int64(work.rows[min(position + 4, span[1] - 1)])
+        prefetch(work.entry_cells, work.row_starts[upcoming])
+        lanes = lanes_of(work, row, rules.packed_bits > 0)
+        lanes = _unpacked(rules, lanes[0]) if rules.packed_bits else lanes
+        cells = pointer(work.entry_cells, work.row_starts[row])
+        end = work.row_starts[row + 1] - work.row_starts[row]
+        end = count_less(cells, end, stop) if features[1] < rules.n_features else end
+        for entry in range(count_less(cells, end, first) if first else 0, end):
+            add_to_cell(rules, histogram, int64(cells[entry]), lanes)
+
+
+@subroutine
 def _unpack(rules: Rules, packed: Array, cells: Array, n_bins: int) -> None:
     """Move sums from packed cells to a block of a histogram."""
     for cell in range(n_bins):
@@ -154,7 +172,7 @@ def _packed_cells(work: Work, rules: Rules, task: int) -> Array:
 @inline
 def block_from(work: Work, rules: Rules, first: int, stop: int) -> Range:
     """Return as many features as stay in cache together, from the first on."""
-    last = first + 1
+    last = stop if rules.has_entries else first + 1
     while last < stop and work.bin_starts[last + 1] - work.bin_starts[first] <= rules.block_bins:
         last += 1
     return first, last
@@ -173,6 +191,9 @@ def fill_block(
     packed, room = _packed_cells(work, rules, task), TILE_ROWS
     for shard in range(shards[0], shards[1]):
         span = span_of(work, rules, node, 2 * shard)
+        if rules.has_entries:
+            _add_entries(work, rules, span, features, histogram)
+            continue
         # The root's rows are consecutive if those of weight 0 are added too, as a few may be.
         by_column = node == 0 and rules.width == 1 and 4 * (span[3] - span[2]) <= span[1] - span[0]
         start, stop = span[0], span[3 if by_column else 1]
@@ -189,28 +210,21 @@ def fill_block(
         _unpack(rules, packed, cells, n_bins)
 
 
-@subroutine
-def fill_from_entries(work: Work, rules: Rules, span: Array, cells: Array) -> None:
-    """Make `cells` the histogram of some rows, but for what `fill_common_bin` will add."""
-    for cell in range(work.bin_starts[rules.n_features] * (rules.width + 1)):
-        cells[cell] = 0
-    for position in range(span[0], span[1]):
-        row, upcoming = int64(work.rows[position]), int64(work.rows[min(position + 4, span[1] - 1)])
-        prefetch(work.entry_cells, work.row_starts[upcoming])
-        lanes = lanes_of(work, row, rules.packed_bits > 0)
-        lanes = _unpacked(rules, lanes[0]) if rules.packed_bits else lanes
-        for entry in range(work.row_starts[row], work.row_starts[row + 1]):
-            add_to_cell(rules, cells, int64(work.entry_cells[entry]), lanes)
-
-
 @inline
-def fill_common_bin(cells: Array, n_bins: int, common: int, totals: Array, width: int) -> None:
-    """Give a feature's common bin whatever its bins together lack of the totals."""
-    for lane in range(width + 1):
+def fill_common_bin(rules: Rules, cells: Array, n_bins: int, common: int, totals: Array) -> int:
+    """Give a feature's common bin whatever its bins lack of the totals. Return the others' H."""
+    n_lanes = rules.width + 1
+    if rules.width == 1:
+        g, h = totals[0], totals[1]
+        for bin_ in range(n_bins):
+            g, h = g - cells[2 * bin_], h - cells[2 * bin_ + 1]
+        add_pair(cells, 2 * common, g, h)
+    for lane in range(n_lanes if rules.width > 1 else 0):
         rest = totals[lane]
         for bin_ in range(n_bins):
-            rest -= cells[bin_ * (width + 1) + lane]
-        cells[common * (width + 1) + lane] += rest
+            rest -= cells[bin_ * n_lanes + lane]
+        cells[common * n_lanes + lane] += rest
+    return int64(totals[rules.width] - cells[common * n_lanes + rules.width])
 
 
 @inline

@@ -16,7 +16,6 @@ from ensemble_core.trees.histograms import (
     block_from,
     fill_block,
     fill_common_bin,
-    fill_from_entries,
     list_filled,
 )
 from ensemble_core.trees.merits import NO_MERIT
@@ -62,8 +61,10 @@ def prepare_search(work: Work, rules: Rules, index: int, size: int) -> bool:
             draw_feature(work, rules, sibling(small) if side else small, place)
             merits[work.features[place]] = NO_MERIT
         put_back_features(work, rules.n_tried)
-    is_large = rules.n_shards > 1 and size > work.bin_starts[n_features] * (rules.width + 1) // 2
-    work.is_by_rows[index] = is_large or rules.pauses or rules.has_entries
+    n_cells = work.bin_starts[n_features] * (rules.width + 1)
+    work.is_by_rows[index] = rules.pauses or (
+        rules.n_shards > 1 and size > n_cells // (16 if rules.has_entries else 2)
+    )
     return bool(work.is_by_rows[index])
 
 
@@ -73,9 +74,6 @@ def fill_by_rows(work: Work, rules: Rules, shard: int) -> None:
     for index in range(work.counts[N_BATCH]):
         small, first = work.smaller[index], 0
         cells = _histogram(work, rules, work.partials, shard * rules.max_batch + index)
-        if rules.has_entries:
-            fill_from_entries(work, rules, span_of(work, rules, small, 2 * shard), cells)
-            continue
         while work.is_by_rows[index] and first < rules.n_features:
             features = block_from(work, rules, first, rules.n_features)
             fill_block(work, rules, shard, small, (shard, shard + 1), features, cells)
@@ -119,15 +117,6 @@ def search(work: Work, rules: Rules, task: int) -> None:
 
 
 @inline
-def _has_uncommon(rules: Rules, cells: Array, n_bins: int, common: int) -> bool:
-    """Say whether the bins other than the common one hold enough for a leaf."""
-    h = -cells[common * (rules.width + 1) + rules.width]
-    for bin_ in range(n_bins):
-        h += cells[bin_ * (rules.width + 1) + rules.width]
-    return is_enough(rules, h, 1)
-
-
-@inline
 def _trimmed(work: Work, cells: Array, n_bins: int) -> tuple[Array, int]:
     """List the bins from the first that holds rows to the last. Gaps change no merit."""
     first, stop = 1, n_bins
@@ -157,12 +146,12 @@ def _scan_features(
         if not is_open:
             continue
         if rules.has_entries:
-            if not _has_uncommon(rules, cells, n_bins, work.common_bin[feature]):
+            common, totals = work.common_bin[feature], pointer(work.totals, node * n_lanes)
+            if not is_enough(rules, fill_common_bin(rules, cells, n_bins, common, totals), 1):
                 continue
-            totals = pointer(work.totals, node * n_lanes)
-            fill_common_bin(cells, n_bins, work.common_bin[feature], totals, rules.width)
         order = order_of(work, rules, task)
-        if records or size < n_bins or rules.width > 1 or work.is_category[feature]:
+        has_gaps = size < n_bins or rules.has_entries or rules.width > 1
+        if records or has_gaps or work.is_category[feature]:
             n_listed = list_filled(cells, n_bins, rules.width, order)
         else:
             order, n_listed = _trimmed(work, cells, n_bins)
@@ -183,6 +172,8 @@ def record_best(work: Work, rules: Rules, node: int, entry: int) -> float:
             draw_feature(work, rules, node, place)
             n_drawn += 1
         feature = work.features[place]
+        if merits[feature] <= best:
+            continue
         if merits[feature] == NOT_DRAWN:  # None of those drawn at first can split the node.
             merits[feature] = NO_MERIT
             _scan_features(work, rules, task, node, (feature, feature + 1), merits, False)

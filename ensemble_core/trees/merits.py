@@ -5,6 +5,7 @@ import math
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import bits_of, float_of, pointer
 from ensemble_core.runtime.jit import inline, subroutine
+from ensemble_core.runtime.vectors import add_fours, add_squares, half_sum, load_four, no_squares
 from ensemble_core.trees.workspace import ENTROPY, ERROR, SQUARED, Rules, as_float
 
 NO_MERIT = -math.inf
@@ -34,7 +35,7 @@ def _class_score(criterion: int, weight: float, h: float, score: float) -> float
     return score + weight - math.sqrt(weight * (h - weight))
 
 
-@subroutine
+@inline
 def score_of(rules: Rules, lanes: Array, bounds: Array) -> float:
     """Return the score of a node with these totals, under any criterion and constraint."""
     g, h, score = float(lanes[0]), float(lanes[rules.width] >> rules.count_bits), 0.0
@@ -84,14 +85,13 @@ def gini_merits(
     h_all = float(totals[width] >> rules.count_bits)
     for cut in range(low, high):
         lanes = pointer(running, cut * (width + 1))
-        left_squares = right_squares = 0.0
-        for place in range(present[1] - 1):
-            label = present[0][place]
-            left = lanes[label] + extra[label]
-            left_squares += float(left) ** 2
-            right_squares += float(totals[label] - left) ** 2
+        squares = no_squares()
+        for place in range(present[1]):
+            lane = present[0][place]
+            left = add_fours(load_four(lanes, lane), load_four(extra, lane))
+            squares = add_squares(squares, left, load_four(totals, lane))
         h = float((lanes[width] + extra[width]) >> rules.count_bits)
-        merits[cut] = left_squares / h + right_squares / (h_all - h)
+        merits[cut] = half_sum(squares, 0) / h + half_sum(squares, 1) / (h_all - h)
         top = max(top, merits[cut])
     return top
 

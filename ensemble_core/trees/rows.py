@@ -3,15 +3,9 @@
 import numpy as np
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import (
-    bits_of,
-    count_ones,
-    float_of,
-    int64,
-    permute_eight,
-    pointer,
-)
+from ensemble_core.runtime.intrinsics import bits_of, count_ones, float_of, int64, pointer
 from ensemble_core.runtime.jit import inline, subroutine
+from ensemble_core.runtime.vectors import permute_eight
 from ensemble_core.trees.sparse_columns import spread_column
 from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT
 from ensemble_core.trees.workspace import N_NODES, UNDIVIDED, Rules, Work

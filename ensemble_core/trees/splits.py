@@ -3,6 +3,7 @@
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import inline, subroutine
+from ensemble_core.runtime.vectors import add_fours, four_zeros, load_four, store_four
 from ensemble_core.trees.categories import SORT_SPACE, order_levels, sort_keys
 from ensemble_core.trees.merits import NO_MERIT, any_merits, gini_merits, newton_merits
 from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT
@@ -42,11 +43,11 @@ def is_enough(rules: Rules, h: int, n_leaves: int) -> bool:
 
 @inline
 def _list_lanes(work: Work, rules: Rules, shard: int, totals: Array) -> tuple[Array, int]:
-    """List the lanes of the node's classes, then H. Deep in a tree, few classes are left."""
+    """List the groups of four lanes that hold the node's classes. Deep in a tree, few are left."""
     lanes, n_present = pointer(work.lanes, shard * (rules.width + 1 + ORDER_HEAD)), 0
-    for lane in range(rules.width + 1 if rules.width > 1 else 0):
+    for lane in range(0, rules.width - 1, 4):
         lanes[n_present] = lane
-        n_present += int(totals[lane] != 0)
+        n_present += int(totals[lane] | totals[lane + 1] | totals[lane + 2] | totals[lane + 3] != 0)
     return lanes, n_present
 
 
@@ -78,15 +79,23 @@ def _accumulate(
             cells[0] = cells[1] = 0
         return
     for place in range(present[1]):
-        lane, total = present[0][place], 0
-        sums[lane] = cells[lane]
+        lane, four = present[0][place], four_zeros()
+        store_four(sums, lane, load_four(cells, lane))
         if consume:
-            cells[lane] = 0
+            store_four(cells, lane, four)
         for index in range(n_listed):
-            total += cells[order[index] * n_lanes + lane]
-            running[index * n_lanes + lane] = total
+            four = add_fours(four, load_four(cells, order[index] * n_lanes + lane))
+            store_four(running, index * n_lanes + lane, four)
             if consume:
-                cells[order[index] * n_lanes + lane] = 0
+                store_four(cells, order[index] * n_lanes + lane, four_zeros())
+    sums[width], h = cells[width], 0
+    if consume:
+        cells[width] = 0
+    for index in range(n_listed):
+        h += cells[order[index] * n_lanes + width]
+        running[index * n_lanes + width] = h
+        if consume:
+            cells[order[index] * n_lanes + width] = 0
 
 
 @inline

@@ -5,8 +5,9 @@ touch. For a large node the sweep is the cheaper.
 """
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import int64, lowest_bit, pointer, take_flags
+from ensemble_core.runtime.intrinsics import int64, lowest_bit, pointer
 from ensemble_core.runtime.jit import inline, subroutine
+from ensemble_core.runtime.vectors import take_flags
 from ensemble_core.trees.histograms import add_to_cell, lanes_of, read_row
 from ensemble_core.trees.sparse_columns import bin_of, is_searched
 from ensemble_core.trees.workspace import Rules, Work

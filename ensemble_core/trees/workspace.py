@@ -9,6 +9,7 @@ Each row adds to a few int64 *lanes* of a histogram cell: `width` lanes G, then 
 | two classes  | 1         | weight times -1 or +1  | the weight     |
 | more classes | n_classes | the weight, by class   | the weight     |
 
+Empty classes round their number up to a multiple of four, for vectors.
 Lanes are fixed-point, so sums are exact and no thread count or row order changes a tree.
 When leaves need a minimum number of rows, the low bits of H count the rows. Where two lanes
 need few bits, a row's are *packed* into one word, which is added faster; see `precision`.
