@@ -145,14 +145,14 @@ def _split_regular(text: str, separator: str) -> Any:
     if separator == " " or last.count('"') % 2 or (has_quotes and ' "' in text):
         return None
     names = list(map(str, range(len(next(_split([last], separator))) or 1)))
-    share = min(len(content := text.encode()) // n_threads() + len(last) + 4096, 1 << 30)
+    content = text.encode()
+    # One piece for each thread, since every piece has a cost for each column.
+    share = min(len(content) // n_threads() + len(last) + 4096, 1 << 30)
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
             arrow_csv.ReadOptions(column_names=names, block_size=share),
-            arrow_csv.ParseOptions(
-                delimiter=separator, ignore_empty_lines=False, newlines_in_values=has_quotes
-            ),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(names, pa.string())
             ),

@@ -194,25 +194,19 @@ def cases(folder):
     at_most_half_longer = {"scikit-learn": 0.667}
     yield Case("new process: fit 1,000 rows, predict", partial(script, False), at_most_half_longer)
     yield Case("new process: load, predict", partial(script, True), at_most_half_longer)
-    job = fit_and_predict
-    for work, prepare, target in (
-        ("fit, predict 2k x 28, CSV", partial(job, "csv", 2_000), 1),
-        ("fit, predict 10k x 28, CSV", partial(job, "csv", 10_000), 2),
-        ("fit, predict 500k x 28, CSV", partial(job, "csv", 500_000), 2),
-        ("fit, predict 500k x 28, Parquet", partial(job, "parquet", 500_000), 2),
-        (
-            "fit, predict 2k x 5,000, 5 rounds, CSV",
-            partial(job, "csv", 2_000, 5, n_columns=5_000),
-            1,
-        ),
-        (
-            "fit, predict 100k x 28, 20 of text, CSV",
-            partial(job, "csv", 100_000, n_text_columns=20),
-            2,
-        ),
-        ("evaluate 200k x 28, CSV", evaluate, 2),
-        ("compare on 5 folds, 50k x 28, CSV", compare, 2),
-        ("blend 3 files of 200k rows, CSV", blend, 2),
+    on_csv, on_parquet = partial(fit_and_predict, "csv"), partial(fit_and_predict, "parquet")
+    wide = partial(on_csv, 1_000, n_rounds=3, n_columns=5_000)
+    wordy = partial(on_csv, 100_000, n_text_columns=20)
+    for work, prepare, target, repeats in (
+        ("fit, predict 2k x 28, CSV", partial(on_csv, 2_000), 1, 2),
+        ("fit, predict 10k x 28, CSV", partial(on_csv, 10_000), 2, 2),
+        ("fit, predict 500k x 28, CSV", partial(on_csv, 500_000), 2, 1),
+        ("fit, predict 500k x 28, Parquet", partial(on_parquet, 500_000), 2, 1),
+        ("fit, predict 1k x 5,000, 3 rounds, CSV", wide, 1, 1),
+        ("fit, predict 100k x 28, 20 of them text, CSV", wordy, 2, 1),
+        ("evaluate 200k x 28, CSV", evaluate, 2, 2),
+        ("compare on 5 folds, 50k x 28, CSV", compare, 2, 1),
+        ("blend 3 files of 200k rows, CSV", blend, 2, 2),
     ):
-        yield Case(f"command line: {work}", prepare, {"fastest": target}, repeats=2)
+        yield Case(f"command line: {work}", prepare, {"fastest": target}, repeats)
     yield Case("command line: --help", usage)

@@ -47,5 +47,5 @@ def large_trees():
 
 
 def cases(folder):
-    yield Case("model file: 10,000 trees of depth 4", many_trees)
-    yield Case("model file: 100 trees of 50,000 nodes", large_trees)
+    yield Case("model file: 10,000 trees of depth 4", many_trees, repeats=2)
+    yield Case("model file: 100 trees of 50,000 nodes", large_trees, repeats=2)
