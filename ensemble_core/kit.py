@@ -47,7 +47,7 @@ from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.parts.scheme import Candidate, EndOfRun, Scheme, Verdict
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.agreement import cohen_kappa
-from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.arrays import Array, read_only
 from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.imports import deferred
@@ -136,6 +136,7 @@ __all__ = [
     "pointer",
     "polynomial",
     "probabilities",
+    "read_only",
     "resolve",
     "resolve_metric",
     "reweigh",

@@ -120,7 +120,8 @@ class Soft(WeightedSum):
             if by_row.shape != proba.shape[1::-1] or not ((by_row >= 0) & (by_row < np.inf)).all():
                 raise InputError("The weights function must give (n_rows, n_members) weights >= 0.")
         else:
-            by_row = LocalCompetence(**self.competence_).at(outputs.table, self.n_neighbors)
+            competence = LocalCompetence(**self.competence_)
+            by_row = outputs.table.map_rows(lambda rows: competence.at(rows, self.n_neighbors))
         return shares(np.einsum("rm,mrk->rk", shares(by_row.copy()), proba))
 
     def _probabilities(self, outputs: Outputs) -> Array:

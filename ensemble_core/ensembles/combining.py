@@ -30,6 +30,8 @@ class Combining(Recombinable):
         combiner_: The fitted combiner.
     """
 
+    reads_sparse = True
+
     def predict_prepared(self, table: Table) -> Array:
         if self.n_jobs is None:
             return self._panel.predict(table)

@@ -17,7 +17,7 @@ from sklearn.utils.validation import has_fit_parameter
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import Table
 from ensemble_core.parts.combiner import OutputKind, Roster
-from ensemble_core.parts.learner import Classifier
+from ensemble_core.parts.learner import Classifier, predict_table
 from ensemble_core.parts.part import LearnerSpec, unfitted
 from ensemble_core.parts.sampler import Sample
 from ensemble_core.parts.specs import resolve
@@ -226,7 +226,7 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
     "score", and (n_rows,) for "value". A member with nothing better gives one-hot rows.
     """
     if is_prepared(member):
-        return from_prepared(table.map_rows(member.predict_prepared), kind)
+        return from_prepared(predict_table(member, table), kind)
     X = foreign_input(table)
     if classes is None:
         return np.asarray(member.predict(X), np.float64).reshape(table.n_rows)

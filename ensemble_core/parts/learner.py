@@ -4,6 +4,8 @@ Capabilities, each optional, found by name and open to any class:
 
 - `fit_prepared(data)` and `predict_prepared(table)`: work on the ensemble's own `Dataset` and
   `Table`, so input is checked, encoded and binned once. `Learner` builds the rest on these two.
+- `reads_sparse`: true if `predict_prepared` never makes all of a sparse table dense. It is then
+  given the whole table, and not a few rows at a time.
 - `as_tree()`: the fitted model as a `Tree` whose leaf values are what `predict_prepared` gives.
   Such members are scored together in one fused pass. Boosting may write to the values.
 - `solver(data, hints)`: a `Solver` that takes boosting's problems directly.
@@ -11,6 +13,7 @@ Capabilities, each optional, found by name and open to any class:
   `Grower`. It can then be boosted out of core and on a cluster.
 """
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -91,6 +94,12 @@ class Learner(Part):
         return tags
 
 
+def predict_table(learner: Any, table: Table) -> Array:
+    """Return what a learner's `predict_prepared` gives for a table of any size."""
+    predict: Callable[[Table], Array] = learner.predict_prepared
+    return predict(table) if getattr(learner, "reads_sparse", False) else table.map_rows(predict)
+
+
 class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
     """A `Learner` of classes.
 
@@ -103,7 +112,7 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
     @by_partition(lambda model: np.empty((0, len(model.classes_))))
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each of `classes_`, shape (n_rows, n_classes)."""
-        return self.conform(X).map_rows(self.predict_prepared)
+        return predict_table(self, self.conform(X))
 
     @by_partition(lambda model: model.classes_[:0])
     def predict(self, X: Any) -> Array:
@@ -121,4 +130,4 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
     @by_partition(lambda model: np.empty(0))
     def predict(self, X: Any) -> Array:
         """Return the prediction for each row, shape (n_rows,)."""
-        return self.conform(X).map_rows(self.predict_prepared)
+        return predict_table(self, self.conform(X))

@@ -62,6 +62,8 @@ class Boosting(LargeTraining):
         stop_reason_: Why training ended.
     """
 
+    reads_sparse = True
+
     def __init__(
         self,
         learner: LearnerSpec = "tree",
