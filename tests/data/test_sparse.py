@@ -28,11 +28,11 @@ def test_bins_equal_those_of_the_dense_matrix(no_room_for_all):
 
 
 def test_prediction_goes_by_blocks(no_room_for_all):
-    model = build("linear", "regression").fit(X.toarray(), Y)
+    model = build("tree", "regression").fit(X.toarray(), Y)
     assert_allclose(model.predict(X), model.predict(X.toarray()))
 
 
 def test_what_cannot_be_made_dense_is_refused_at_once():
     huge = sparse.eye_array(200_000, format="csr")
     with pytest.raises(InputError, match="limit is 8 GiB"):
-        build("knn").fit(huge, np.arange(200_000) % 2)
+        build("contrasts").fit(huge, np.arange(200_000) % 2)

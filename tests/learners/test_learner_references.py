@@ -21,15 +21,17 @@ def classes(n_classes):
 
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("max_factored", [0, 400])
-def test_logistic_regression(n_classes, max_factored, monkeypatch):
-    monkeypatch.setattr("ensemble_plugins.learners.linear.MAX_FACTORED", max_factored)
+@pytest.mark.parametrize(("options", "atol"), [({}, 2e-3), ({"tol": 1e-12}, 1e-5)])
+def test_logistic_regression(n_classes, max_factored, options, atol, monkeypatch):
+    monkeypatch.setattr("ensemble_plugins.learners.design.N_HEAVIEST", 4)
+    monkeypatch.setattr("ensemble_plugins.learners.design.MAX_FACTORED", max_factored)
     X, y = classes(n_classes)
     level = np.random.default_rng(0).integers(3, size=300) + y
     frame = pd.DataFrame(X).assign(level=level.astype(str))
-    model = build({"use": "linear", "C": 0.3}).fit(frame, y, WEIGHT)
+    model = build({"use": "linear", "C": 0.3, **options}).fit(frame, y, WEIGHT)
     design = np.hstack([model.encoder_.numbers(X), pd.get_dummies(level)])
     peer = LogisticRegression(C=0.3, tol=1e-10, solver="newton-cg").fit(design, y, WEIGHT)
-    np.testing.assert_allclose(model.predict_proba(frame), peer.predict_proba(design), atol=1e-5)
+    np.testing.assert_allclose(model.predict_proba(frame), peer.predict_proba(design), atol=atol)
 
 
 def test_ridge_regression():
@@ -78,7 +80,7 @@ def test_support_vector_margins(kernel, n_classes):
     points = model.space_.points(X)
     peer = SVC(kernel=kernel, gamma=model.gamma_, decision_function_shape="ovo")
     expected = peer.fit(points, y, WEIGHT).decision_function(points)
-    margins = model._margins(X)[:, *np.triu_indices(n_classes, 1)]
+    margins = model._margins(points)[:, *np.triu_indices(n_classes, 1)]
     np.testing.assert_allclose(
         margins, -expected[:, None] if n_classes == 2 else expected, atol=0.03
     )

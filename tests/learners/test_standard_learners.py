@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from ensemble_core import build
 from ensemble_core.kit import Dataset
-from ensemble_plugins.learners.space import merge_repeats
+from ensemble_plugins.learners.distinct import merge_repeats
 
 CASES = [
     (name, task)

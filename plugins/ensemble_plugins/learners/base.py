@@ -1,12 +1,17 @@
 """What the learners with standard preprocessing share."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ensemble_core.kit import Array, Dataset, Learner, Table
+from ensemble_core.kit import Array, Dataset, Learner, Table, deferred, probabilities
+from ensemble_plugins.learners.blocks import Matrix, by_blocks, cells_of
 
-CELLS_PER_BLOCK = 2**20  # Bounds the arrays that prediction works on.
+optimize = deferred("scipy.optimize")
+
+FEW_CLASSES = 16
 
 
 class MatrixLearner(Learner):
@@ -18,13 +23,18 @@ class MatrixLearner(Learner):
         is_constant_: Whether the target had one value, so that there was nothing to learn.
     """
 
+    reads_sparse = True
+
     def learn_matrix(self, data: Dataset) -> None:
         """Fit the model. `data.classes` holds only the classes that occur."""
         raise NotImplementedError
 
-    def predict_matrix(self, matrix: Array) -> Array:
+    def predict_matrix(self, matrix: Matrix) -> Array:
         """Return probabilities (n_rows, n_classes) or predictions (n_rows, 1) for a block."""
         raise NotImplementedError
+
+    def get_ready(self) -> None:
+        """Derive from the fitted state what prediction needs and a model file does not hold."""
 
     def cells_per_row(self) -> int:
         """Return roughly how many numbers `predict_matrix` holds per row, beyond its input."""
@@ -44,20 +54,28 @@ class MatrixLearner(Learner):
             data = replace(data, y=(data.y - self.target_mean_) / self.target_scale_)
         if not self.is_constant_:
             self.learn_matrix(data)
+            self.get_ready()
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        if not state.get("is_constant_", True):
+            self.get_ready()
 
     def predict_prepared(self, table: Table) -> Array:
-        is_classifier = "classification" in self.tasks
-        present = self.present_ if is_classifier else np.ones(1, bool)
-        output = np.zeros((table.n_rows, len(present)))
+        if "regression" in self.tasks:
+            return self._answers(table, 1)[:, 0] * self.target_scale_ + self.target_mean_
+        n_present = np.count_nonzero(self.present_)
+        if n_present == len(self.present_) > 1:
+            return self._answers(table, n_present)
+        proba = np.zeros((table.n_rows, len(self.present_)))
+        proba[:, self.present_] = 1 if self.is_constant_ else self._answers(table, n_present)
+        return proba
+
+    def _answers(self, table: Table, width: int) -> Array:
+        answers = np.zeros((table.n_rows, width))
         if self.is_constant_:
-            output[:, present] = is_classifier
-        else:
-            width = table.schema.n_columns + len(present) + self.cells_per_row()
-            step = max(CELLS_PER_BLOCK // width, 16)
-            for start in range(0, table.n_rows, step):
-                rows = slice(start, start + step)
-                output[rows, present] = self.predict_matrix(table.matrix[rows])
-        return output if is_classifier else output[:, 0] * self.target_scale_ + self.target_mean_
+            return answers
+        return by_blocks(self.predict_matrix, cells_of(table), answers, self.cells_per_row())
 
 
 def weights_of(data: Dataset) -> Array:
@@ -67,16 +85,29 @@ def weights_of(data: Dataset) -> Array:
 
 def softmax(scores: Array) -> Array:
     """Return probabilities for scores (n_rows, n_classes)."""
-    proba = np.exp(scores - scores.max(axis=1, keepdims=True))
-    proba /= proba.sum(axis=1, keepdims=True)
-    return np.asarray(proba)
+    # NumPy is slow along short rows.
+    return probabilities(np.asfortranarray(scores) if scores.shape[1] <= FEW_CLASSES else scores)
+
+
+def fit_slope(
+    proba_at: Callable[[float], Array], data: Dataset, usual: float, spread: float
+) -> float:
+    """Return the slope whose probabilities best fit some rows.
+
+    Its prior is log-normal around `usual`, so a few rows move it only a little.
+    """
+    weight = weights_of(data) / weights_of(data).mean()
+
+    def loss(log_ratio: float) -> float:
+        of_truth = proba_at(usual * np.exp(log_ratio))[np.arange(data.n_rows), data.y]
+        return float((log_ratio / spread) ** 2 / 2 - weight @ np.log(of_truth + 1e-15))
+
+    best = optimize.minimize_scalar(loss, bounds=(-5, 3), options={"xatol": 0.01})
+    return float(usual * np.exp(best.x))
 
 
 def _mean_and_scale(y: Array, weight: Array | None) -> tuple[float, float]:
-    # Summing by distinct value gives the same bits for integer weights as for repeated rows.
-    values, positions = np.unique(y, return_inverse=True)
-    totals = np.bincount(positions, weight)
-    mean = float(np.average(values, weights=totals))
-    reach = np.abs(values - mean).max()  # Squares of huge or tiny units would leave the floats.
-    variance = np.average(((values - mean) / reach) ** 2, weights=totals)
+    mean = float(np.average(y, weights=weight))
+    reach = np.abs(y - mean).max()  # Squares of huge or tiny units would leave the floats.
+    variance = np.average(((y - mean) / reach) ** 2, weights=weight)
     return mean, float(reach * max(np.sqrt(variance), 1e-6))

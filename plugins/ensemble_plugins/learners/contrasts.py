@@ -4,13 +4,14 @@ import numpy as np
 
 from ensemble_core.kit import Array, Classifier, Count, Dataset, LearnerSpec, Regressor, Seed
 from ensemble_plugins.learners.base import weights_of
+from ensemble_plugins.learners.blocks import by_blocks, sample_size
 from ensemble_plugins.learners.deriving import Deriving
 from ensemble_plugins.learners.encoding import Encoder
 
 MIN_DISTINCT = 10  # A column with fewer values is more a code than a measure.
 MIN_SKEW = 1.0
 PAIRS_PER_COLUMN = 2
-MAX_COLUMNS, MAX_SAMPLE = 1_000, 20_000  # Of those whose correlations are measured.
+MAX_COLUMNS = 1_000  # Of those whose correlations are measured.
 
 
 class _Contrasts(Deriving):
@@ -34,13 +35,15 @@ class _Contrasts(Deriving):
 
     def learn_columns(self, data: Dataset, rng: np.random.Generator) -> Array:
         self.encoder_ = encoder = Encoder.of(data.table)
-        sample = slice(None, None, 1 + data.n_rows // MAX_SAMPLE)
+        sample = slice(None, None, 1 + data.n_rows // sample_size(data.table))
         matrix, weight = data.table.matrix[sample], weights_of(data)[sample]
         scaled = encoder.scaled(matrix)
         n_distinct = (np.diff(np.sort(scaled, axis=0), axis=0) > 0).sum(axis=0) + 1
         measures = np.flatnonzero(n_distinct >= MIN_DISTINCT)[:MAX_COLUMNS]
-        skew = np.average(_standardised(scaled, weight)[0] ** 3, axis=0, weights=weight)
-        self.is_logged_ = (encoder.lowest > 0) & (skew > MIN_SKEW)
+        values, _ = _standardised(scaled.take(measures, axis=1), weight)
+        skew = weight @ (values * values * values) / weight.sum()
+        self.is_logged_ = np.zeros(len(encoder.numeric), bool)
+        self.is_logged_[measures] = (encoder.lowest[measures] > 0) & (skew > MIN_SKEW)
 
         values, spreads = _standardised(self._values(matrix, measures), weight)
         first, second = np.triu_indices(len(measures), 1)
@@ -56,9 +59,13 @@ class _Contrasts(Deriving):
 
     def derive(self, matrix: Array) -> Array:
         used, places = np.unique(self.pairs_.ravel(), return_inverse=True)
-        values = self._values(matrix, used)
-        # Rounding keeps equal differences equal, whatever the units of the columns.
-        return np.asarray(values[:, places[::2]] - self.slopes_ * values[:, places[1::2]]).round(9)
+
+        def differences(block: Array) -> Array:
+            values = self._values(block, used).T
+            # Rounding keeps equal differences equal, whatever the units of the columns.
+            return np.round(values[places[::2]].T - self.slopes_ * values[places[1::2]].T, 9)
+
+        return by_blocks(differences, matrix, np.empty((len(matrix), len(self.pairs_))))
 
     def _values(self, matrix: Array, chosen: Array) -> Array:
         """Return some of the encoder's numeric columns, scaled or as logarithms."""

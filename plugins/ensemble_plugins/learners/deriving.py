@@ -71,5 +71,8 @@ class Deriving(Learner):
         return total
 
     def _joined(self, table: Table, derived: Array, weight: Array | None) -> Table:
-        matrix = np.hstack([table.matrix[:, self.kept_], derived], dtype=np.float64)
-        return Table.encoded(np.ascontiguousarray(matrix), self.columns_, weight)
+        matrix, n_kept = np.empty((table.n_rows, self.columns_.n_columns)), len(self.kept_)
+        is_whole = n_kept == table.schema.n_columns
+        matrix[:, :n_kept] = table.matrix if is_whole else table.matrix.take(self.kept_, axis=1)
+        matrix[:, n_kept:] = derived
+        return Table.encoded(matrix, self.columns_, weight)

@@ -1,15 +1,15 @@
-"""Standard preprocessing: from a table's matrix to finite, scaled numbers and level slots."""
+"""Standard preprocessing: from a table's cells to finite, scaled numbers and level slots."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
-from ensemble_core.kit import Array, Table, storable
-
-TAIL_SHARE = 0.1  # The scale ignores this share of a column's distinct values at each end...
-NORMAL_SPAN = 2.56  # ...which leaves this many standard deviations of a normal column.
-FENCE = 300.0  # Values further than this many scales from the centre are clipped.
+from ensemble_core.kit import Array, InputError, Table, storable
+from ensemble_plugins.learners.blocks import Matrix, cells_of, joined, stored, with_stored
+from ensemble_plugins.learners.spans import measure, scale_dense, scale_sparse
 
 
 @storable
@@ -19,6 +19,8 @@ class Encoder:
 
     It looks at each column's distinct values and not at how often they occur. So it is the same
     for any positive weights, and all members and boosting rounds on a table share it.
+
+    A sparse matrix stays sparse: its numbers are given less those of a row of zeros.
 
     Attributes:
         numeric: The positions of the numeric columns that vary.
@@ -42,61 +44,81 @@ class Encoder:
     @classmethod
     def of(cls, table: Table) -> Self:
         """Return the encoder of a table whose rows all have positive weight."""
-        return table.prepared(cls, lambda: cls._learn(table.matrix, table.schema.n_levels))
+        return table.prepared(cls, lambda: cls._learn(cells_of(table), table.schema.n_levels))
 
     @classmethod
-    def _learn(cls, matrix: Array, n_levels: Array) -> Self:
-        numeric, categorical = np.flatnonzero(n_levels == 0), np.flatnonzero(n_levels)
-        summary = np.array([_summarise(matrix[:, column]) for column in numeric]).reshape(-1, 4)
-        varies = summary[:, 1] > 0
-        centre, scale, lowest, highest = np.ascontiguousarray(summary[varies].T)
-        incomplete = np.intersect1d(numeric, np.flatnonzero(np.isnan(matrix).any(axis=0)))
+    def _learn(cls, matrix: Matrix, n_levels: Array) -> Self:
+        spans, has_gaps = measure(matrix)
+        numeric = np.flatnonzero((n_levels == 0) & (spans[1] > 0))
+        centre, scale, lowest, highest = spans.take(numeric, axis=1)
+        incomplete, categorical = (
+            np.flatnonzero((n_levels == 0) & has_gaps),
+            np.flatnonzero(n_levels),
+        )
         slot_of_level = []
         for column in categorical:
             is_seen = np.zeros(n_levels[column] + 1, bool)
-            is_seen[_level_codes(matrix[:, column])] = True
+            is_seen[level_codes(matrix[:, column])] = True
             slot_of_level.append((is_seen.cumsum() * is_seen).astype(np.int32))
-        return cls(
-            numeric[varies], centre, scale, lowest, highest, incomplete, categorical, slot_of_level
-        )
+        return cls(numeric, centre, scale, lowest, highest, incomplete, categorical, slot_of_level)
 
-    @property
+    @cached_property
+    def n_numbers(self) -> int:
+        """The number of columns that `numbers` gives."""
+        return len(self.numeric) + len(self.incomplete)
+
+    @cached_property
     def n_slots(self) -> list[int]:
         """The number of slots of each categorical column, slot 0 included."""
         return [int(slots.max()) + 1 for slots in self.slot_of_level]
 
-    def scaled(self, matrix: Array) -> Array:
-        """Return the numeric columns without their units; missing values stay NaN."""
-        values = matrix.take(self.numeric, axis=1).astype(np.float64, copy=False)
-        if (is_infinite := np.isinf(values)).any():
-            values = np.where(is_infinite, values.clip(self.lowest, self.highest), values)
-        with np.errstate(over="ignore"):
-            values -= self.centre
-            values /= self.scale
-        return np.asarray(values.clip(-FENCE, FENCE, out=values))
+    @cached_property
+    def zero(self) -> Array:
+        """The `numbers` of a row of zeros."""
+        scaled = scale_dense(np.zeros((1, len(self.numeric))), self._spans, 0.0)
+        return np.append(scaled, np.zeros(len(self.incomplete)))
 
-    def numbers(self, matrix: Array) -> Array:
-        """Return `scaled` with 0 where it is missing, and a 0/1 column for each `incomplete`."""
-        values = self.scaled(matrix)
-        values[np.isnan(values)] = 0
-        return np.hstack([values, np.isnan(matrix[:, self.incomplete])])
+    @cached_property
+    def squashed_zero(self) -> Array:
+        return np.asarray(np.arcsinh(self.zero))
 
-    def slots(self, matrix: Array) -> list[Array]:
+    @cached_property
+    def _spans(self) -> Array:
+        spans = np.array([self.centre, self.scale, self.lowest, self.highest], np.float64)
+        if spans.shape != (4, self.numeric.size):  # Kernels check no bounds.
+            raise InputError("The arrays of a model's preprocessing are inconsistent.")
+        return spans
+
+    def scaled(self, matrix: Matrix, missing: float = np.nan, *, squash: bool = False) -> Matrix:
+        """Return the numeric columns without their units; `squash` also pulls in their tails."""
+        if is_sparse := sparse.issparse(matrix):
+            values = scale_sparse(matrix, self.numeric, self._spans, missing)
+        else:
+            is_whole = matrix.shape[1] == self.numeric.size
+            own = matrix if is_whole else matrix.take(self.numeric.ravel(), axis=1)
+            values = scale_dense(own, self._spans, missing)
+        cells = stored(values)
+        if squash:
+            np.arcsinh(cells, out=cells)
+        if is_sparse:
+            cells -= (self.squashed_zero if squash else self.zero).take(values.indices)
+        return values
+
+    def numbers(self, matrix: Matrix, *, squash: bool = False) -> Matrix:
+        """Return `scaled` with 0 where it is missing, and a flag for each `incomplete` column."""
+        values = self.scaled(matrix, 0.0, squash=squash)
+        if not len(self.incomplete):
+            return values
+        own = matrix[:, self.incomplete]
+        flags = with_stored(own, np.isnan(stored(own)) * (np.arcsinh(1) if squash else 1.0))
+        return joined([values, flags])
+
+    def slots(self, matrix: Matrix) -> list[Array]:
         """Return each row's slot in each categorical column."""
         pairs = zip(self.categorical, self.slot_of_level, strict=True)
-        return [slots[_level_codes(matrix[:, column])] for column, slots in pairs]
+        return [slots[level_codes(matrix[:, column])] for column, slots in pairs]
 
 
-def _level_codes(column: Array) -> Array:
+def level_codes(column: Array) -> Array:
+    """Return a categorical column as integers, with -1 where it is missing."""
     return np.where(np.isnan(column), -1, column).astype(np.intp)
-
-
-def _summarise(column: Array) -> tuple[float, float, float, float]:
-    """Return a column's centre, scale and finite extremes."""
-    values = np.unique(column[np.isfinite(column)]).astype(np.float64)
-    if not len(values):
-        return 0, 0, 0, 0
-    n_cut = int(np.ceil(TAIL_SHARE * (len(values) - 1))) if len(values) > 4 else 0
-    low, high = values[n_cut], values[-1 - n_cut]
-    # Dividing first keeps the largest floats from overflowing.
-    return low / 2 + high / 2, high / NORMAL_SPAN - low / NORMAL_SPAN, values[0], values[-1]

@@ -3,10 +3,20 @@
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
 
-from ensemble_core.kit import Array, Classifier, Count, Dataset, Positive, Regressor, deferred
-from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
-from ensemble_plugins.learners.encoding import Encoder
-from ensemble_plugins.learners.space import Space, merge_repeats, thin
+from ensemble_core.kit import (
+    Array,
+    Classifier,
+    Count,
+    Dataset,
+    Positive,
+    Regressor,
+    deferred,
+    one_blas_thread,
+)
+from ensemble_plugins.learners.base import MatrixLearner, fit_slope, softmax, weights_of
+from ensemble_plugins.learners.blocks import Matrix
+from ensemble_plugins.learners.distinct import thin
+from ensemble_plugins.learners.space import Anchors, Space
 
 optimize = deferred("scipy.optimize")
 
@@ -34,31 +44,33 @@ class _Process(MatrixLearner):
         self.max_samples = max_samples
         self.tuning_samples = tuning_samples
 
+    def get_ready(self) -> None:
+        self._anchors = Anchors(self.points_)
+
     def cells_per_row(self) -> int:
-        return 3 * len(self.points_)
+        return 2 * len(self.points_) + self.space_.cells_per_point
 
     def _fit(self, data: Dataset) -> tuple[Dataset, Array]:
         """Fit the means; return the rows used and the Cholesky factor of their covariance."""
-        encoder, data = Encoder.of(data.table), merge_repeats(data)
-        self.space_ = Space.of(encoder, data.table.matrix)
+        self.space_, data = Space.of(data, may_be_sparse=False)
         data = thin(data, self.max_samples)
         self.mean_ = np.average(_targets(data), axis=0, weights=weights_of(data))
-        self.scales_, self.noise_ = _tune(
-            *self._arrays(thin(data, self.tuning_samples)), self.scale_spread
-        )
+        with one_blas_thread():
+            sample = self._arrays(thin(data, self.tuning_samples))
+            self.scales_, self.noise_ = _tune(*sample, self.scale_spread)
         points, targets, weight = self._arrays(data)
         self.points_ = points * self.scales_
-        factor = _factor(_matern(self.points_, self.points_)[0], self.noise_ / weight)
+        factor = _factor(_matern(self.points_, Anchors(self.points_))[0], self.noise_ / weight)
         self.dual_coef_ = cho_solve((factor, True), targets, check_finite=False)
         return data, factor
 
     def _arrays(self, data: Dataset) -> tuple[Array, Array, Array]:
-        points, weight = self.space_.points(data.table.matrix), weights_of(data)
+        points, weight = self.space_.points_of(data), weights_of(data)
         weight = np.maximum(weight / weight.mean(), 1e-9)
         return points.astype(np.float64), _targets(data) - self.mean_, weight
 
-    def _means(self, matrix: Array) -> Array:
-        similarities, _ = _matern(self.space_.points(matrix) * self.scales_, self.points_)
+    def _means(self, matrix: Matrix) -> Array:
+        similarities, _ = _matern(self.space_.points(matrix) * self.scales_, self._anchors)
         return np.asarray(similarities @ self.dual_coef_ + self.mean_)
 
 
@@ -68,7 +80,7 @@ class ProcessRegressor(Regressor, _Process):
     def learn_matrix(self, data: Dataset) -> None:
         self._fit(data)
 
-    def predict_matrix(self, matrix: Array) -> Array:
+    def predict_matrix(self, matrix: Matrix) -> Array:
         return self._means(matrix)
 
 
@@ -79,17 +91,9 @@ class ProcessClassifier(Classifier, _Process):
         data, factor = self._fit(data)
         inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
         left_out = _targets(data) - self.dual_coef_ / (inverse**2).sum(axis=0)[:, None]
-        weight = weights_of(data) / weights_of(data).mean()
+        self.slope_ = fit_slope(lambda slope: softmax(slope * left_out), data, USUAL_SLOPE, 0.5)
 
-        def loss(log_ratio: float) -> float:
-            proba = softmax(USUAL_SLOPE * np.exp(log_ratio) * left_out)
-            of_truth = proba[np.arange(data.n_rows), data.y]
-            return float(2 * log_ratio**2 - weight @ np.log(of_truth + 1e-15))
-
-        best = optimize.minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 0.01})
-        self.slope_ = float(USUAL_SLOPE * np.exp(best.x))
-
-    def predict_matrix(self, matrix: Array) -> Array:
+    def predict_matrix(self, matrix: Matrix) -> Array:
         return softmax(self.slope_ * self._means(matrix))
 
 
@@ -98,11 +102,9 @@ def _targets(data: Dataset) -> Array:
     return np.asarray(column if data.classes is None else column == range(len(data.classes)), float)
 
 
-def _matern(first: Array, second: Array) -> tuple[Array, Array]:
+def _matern(points: Array, anchors: Anchors) -> tuple[Array, Array]:
     """Return the kernel, and minus twice its derivative by the squared distance."""
-    distances = first @ (-2 * second.T)
-    distances += np.einsum("ij,ij->i", first, first)[:, None]
-    distances += np.einsum("ij,ij->i", second, second)
+    distances = anchors.squared_distances(points)
     np.sqrt(distances.clip(0, 1e4, out=distances), out=distances)
     decay = np.exp(-distances)
     distances += 1
@@ -122,7 +124,7 @@ def _surprise(logs: Array, points: Array, targets: Array, weight: Array) -> tupl
     The signal's variance is at its best value. Class indicators count as one target.
     """
     points, noise, n_rows = points * np.exp(logs[:-1]), np.exp(logs[-1]) / weight, len(points)
-    similarities, decay = _matern(points, points)
+    similarities, decay = _matern(points, Anchors(points))
     factor = _factor(similarities, noise)
     dual = cho_solve((factor, True), targets, check_finite=False)
     variance = (dual * targets).sum() / n_rows + 1e-12

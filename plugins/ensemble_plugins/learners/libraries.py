@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ensemble_core.kit import (
     Array,
@@ -15,7 +16,6 @@ from ensemble_core.kit import (
     InputError,
     Learner,
     Regressor,
-    Schema,
     Seed,
     Table,
     Task,
@@ -26,6 +26,7 @@ from ensemble_core.kit import (
     storable,
     suggestion,
 )
+from ensemble_plugins.learners.blocks import cells_of, is_wide_and_sparse
 
 Library = Literal["xgboost", "lightgbm", "catboost"]
 _PREFIXES: dict[Library, str] = {"xgboost": "XGB", "lightgbm": "LGBM", "catboost": "CatBoost"}
@@ -40,6 +41,8 @@ class LibraryLearner(Learner):
     Attributes:
         model_: The library's estimator; None if the training rows had a single target.
     """
+
+    reads_sparse = True
 
     def __init__(
         self, library: Library, parameters: dict[str, Any], random_state: Seed = None
@@ -65,8 +68,8 @@ class LibraryLearner(Learner):
         if len(self.seen_) == 1:
             return
         seed = self.random_state if isinstance(self.random_state, int) else rng.integers(2**31 - 1)
-        settings, options = self._settings(data.table.schema)
-        model = _estimator_class(self.library, data.task)(
+        settings, options = self._settings(data.table)
+        self.model_ = model = _estimator_class(self.library, data.task)(
             **{"random_state": int(seed), **settings, **self.parameters}
         )
         if validation is not None and validation.n_rows:
@@ -74,9 +77,12 @@ class LibraryLearner(Learner):
             is_apart = "eval_X" in inspect.signature(model.fit).parameters
             options |= {"eval_X": X, "eval_y": y} if is_apart else {"eval_set": [(X, y)]}
         weight = None if data.weight is None else counts_or_mean_one(data.weight)
-        self.model_ = model.fit(*self._arrays(data), sample_weight=weight, **options)
+        model.fit(*self._arrays(data), sample_weight=weight, **options)
 
     def predict_prepared(self, table: Table) -> Array:
+        return self._predict(table) if self._keeps_sparse(table) else table.map_rows(self._predict)
+
+    def _predict(self, table: Table) -> Array:
         if "regression" in self.tasks:
             if self.model_ is None:
                 return np.full(table.n_rows, self.seen_[0])
@@ -90,12 +96,16 @@ class LibraryLearner(Learner):
     def feature_importances_(self) -> Array:
         return np.asarray(self.model_.feature_importances_, np.float64)
 
-    def _settings(self, schema: Schema) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _settings(self, table: Table) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the arguments of the library's constructor, and of its `fit`."""
-        categorical = np.flatnonzero(schema.n_levels).tolist()
+        categorical = np.flatnonzero(table.schema.n_levels).tolist()
         if self.library == "xgboost":
-            types = ["c" if n_levels else "q" for n_levels in schema.n_levels]
-            own = {"enable_categorical": True, "feature_types": types} if categorical else {}
+            types = ["c" if n_levels else "q" for n_levels in table.schema.n_levels]
+            own: dict[str, Any] = (
+                {"enable_categorical": True, "feature_types": types} if categorical else {}
+            )
+            if is_wide_and_sparse(table):  # To XGBoost, what a sparse matrix leaves out is missing.
+                own["missing"] = 0.0
             return {"n_jobs": n_threads(), **own}, {"verbose": False}
         if self.library == "lightgbm":
             return {"n_jobs": n_threads(), "verbose": -1}, {"categorical_feature": categorical}
@@ -106,7 +116,13 @@ class LibraryLearner(Learner):
         y = data.y if data.classes is None else np.searchsorted(self.seen_, data.y)
         return self._features(data.table), y
 
+    def _keeps_sparse(self, table: Table) -> bool:
+        """Return whether the library would take a table as it takes its dense copy, and gain."""
+        return is_wide_and_sparse(table) and getattr(self.model_, "missing", 0) == 0
+
     def _features(self, table: Table) -> Any:
+        if self._keeps_sparse(table):
+            return sparse.csr_matrix(cells_of(table))
         categorical = np.flatnonzero(table.schema.n_levels).tolist()
         if self.library != "catboost" or not categorical:
             return table.matrix

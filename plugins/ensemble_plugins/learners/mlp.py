@@ -19,10 +19,10 @@ from ensemble_core.kit import (
     seconds_left,
 )
 from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
-from ensemble_plugins.learners.encoding import Encoder
+from ensemble_plugins.learners.blocks import Matrix, cells_of, joined
 from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Adam, Network
 from ensemble_plugins.learners.ramps import Ramps
-from ensemble_plugins.learners.space import MAX_ONE_HOT, Space, level_code, merge_repeats
+from ensemble_plugins.learners.space import MAX_ONE_HOT, Space, level_code
 
 MIN_LEVEL_ROWS = 5  # Rarer levels share an embedding: their own would only memorise.
 MIN_BATCHES, MAX_BATCHES = 8, 256  # Per epoch.
@@ -74,29 +74,32 @@ class _Perceptron(MatrixLearner):
     def _losses(self, scores: Array, targets: Array) -> Array:
         raise NotImplementedError
 
-    def cells_per_row(self) -> int:
-        return sum(len(weight) for weight in self.network_.weights)
-
-    def predict_matrix(self, matrix: Array) -> Array:
+    def get_ready(self) -> None:
         # In float32 a row's answer would depend visibly on the rows beside it.
-        return self._link(self._forward(self.network_, *self._inputs(matrix), np.float64)[-1])
+        self._network = self.network_.in_double_precision()
 
-    def _forward(
-        self, network: Network, numbers: Array, levels: Array, precision: type = np.float32
-    ) -> list[Array]:
+    def cells_per_row(self) -> int:
+        widths = [len(weight) for weight in self.network_.weights]
+        return sum(widths[self.space_.is_sparse :])
+
+    def predict_matrix(self, matrix: Matrix) -> Array:
+        signals = self._forward(self._network, self._numbers(matrix), self._levels(matrix))
+        return self._link(signals[-1])
+
+    def _forward(self, network: Network, numbers: Matrix, levels: Array) -> list[Array]:
         # Ramps are made a batch at a time: for all rows they would take many times the table.
-        return network.forward(np.hstack([numbers, self.ramps_(numbers)], dtype=precision), levels)
+        ramps = [self.ramps_(numbers)] if len(self.ramps_.columns) else []
+        return network.forward(joined([numbers, *ramps], network.weights[0].dtype), levels)
 
     def learn_matrix(self, data: Dataset) -> None:
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31 - 1)
         rng = np.random.default_rng(seed)
-        encoder, data = Encoder.of(data.table), merge_repeats(data)
-        self.space_ = Space.of(encoder, data.table.matrix)
-        n_levels = self._assign_embeddings(data.table.matrix)
-        numbers, levels = self._inputs(data.table.matrix)
-        self.ramps_ = Ramps.of(numbers[:, : len(encoder.numeric)])
+        self.space_, data = Space.of(data)
+        n_levels = self._assign_embeddings(matrix := cells_of(data.table))
+        numbers, levels = self.space_.map(self._numbers, matrix), self._levels(matrix)
+        self.ramps_ = Ramps.of(numbers[:, : len(self.space_.encoder.numeric)])
         is_regression = data.classes is None
         targets = data.y[:, None] if is_regression else data.y[:, None] == range(data.y.max() + 1)
         targets, weight = targets.astype(np.float32), weights_of(data)
@@ -139,7 +142,7 @@ class _Perceptron(MatrixLearner):
             return train, held
         return np.arange(data.n_rows), rng.permutation(data.n_rows)[:MAX_VALIDATION_ROWS]
 
-    def _assign_embeddings(self, matrix: Array) -> int:
+    def _assign_embeddings(self, matrix: Matrix) -> int:
         """Number the levels of the columns that are too many to one-hot; return how many."""
         self.embedding_of_slot_: dict[int, Array] = {}
         n_levels = 0
@@ -150,17 +153,21 @@ class _Perceptron(MatrixLearner):
                 n_levels += 1 + int(is_common.sum())
         return n_levels
 
-    def _inputs(self, matrix: Array) -> tuple[Array, Array]:
-        """Return the network's float32 inputs, and the numbers of the embeddings to append."""
+    def _numbers(self, matrix: Matrix) -> Matrix:
+        """Return the network's float32 inputs, without the ramps and the embeddings."""
         encoder = self.space_.encoder
-        blocks, levels = [self.space_.numbers(matrix)], []
-        for column, slots in enumerate(encoder.slots(matrix)):
-            if column in self.embedding_of_slot_:
-                levels.append(self.embedding_of_slot_[column][slots])
-            else:
-                blocks.append(level_code(slots, encoder.n_slots[column]))
-        embedded = np.array(levels, np.intp).reshape(len(levels), len(matrix)).T
-        return np.hstack(blocks, dtype=np.float32), np.ascontiguousarray(embedded)
+        codes = [
+            level_code(slots, encoder.n_slots[column])
+            for column, slots in enumerate(encoder.slots(matrix))
+            if column not in self.embedding_of_slot_
+        ]
+        return joined([self.space_.numbers(matrix), *codes], np.float32)
+
+    def _levels(self, matrix: Matrix) -> Array:
+        """Return the numbers of each row's embeddings."""
+        slots = self.space_.encoder.slots(matrix) if self.embedding_of_slot_ else []
+        levels = [own[slots[column]] for column, own in self.embedding_of_slot_.items()]
+        return np.array(levels, np.intp).reshape(len(levels), matrix.shape[0]).T.copy()
 
 
 class PerceptronClassifier(Classifier, _Perceptron):

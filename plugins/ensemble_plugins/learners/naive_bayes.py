@@ -1,9 +1,21 @@
 """Naive Bayes for tables that mix numbers and categories."""
 
 import numpy as np
+from scipy import sparse
 
 from ensemble_core.kit import Array, Classifier, Dataset, Positive
 from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
+from ensemble_plugins.learners.blocks import (
+    Matrix,
+    add_up,
+    cells_of,
+    dense,
+    row_blocks,
+    rows_of,
+    squared,
+    stored,
+    with_stored,
+)
 from ensemble_plugins.learners.encoding import Encoder
 
 
@@ -23,38 +35,57 @@ class NaiveBayes(Classifier, MatrixLearner):
 
     def learn_matrix(self, data: Dataset) -> None:
         self.encoder_ = encoder = Encoder.of(data.table)
-        weight, matrix = weights_of(data), data.table.matrix
+        weight, matrix = weights_of(data), cells_of(data.table)
         totals = np.bincount(data.y, weight)
         self.log_priors_ = np.log(totals) - np.log(totals.sum())
-        values = np.arcsinh(encoder.scaled(matrix))
-        by_class = (data.y == code for code in range(len(totals)))
-        moments = np.array([_moments(values[rows], weight[rows]) for rows in by_class])
-        # A class that never had a value in a column borrows from all classes.
-        moments = np.where(np.isnan(moments), _moments(values, weight), moments)
-        self.means_, self.variances_ = moments[:, 0], moments[:, 1] + self.var_smoothing
+        by_row = weight, data.y, np.arange(data.n_rows + 1)
+        in_class = sparse.csr_array(by_row, (data.n_rows, len(totals)))
+
+        def sums_of(rows: slice) -> list[Array]:
+            own, powers = rows_of(in_class, rows).T, self._powers(rows_of(matrix, rows))
+            return [0.0 if power is None else dense(own @ power) for power in powers]
+
+        gaps, sums, squares = add_up(sums_of, row_blocks(matrix, 0, matrix.shape[1]))
+        moments = np.array(np.broadcast_arrays(totals[:, None] - gaps, sums, squares))
+        # A class that has next to no values in a column borrows from all classes.
+        is_known = moments[0] > 1e-9 * totals[:, None]
+        count, sums, squares = np.where(is_known, moments, moments.sum(axis=1, keepdims=True))
+        means = sums / (count := np.maximum(count, 1e-9 * totals[:, None]))
+        self.variances_ = np.maximum(squares / count - means**2, 0) + self.var_smoothing
+        self.means_ = means + encoder.squashed_zero[: len(encoder.numeric)]
         self.log_frequencies_ = []
         for slots, n_slots in zip(encoder.slots(matrix), encoder.n_slots, strict=True):
-            table = np.zeros((n_slots, len(totals)))
-            np.add.at(table, (slots, data.y), weight)
+            counts = np.bincount(slots * len(totals) + data.y, weight, n_slots * len(totals))
+            table = counts.reshape(n_slots, len(totals))
             table[1:] = np.log((table[1:] + self.alpha) / (totals + self.alpha * (n_slots - 1)))
             self.log_frequencies_.append(table)
 
-    def predict_matrix(self, matrix: Array) -> Array:
-        values = np.arcsinh(self.encoder_.scaled(matrix))
-        is_known = ~np.isnan(values)
-        values[~is_known] = 0
-        means, variances = self.means_.T, self.variances_.T
-        scores = self.log_priors_ + values @ (means / variances) - values**2 @ (0.5 / variances)
-        scores -= is_known @ (means**2 / variances + np.log(variances)) / 2
+    def get_ready(self) -> None:
+        means = self.means_ - self.encoder_.squashed_zero[: len(self.encoder_.numeric)]
+        of_gap = (means**2 / self.variances_ + np.log(self.variances_)) / 2
+        self._intercepts = self.log_priors_ - of_gap.sum(axis=1)
+        factors = of_gap, means / self.variances_, -0.5 / self.variances_
+        self._factors = [np.ascontiguousarray(factor.T) for factor in factors]
+
+    def predict_matrix(self, matrix: Matrix) -> Array:
+        scores = self._intercepts
+        for power, factors in zip(self._powers(matrix), self._factors, strict=True):
+            if power is not None:
+                scores = scores + power @ factors
         for table, slots in zip(self.log_frequencies_, self.encoder_.slots(matrix), strict=True):
             scores += table[slots]
         return softmax(scores)
 
+    def _powers(self, matrix: Matrix) -> tuple[Matrix | None, Matrix, Matrix]:
+        """Return flags of the missing values, if there are any, the values and their squares.
 
-def _moments(values: Array, weight: Array) -> Array:
-    """Return the mean and variance of each column's known values; NaN if there are none."""
-    is_known = ~np.isnan(values)
-    with np.errstate(invalid="ignore"):
-        total = weight @ is_known
-        mean = weight @ np.where(is_known, values, 0) / total
-        return np.array([mean, weight @ np.where(is_known, values - mean, 0) ** 2 / total])
+        Values are measured from that of a zero, so that those of a sparse matrix are sparse.
+        """
+        values, gaps = self.encoder_.scaled(matrix, squash=True), None
+        cells = stored(values)
+        if not sparse.issparse(values):
+            cells -= self.encoder_.squashed_zero[: values.shape[1]]
+        if (is_missing := np.isnan(cells)).any():
+            np.putmask(cells, is_missing, 0)
+            gaps = with_stored(values, is_missing.astype(np.float64))
+        return gaps, values, squared(values)

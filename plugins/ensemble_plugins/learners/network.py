@@ -1,12 +1,14 @@
 """A ReLU network whose parameters are views of one vector, and Adam to train it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from ensemble_core.kit import Array, kernel, storable
+from ensemble_plugins.learners.blocks import Matrix
 
 EMBEDDING_WIDTH = 8
 
@@ -35,7 +37,10 @@ class Network:
         views = [piece.reshape(shape) for piece, shape in pieces]
         return vector, cls(views[0], views[1 : len(widths)], views[len(widths) :])
 
-    def forward(self, numbers: Array, levels: Array) -> list[Array]:
+    def in_double_precision(self) -> Self:
+        return replace(self, weights=[weight.astype(np.float64) for weight in self.weights])
+
+    def forward(self, numbers: Matrix, levels: Array) -> list[Array]:
         """Return the input of each layer and, last, the output; in the precision of `numbers`."""
         if levels.size:
             numbers = np.hstack([numbers, self.embeddings[levels].reshape(len(levels), -1)])
@@ -47,11 +52,14 @@ class Network:
             signals[-1] += bias
         return signals
 
-    def backward(self, inputs: list[Array], levels: Array, error: Array, gradient: Self) -> None:
+    def backward(self, inputs: list[Matrix], levels: Array, error: Array, gradient: Self) -> None:
         """Write into `gradient` the derivatives of a loss whose slope at the output is `error`."""
         ones = np.ones((1, len(error)), error.dtype)
         for layer in reversed(range(len(self.weights))):
-            np.matmul(inputs[layer].T, error, out=gradient.weights[layer])
+            if sparse.issparse(inputs[layer]):
+                gradient.weights[layer][:] = inputs[layer].T @ error
+            else:
+                np.matmul(inputs[layer].T, error, out=gradient.weights[layer])
             np.matmul(ones, error, out=gradient.biases[layer])
             if layer:
                 error = np.dot(error, self.weights[layer].T)

@@ -1,78 +1,127 @@
-"""Rows as points in a space where distances mean something, for `knn`, `svm` and `mlp`."""
+"""Rows as points in a space where distances mean something."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from ensemble_core.kit import Array, Dataset, storable
-from ensemble_plugins.learners.base import weights_of
+from ensemble_plugins.learners.blocks import (
+    Matrix,
+    add_up,
+    by_blocks,
+    cells_of,
+    dense,
+    is_wide_and_sparse,
+    joined,
+    row_blocks,
+    rows_of,
+    sample_size,
+    squared,
+)
+from ensemble_plugins.learners.distinct import merge_repeats
 from ensemble_plugins.learners.encoding import Encoder
 
 MAX_ONE_HOT = 32  # A column with more levels gets this many bits of a hash instead.
 MIN_SPREAD = 0.25  # So that a rare flag does not dwarf the other columns.
 
 
-def merge_repeats(data: Dataset) -> Dataset:
-    """Return each distinct row once, with the sum of its weights, in an order set by its values.
-
-    After this, integer weights and repeated rows are the same data, and no copy of a row can
-    end up on the other side of a validation split.
-    """
-    matrix = data.table.matrix
-    keys = [data.y] if data.groups is None else [data.y, data.groups]
-    order = np.lexsort([*keys, *matrix.T])
-    is_new = np.zeros(data.n_rows, bool)
-    is_new[0] = True
-    for key in [*keys, *matrix.T]:
-        before, after = key[order[:-1]], key[order[1:]]
-        is_new[1:] |= (before != after) & ~(np.isnan(before) & np.isnan(after))
-    weight = np.ones(data.n_rows) if data.weight is None else data.weight
-    starts = np.flatnonzero(is_new)
-    return replace(data.take(order[starts]), weight=np.add.reduceat(weight[order], starts))
-
-
-def thin(data: Dataset, n_rows: int) -> Dataset:
-    """Keep about `n_rows` rows, heavy ones first, and some of every class (priority sampling)."""
-    if data.n_rows <= n_rows:
-        return data
-    weight = weights_of(data)
-    priority = weight / (1 - np.random.default_rng(0).random(data.n_rows))
-    order = np.argsort(-priority)
-    rows = order[:n_rows]
-    # A light row that is kept stands for those that are not.
-    kept_weight = np.maximum(weight, priority[order[n_rows]])
-    kept_weight /= kept_weight[rows].mean() / weight.mean()
-    if data.classes is not None:
-        rows = np.union1d(rows, order[np.unique(data.y[order], return_index=True)[1]])
-    return replace(data.take(rows), weight=kept_weight[rows])
-
-
 @storable
 @dataclass(frozen=True, eq=False)
 class Space:
-    """Numbers with their tails pulled in and unit variance, then a short code for each category."""
+    """Numbers with their tails pulled in and unit variance, then a short code for each category.
+
+    Attributes:
+        is_sparse: Whether the origin is a row of zeros and not the mean, and points are sparse.
+    """
 
     encoder: Encoder
     mean: Array
     spread: Array
+    is_sparse: bool = False
 
     @classmethod
-    def of(cls, encoder: Encoder, matrix: Array) -> Self:
-        """Return the space in which these rows are standardised."""
-        numbers = np.arcsinh(encoder.numbers(matrix))
-        return cls(encoder, numbers.mean(axis=0), np.maximum(numbers.std(axis=0), MIN_SPREAD))
+    def of(cls, data: Dataset, *, may_be_sparse: bool = True) -> tuple[Self, Dataset]:
+        """Return the space in which the distinct rows are standardised, and those rows."""
+        encoder, is_sparse = (
+            Encoder.of(data.table),
+            may_be_sparse and is_wide_and_sparse(data.table),
+        )
+        data = merge_repeats(data)
+        sample = cells_of(data.table.take(slice(sample_size(data.table))))
 
-    def numbers(self, matrix: Array) -> Array:
+        def sums_of(rows: slice) -> list[Array]:
+            numbers = encoder.numbers(rows_of(sample, rows), squash=True)
+            return [numbers.sum(axis=0), squared(numbers).sum(axis=0)]
+
+        mean, square = (sums / sample.shape[0] for sums in add_up(sums_of, row_blocks(sample)))
+        spread = np.sqrt(np.maximum(square - mean**2, MIN_SPREAD**2))
+        if data.table.is_sparse:
+            mean += encoder.squashed_zero
+        return cls(encoder, mean, spread, is_sparse), data
+
+    @cached_property
+    def cells_per_point(self) -> int:
+        """How many numbers a dense point takes; 0 if points are sparse."""
+        n_codes = sum(min(n_slots - 1, MAX_ONE_HOT) for n_slots in self.encoder.n_slots)
+        return 0 if self.is_sparse else self.encoder.n_numbers + n_codes
+
+    def numbers(self, matrix: Matrix) -> Matrix:
         """Return the coordinates that come from numeric columns."""
-        return np.asarray((np.arcsinh(self.encoder.numbers(matrix)) - self.mean) / self.spread)
+        if self.is_sparse:
+            numbers = self.encoder.numbers(sparse.csr_array(matrix, dtype=np.float64), squash=True)
+            numbers.data /= self.spread[numbers.indices]
+            return numbers
+        numbers = dense(self.encoder.numbers(matrix, squash=True))
+        numbers -= self.mean - self.encoder.squashed_zero if sparse.issparse(matrix) else self.mean
+        numbers /= self.spread
+        return numbers
 
-    def points(self, matrix: Array) -> Array:
+    def points(self, matrix: Matrix) -> Matrix:
         """Return all coordinates, as float32. There is at least one."""
         pairs = zip(self.encoder.slots(matrix), self.encoder.n_slots, strict=True)
-        blocks = [self.numbers(matrix), *(level_code(slots, n_slots) for slots, n_slots in pairs)]
-        points = np.hstack(blocks, dtype=np.float32)
-        return points if points.size else np.zeros((len(matrix), 1), np.float32)
+        points = joined([self.numbers(matrix), *(level_code(*pair) for pair in pairs)], np.float32)
+        return points if points.shape[1] else np.zeros((matrix.shape[0], 1), np.float32)
+
+    def points_of(self, data: Dataset) -> Matrix:
+        """Return the `points` of any number of rows."""
+        return self.map(self.points, cells_of(data.table))
+
+    def map(self, function: Callable[[Matrix], Matrix], matrix: Matrix) -> Matrix:
+        """Return a function like `points` of a matrix, in little more memory than the result."""
+        if self.is_sparse:
+            return function(matrix)
+        width = function(matrix[:1]).shape[1]
+        return by_blocks(function, matrix, np.empty((matrix.shape[0], width), np.float32))
+
+
+class Anchors:
+    """Points, laid out to be compared with many others."""
+
+    def __init__(self, points: Matrix, precision: type = np.float64) -> None:
+        points = points.astype(precision, copy=False)
+        self._precision = precision
+        self._columns = sparse.csr_array(points.T) if sparse.issparse(points) else points.T
+        self.norms = squared_norms(points)
+
+    def dots(self, points: Matrix) -> Array:
+        """Return the dot products (n_points, n_anchors)."""
+        return dense(points.astype(self._precision, copy=False) @ self._columns)
+
+    def squared_distances(self, points: Matrix) -> Array:
+        points = points.astype(self._precision, copy=False)
+        distances = self.dots(-2 * points)
+        distances += squared_norms(points)[:, None]
+        distances += self.norms
+        return distances
+
+
+def squared_norms(points: Matrix) -> Array:
+    is_sparse = sparse.issparse(points)
+    return np.asarray(squared(points).sum(axis=1) if is_sparse else np.vecdot(points, points))
 
 
 def level_code(slots: Array, n_slots: int) -> Array:

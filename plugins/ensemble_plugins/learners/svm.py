@@ -1,7 +1,7 @@
-"""Support vector machines: fitted by libsvm, kept as arrays."""
+"""Support vector machines: for classes, one against one, and for numbers."""
 
-from dataclasses import replace
-from typing import Any, Literal
+from itertools import combinations
+from typing import Literal
 
 import numpy as np
 
@@ -13,25 +13,27 @@ from ensemble_core.kit import (
     NonNegative,
     Positive,
     Regressor,
-    deferred,
     hold_back,
 )
-from ensemble_plugins.learners.base import MatrixLearner, weights_of
-from ensemble_plugins.learners.encoding import Encoder
-from ensemble_plugins.learners.space import Space, merge_repeats, thin
-
-optimize = deferred("scipy.optimize")
-svm = deferred("sklearn.svm")
+from ensemble_plugins.learners.base import MatrixLearner, fit_slope, weights_of
+from ensemble_plugins.learners.blocks import Matrix, row_blocks, side_by_side
+from ensemble_plugins.learners.distinct import thin
+from ensemble_plugins.learners.dual import solve_dual
+from ensemble_plugins.learners.space import Anchors, Space, squared_norms
 
 Kernel = Literal["rbf", "linear", "poly"]
 Gamma = Positive | Literal["scale"]
 CALIBRATION_SHARE = 0.2
 MAX_CALIBRATION_ROWS = 2_000
-USUAL_SLOPE = 2.0  # Of log-odds against margins; a few held-back rows move it only a little.
+USUAL_SLOPE = 2.0  # Of log-odds against margins.
 
 
 class _Machine(MatrixLearner):
     """A kernel expansion over support vectors."""
+
+    support_vectors_: Matrix
+    dual_coef_: Array
+    intercepts_: Array
 
     def __init__(
         self,
@@ -49,44 +51,32 @@ class _Machine(MatrixLearner):
         self.coef0 = coef0
         self.max_samples = max_samples
 
-    def cells_per_row(self) -> int:
-        return len(self.support_vectors_) + 4 * len(self.intercepts_)
+    def get_ready(self) -> None:
+        self._anchors = Anchors(self.support_vectors_)
 
-    def _prepare(self, data: Dataset) -> Dataset:
-        """Set up the space and the kernel, and return the rows to train on."""
-        encoder, data = Encoder.of(data.table), merge_repeats(data)
-        self.space_ = Space.of(encoder, data.table.matrix)
+    def cells_per_row(self) -> int:
+        return self.dual_coef_.shape[1] + 4 * len(self.intercepts_) + self.space_.cells_per_point
+
+    def _prepare(self, data: Dataset) -> tuple[Dataset, Matrix]:
+        """Set up the space and the kernel, and return the rows to train on and their points."""
+        self.space_, data = Space.of(data)
         if self.max_samples is not None:
             data = thin(data, self.max_samples)
-        variance = self.space_.points(data.table.matrix).var(axis=0, dtype=np.float64).sum()
-        self.gamma_ = float(1 / (variance or 1) if self.gamma == "scale" else self.gamma)
-        return data
-
-    def _solve(self, machine: Any, data: Dataset) -> Any:
-        machine.set_params(
-            C=self.C, kernel=self.kernel, gamma=self.gamma_, degree=self.degree, coef0=self.coef0
+        points = self.space_.points_of(data)
+        variance = (
+            squared_norms(points).mean(dtype=np.float64) - np.square(points.mean(axis=0)).sum()
         )
-        points = self.space_.points(data.table.matrix)
-        # libsvm cannot place a margin between rows whose weights vanish beside the others'.
-        weight = weights_of(data)
-        machine.fit(points, data.y, np.maximum(weight, 1e-9 * weight.max()))
-        self.support_vectors_: Array = points[machine.support_]
-        self.dual_coef_: Array = machine.dual_coef_
-        self.intercepts_: Array = machine.intercept_
-        return machine
+        self.gamma_ = float(1 / max(variance, 1e-3) if self.gamma == "scale" else self.gamma)
+        return data, points
 
-    def _similarities(self, matrix: Array) -> Array:
-        points = self.space_.points(matrix).astype(np.float64)
-        vectors = self.support_vectors_.astype(np.float64)
-        dots: Array = points @ vectors.T
+    def _similarities(self, points: Matrix, anchors: Anchors) -> Array:
         if self.kernel == "linear":
-            return dots
+            return anchors.dots(points)
         if self.kernel == "poly":
-            return (self.gamma_ * dots + self.coef0) ** self.degree
-        dots -= np.einsum("ij,ij->i", points, points)[:, None] / 2
-        dots -= np.einsum("ij,ij->i", vectors, vectors) / 2
-        dots *= 2 * self.gamma_
-        return np.asarray(np.exp(dots, out=dots))
+            return (self.gamma_ * anchors.dots(points) + self.coef0) ** self.degree
+        exponents = anchors.squared_distances(points)
+        exponents *= -self.gamma_
+        return np.asarray(np.exp(exponents, out=exponents))
 
 
 class SupportVectorClassifier(Classifier, _Machine):
@@ -95,30 +85,52 @@ class SupportVectorClassifier(Classifier, _Machine):
     Args:
         C, kernel, gamma, degree, coef0: As in scikit-learn's `SVC`, on the scaled columns.
         max_samples: Train on about this many rows at most, since time grows with their square.
+
+    Attributes:
+        class_ends_: Where each class's support vectors end.
+        dual_coef_: Each vector's coefficient against each other class, (n_classes - 1, n_vectors).
+        intercepts_: Of each pair, whose margin is positive for its first class.
     """
 
     def learn_matrix(self, data: Dataset) -> None:
-        data = self._prepare(data)
+        data, points = self._prepare(data)
         train, held = hold_back(data, CALIBRATION_SHARE, np.random.default_rng(0))
         self.slope_ = USUAL_SLOPE
         if len(held) and len(np.unique(data.y[train])) == data.y.max() + 1:
-            self._separate(data.take(train))
-            self._calibrate(data.take(held[:: 1 + len(held) // (MAX_CALIBRATION_ROWS + 1)]))
-        self._separate(data)
+            self._separate(data.take(train), points[train])
+            held = held[:: 1 + len(held) // (MAX_CALIBRATION_ROWS + 1)]
+            self._calibrate(data.take(held), points[held])
+        self._separate(data, points)
 
-    def predict_matrix(self, matrix: Array) -> Array:
-        return _couple(self.slope_ * self._margins(matrix))
+    def predict_matrix(self, matrix: Matrix) -> Array:
+        return _couple(self.slope_ * self._margins(self.space_.points(matrix)))
 
-    def _separate(self, data: Dataset) -> None:
-        machine = self._solve(svm.SVC(random_state=0), data)
-        self.class_ends_ = np.cumsum(machine.n_support_)
-        if len(self.class_ends_) == 2:  # Scikit-learn flips libsvm's signs in this case alone.
-            self.dual_coef_, self.intercepts_ = -self.dual_coef_, -self.intercepts_
+    def _separate(self, data: Dataset, points: Matrix) -> None:
+        n_classes, limits = data.y.max() + 1, self.C * weights_of(data)
+        rows_of_class = [np.flatnonzero(data.y == code) for code in range(n_classes)]
+        dual_coef = np.zeros((n_classes - 1, data.n_rows))
 
-    def _margins(self, matrix: Array) -> Array:
+        def separate(pair: tuple[int, int]) -> float:
+            first, second = pair
+            rows = np.concatenate([rows_of_class[first], rows_of_class[second]])
+            signs = np.where(is_first := data.y[rows] == first, 1.0, -1.0)
+            bounds = np.array([~is_first, is_first]) * signs * limits[rows]
+            own, intercept = solve_dual(points[rows], signs, bounds, 0.0, self._similarities)
+            dual_coef[np.where(is_first, second - 1, first), rows] = own
+            return intercept
+
+        self.intercepts_ = np.array(side_by_side(separate, [*combinations(range(n_classes), 2)]))
+        support = [rows[dual_coef[:, rows].any(axis=0)] for rows in rows_of_class]
+        self.class_ends_, rows = np.cumsum([len(rows) for rows in support]), np.concatenate(support)
+        self.support_vectors_, self.dual_coef_ = points[rows], dual_coef[:, rows]
+
+    def _margins(self, points: Matrix) -> Array:
         """Return how far each class beats each other one, (n_rows, n_classes, n_classes)."""
-        similarities, n_classes = self._similarities(matrix), len(self.dual_coef_) + 1
-        pull = np.zeros((len(matrix), n_classes, n_classes))
+        similarities, n_classes = (
+            self._similarities(points, self._anchors),
+            len(self.dual_coef_) + 1,
+        )
+        pull = np.zeros((len(similarities), n_classes, n_classes))
         for code, end in enumerate(self.class_ends_):
             own = slice(self.class_ends_[code - 1] if code else 0, end)
             others = np.arange(n_classes) != code
@@ -128,16 +140,15 @@ class SupportVectorClassifier(Classifier, _Machine):
         pull[:, first, second], pull[:, second, first] = margins, -margins
         return pull
 
-    def _calibrate(self, held: Dataset) -> None:
-        margins, weight = self._margins(held.table.matrix), weights_of(held)
+    def _calibrate(self, held: Dataset, points: Matrix) -> None:
+        self.get_ready()
+        blocks = row_blocks(points, self.cells_per_row())
+        margins = side_by_side(lambda rows: self._margins(points[rows]), blocks)
 
-        def loss(log_ratio: float) -> float:
-            proba = _couple(USUAL_SLOPE * np.exp(log_ratio) * margins)
-            of_truth = proba[np.arange(held.n_rows), held.y]
-            return float(log_ratio**2 / 2 - (weight / weight.mean()) @ np.log(of_truth))
+        def proba_at(slope: float) -> Array:
+            return np.vstack(side_by_side(lambda own: _couple(slope * own), margins))
 
-        best = optimize.minimize_scalar(loss, bounds=(-5, 3), options={"xatol": 0.01})
-        self.slope_ = float(USUAL_SLOPE * np.exp(best.x))
+        self.slope_ = fit_slope(proba_at, held, USUAL_SLOPE, spread=1.0)
 
 
 class SupportVectorRegressor(Regressor, _Machine):
@@ -163,12 +174,18 @@ class SupportVectorRegressor(Regressor, _Machine):
         self.epsilon = epsilon
 
     def learn_matrix(self, data: Dataset) -> None:
-        data = self._prepare(data)
+        data, points = self._prepare(data)
         # The solver's path hangs on the last bits, which differ between units of the target.
-        self._solve(svm.SVR(epsilon=self.epsilon), replace(data, y=data.y.astype(np.float32)))
+        targets, bounds = data.y.astype(np.float32), np.outer([-self.C, self.C], weights_of(data))
+        own, intercept = solve_dual(
+            points, targets, bounds, float(self.epsilon), self._similarities
+        )
+        self.support_vectors_, self.dual_coef_ = points[own != 0], own[None, own != 0]
+        self.intercepts_ = np.array([intercept])
 
-    def predict_matrix(self, matrix: Array) -> Array:
-        return np.asarray(self._similarities(matrix) @ self.dual_coef_.T + self.intercepts_)
+    def predict_matrix(self, matrix: Matrix) -> Array:
+        similarities = self._similarities(self.space_.points(matrix), self._anchors)
+        return np.asarray(similarities @ self.dual_coef_.T + self.intercepts_)
 
 
 def _couple(log_odds: Array) -> Array:

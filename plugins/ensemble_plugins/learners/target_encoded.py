@@ -5,6 +5,7 @@ import numpy as np
 from ensemble_core.kit import Array, Classifier, Dataset, LearnerSpec, Positive, Regressor, Seed
 from ensemble_plugins.learners.base import weights_of
 from ensemble_plugins.learners.deriving import Deriving
+from ensemble_plugins.learners.encoding import level_codes
 
 MAX_CLASSES = 10  # Only the commonest classes get a statistic.
 
@@ -44,15 +45,15 @@ class _TargetEncoded(Deriving):
         self.statistics_: dict[int, Array] = {}
         blocks = [np.empty((data.n_rows, 0))]
         for column in np.flatnonzero(n_levels).tolist():
-            levels = _levels(data.table.matrix[:, column])
-            totals = np.zeros((n_levels[column] + 1, amounts.shape[1]))
-            np.add.at(totals, levels, amounts)
+            levels = level_codes(data.table.matrix[:, column])
+            slots, n_slots = levels % (n_levels[column] + 1), n_levels[column] + 1
+            totals = np.column_stack([np.bincount(slots, own, n_slots) for own in amounts.T])
             self.statistics_[column] = np.column_stack([self._means(totals), totals[:, -1]])
             blocks += [self._means(_sums_before(amounts, levels, turns)), totals[levels, -1:]]
         return np.hstack(blocks)
 
     def derive(self, matrix: Array) -> Array:
-        blocks = [own[_levels(matrix[:, column])] for column, own in self.statistics_.items()]
+        blocks = [own[level_codes(matrix[:, column])] for column, own in self.statistics_.items()]
         return np.hstack([np.empty((len(matrix), 0)), *blocks])
 
     def _means(self, sums: Array) -> Array:
@@ -77,18 +78,15 @@ def _amounts(data: Dataset) -> Array:
     return np.column_stack([centred * weight[:, None], weight])
 
 
-def _levels(codes: Array) -> Array:
-    return np.nan_to_num(codes, nan=-1).astype(np.intp)
-
-
 def _sums_before(amounts: Array, levels: Array, turns: Array) -> Array:
     """Sum, for each row, the amounts of the rows that have its level and an earlier turn."""
-    first_of_level = levels.astype(np.int64) * (turns.max() + 1)
-    order = np.argsort(first_of_level + turns)
-    keys = (first_of_level + turns)[order]
-    running = np.cumsum(np.vstack([0 * amounts[:1], amounts[order]]), axis=0)
-    sums = np.empty_like(amounts)
-    sums[order] = (
-        running[keys.searchsorted(keys)] - running[keys.searchsorted(first_of_level[order])]
-    )
-    return sums
+    keys = levels.astype(np.int64) * (turns.max() + 1) + turns
+    order = np.argsort(keys)
+    running = np.cumsum(np.vstack([0 * amounts[:1], amounts.take(order, axis=0)]), axis=0)
+
+    def before_first_with_same(values: Array) -> Array:
+        is_first, firsts = np.diff(values[order], prepend=0) != 0, np.empty_like(order)
+        firsts[order] = np.maximum.accumulate(is_first * np.arange(len(order)))
+        return np.asarray(running.take(firsts, axis=0))
+
+    return np.asarray(before_first_with_same(keys) - before_first_with_same(levels))

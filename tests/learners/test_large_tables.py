@@ -1,0 +1,144 @@
+"""Sparse tables, and the paths that only large ones take, against the plain ones."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.datasets import make_classification
+from sklearn.svm import SVR
+
+from ensemble_core import build, load
+from ensemble_core.runtime.threads import thread_limit
+from ensemble_plugins.learners import blocks, dual, search
+from ensemble_plugins.learners.spans import FENCE, measure, scale_dense
+
+NETWORK = {"use": "mlp", "hidden_layer_sizes": 8, "random_state": 0}
+PROCESS = {"use": "gaussian_process", "tuning_samples": 50, "max_samples": 200}
+LEARNERS = ["linear", "naive_bayes", "knn", "svm", NETWORK, PROCESS]
+
+
+def words(n_rows, n_columns, seed=0):
+    """Return 12 entries a row, unsorted and some repeated. The first 16 columns tell the class."""
+    rng = np.random.default_rng(seed)
+    columns, y = rng.integers(16, n_columns, size=(n_rows, 12)), rng.integers(2, size=n_rows)
+    columns[:, 4:11] = 8 * y[:, None] + rng.integers(9, size=(n_rows, 7))
+    values = rng.uniform(0.9, 1.1, columns.size)
+    arrays = values, columns.ravel(), 12 * np.arange(n_rows + 1)
+    return sparse.csr_matrix(arrays, (n_rows, n_columns)), y
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("n_columns", [20, 600])
+def test_a_sparse_table_gives_the_model_of_its_dense_copy(learner, n_columns):
+    (X, y), (X_new, y_new) = words(300, n_columns), words(100, n_columns, seed=1)
+    X.data[:3] = X_new.data[:3] = np.nan, np.inf, 0
+    given = X.copy()
+    models = [build(learner).fit(table, y) for table in (X, X.toarray())]
+    assert_array_equal(X.indices, given.indices)
+    for model in models:
+        assert_allclose(model.predict_proba(X_new), model.predict_proba(X_new.toarray()), atol=1e-5)
+        assert model.score(X_new, y_new) > 0.7
+    if learner is not NETWORK or n_columns < blocks.WIDE:  # Its inputs are then not centred.
+        assert_allclose(*(model.predict_proba(X_new) for model in models), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        *LEARNERS[:4],
+        NETWORK | {"max_iter": 3},
+        {"use": "bagging", "learner": "linear", "n_estimators": 2},
+        {"use": "boosting", "learner": "linear", "scheme": "adaboost", "n_estimators": 2},
+        {"use": "committee", "members": ["linear", "naive_bayes"], "combiner": "stacking"},
+        {"use": "xgboost", "n_estimators": 3},
+        {"use": "lightgbm", "n_estimators": 3},
+        {"use": "catboost", "n_estimators": 3, "depth": 2},
+    ],
+)
+def test_a_wide_sparse_table_is_never_made_dense(learner, tmp_path):
+    if isinstance(learner, dict) and learner["use"] in ("xgboost", "lightgbm", "catboost"):
+        pytest.importorskip(learner["use"])
+    model, (X, y) = build({"use": "committee", "members": [learner]}), words(1_500, 40_000)
+    model.fit(*words(50, 600)).predict(words(9, 600)[0])  # Imports and compiles.
+    tracemalloc.start()
+    proba = model.fit(X, y).predict_proba(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6  # The dense copy takes 480 MB, and a block of it 33 MB.
+    assert np.mean(proba.argmax(axis=1) == y) > 0.9
+    model.save(tmp_path / "model")
+    for twin in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert_allclose(twin.predict_proba(X[:9].toarray()), proba[:9], atol=1e-6)
+
+
+def test_zeros_are_no_outliers_in_a_table_that_is_mostly_zeros():
+    X, _ = words(2_000, 200)
+    X = X.toarray()
+    assert np.abs(scale_dense(X, measure(X)[0], 0.0)).max() < 10
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_spans_and_scaling_match_the_obvious_code(dtype):
+    X = np.random.default_rng(0).standard_cauchy((700, 9)).round(1).astype(dtype)
+    X[:4, 2] = np.nan, np.inf, -np.inf, 1e30
+    distinct = [np.unique(column[np.isfinite(column)]).astype(float) for column in X.T]
+    cuts = [int(np.ceil(0.1 * (len(own) - 1))) for own in distinct]
+    marks = [own[[cut, -1 - cut, 0, -1]] for own, cut in zip(distinct, cuts, strict=True)]
+    low, high, lowest, highest = np.transpose(marks)
+    for matrix in (X, sparse.csr_array(X)):
+        spans, has_gaps = measure(matrix)
+        assert_allclose(spans, [(low + high) / 2, (high - low) / 2.56, lowest, highest], atol=1e-12)
+        assert np.flatnonzero(has_gaps).tolist() == [2]
+    expected = ((X.clip(lowest, highest) - spans[0]) / spans[1]).clip(-FENCE, FENCE)
+    assert_allclose(scale_dense(X, spans, np.nan), expected)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_blocks_and_threads_change_nothing(learner, monkeypatch):
+    X, y = make_classification(600, 8, n_informative=5, n_classes=3, random_state=0)
+    whole = build(learner).fit(X, y).predict_proba(X)
+    monkeypatch.setattr(blocks, "CELLS_PER_BLOCK", 1)
+    outputs = []
+    for n_threads in (1, 3):
+        with thread_limit(n_threads):
+            outputs.append(build(learner).fit(X, y).predict_proba(X))
+    assert_array_equal(*outputs)
+    assert_allclose(outputs[0], whole, atol=1e-3)
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_single_precision_copes_with_repeated_columns_and_no_penalty(task):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(30_000, 6)).astype(np.float32)[:, [*range(6), *range(6)]]
+    y = X[:, 0] - X[:, 1] + rng.normal(size=len(X))
+    y, options = (y, {"alpha": 0}) if task == "regression" else (y > 0, {"C": 1e12})
+    single, double = (
+        build({"use": "linear", **options}, task).fit(table, y) for table in (X, X.astype(float))
+    )
+    method = "predict" if task == "regression" else "predict_proba"
+    assert_allclose(getattr(single, method)(X), getattr(double, method)(X), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("width", "layout"), [(2, np.asarray), (20, np.asarray), (20, sparse.csr_array)]
+)
+def test_the_tree_and_the_tiles_find_the_nearest(width, layout):
+    points = np.random.default_rng(0).normal(size=(2 * search.TILE + 9, width)).astype(np.float32)
+    queries = points[-30:] + np.float32(0.1)
+    nearest, distances = search.Search(layout(points)).nearest(layout(queries), 5)
+    assert_array_equal(nearest, cdist(queries, points).argsort()[:, :5])
+    assert_allclose(distances, np.sort(cdist(queries, points))[:, :5], rtol=1e-3)
+
+
+def test_working_sets_reach_the_solution_of_libsvm():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(dual.MAX_WHOLE + 300, 4))
+    y, weight = np.sin(X[:, 0] * X[:, 1]) + rng.normal(0, 0.2, len(X)), rng.uniform(0.5, 2, len(X))
+    model = build({"use": "svm", "C": 3}, "regression").fit(X, y, weight)
+    points, mean, scale = model.space_.points(X), model.target_mean_, model.target_scale_
+    peer = SVR(C=3, gamma=model.gamma_).fit(points, (y - mean) / scale, weight)
+    assert_allclose(model.predict(X), peer.predict(points) * scale + mean, atol=0.005)
