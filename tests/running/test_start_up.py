@@ -55,7 +55,7 @@ assert before == (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count())
 
 
 def test_commands_import_only_what_they_use(folder):
-    assert not imported_by_command("--help", folder) & {"numpy", "rich"}
+    assert not imported_by_command("--help", folder) & {"numpy", "pyarrow"}
     for command in ("fit t.csv --target y --use boosting --out m", "predict m t.csv --proba"):
         assert not imported_by_command(command, folder) & UNNEEDED
     assert "scipy.stats.distributions" not in imported_by_command("evaluate m t.csv", folder)
@@ -67,7 +67,8 @@ def test_a_command_gets_the_libraries_that_it_put_off(folder):
 
 
 @pytest.mark.skipif(os.environ.get("NUMBA_DISABLE_JIT") == "1", reason="nothing is compiled")
-def test_a_cached_kernel_runs_without_the_compiler(tmp_path):
+def test_a_cached_kernel_runs_without_the_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     (tmp_path / "own.py").write_text("""import numba, numpy as np
 from ensemble_core.kit import kernel
 allocating = numba.njit(lambda n: np.ones(n).sum())
