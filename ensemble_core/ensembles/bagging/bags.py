@@ -52,7 +52,7 @@ class Bags:
         if combiner.is_sum and isinstance(combiner, WeightedSum):
             total, there = self._sums(members, blend)
             combined = combiner.finish(as_if_all_present(total, there, combiner.weights_))
-            answered = there.reshape(len(there), -1).any(axis=1)
+            answered = np.asarray(there.reshape(len(there), -1).any(axis=1))
             return Verdicts(combined, combiner.rejects(combined), answered)
         n_blocks = -(-self.data.n_rows // self._block_rows(members, labels_only))
         rows = np.array_split(np.arange(self.data.n_rows), n_blocks)

@@ -88,7 +88,7 @@ class Answers:
             blank = np.full(
                 (1, *given.shape[1:]), -1 if given.dtype.kind == "i" else 0, given.dtype
             )
-            return np.concatenate([blank, given]).take(place, axis=0)
+            return np.asarray(np.concatenate([blank, given]).take(place, axis=0))
 
         votes = None if self.votes is None else padded(self.votes)
         return replace(self, values=padded(self.values), votes=votes, present=present)
