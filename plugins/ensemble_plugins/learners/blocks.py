@@ -21,13 +21,13 @@ MAX_RUNS = 16  # Of a sum. Not the number of threads, on which rounding must not
 
 
 def cells_of(table: Table) -> Matrix:
-    """Return `table.matrix`, or the same values as a sparse matrix if they came as one."""
-    if not table.is_sparse or table.schema.n_levels.any():
-        return table.matrix
+    """Return `table.numbers`, as a `Matrix`."""
+    if not sparse.issparse(numbers := table.numbers):
+        return numbers
 
     def tidy() -> Matrix:
-        is_tidy = table.source.has_canonical_format
-        matrix = sparse.csr_array(table.source, dtype=np.float64, copy=not is_tidy)
+        is_tidy = numbers.has_canonical_format
+        matrix = sparse.csr_array(numbers, dtype=np.float64, copy=not is_tidy)
         if not is_tidy:
             matrix.sum_duplicates()
         return matrix
@@ -37,7 +37,7 @@ def cells_of(table: Table) -> Matrix:
 
 def is_wide_and_sparse(table: Table) -> bool:
     """Return whether a dense copy would be many times larger, and large for each row."""
-    if not table.is_sparse or table.schema.n_columns <= WIDE or table.schema.n_levels.any():
+    if not table.is_sparse or table.schema.n_columns <= WIDE:
         return False
     return bool(table.source.nnz < SPARSE_SHARE * table.n_rows * table.schema.n_columns)
 

@@ -63,13 +63,11 @@ def solve_dual(
     return coefficients, float(floors.max() + ceilings.min()) / 2
 
 
-def _expansion(points: Matrix, rows: Array, coefficients: Array, similarity: Similarity) -> Array:
-    """Return what the coefficients of some rows add to the output at every point."""
-    anchors, column = Anchors(points[rows]), coefficients[:, None]
-    outputs = np.empty((points.shape[0], 1))
-    return by_blocks(lambda own: similarity(own, anchors) @ column, points, outputs, len(rows))[
-        :, 0
-    ]
+def _expansion(points: Matrix, rows: Array, change: Array, similarity: Similarity) -> Array:
+    """Return what a change in some rows' coefficients adds to the output at every point."""
+    anchors, outputs = Anchors(points[rows]), np.empty((points.shape[0], 1))
+    by_blocks(lambda own: similarity(own, anchors) @ change[:, None], points, outputs, len(rows))
+    return outputs[:, 0]
 
 
 @kernel

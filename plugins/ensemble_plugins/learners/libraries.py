@@ -27,6 +27,7 @@ from ensemble_core.kit import (
     suggestion,
 )
 from ensemble_plugins.learners.blocks import cells_of, is_wide_and_sparse
+from ensemble_plugins.learners.encoding import level_codes
 
 Library = Literal["xgboost", "lightgbm", "catboost"]
 _PREFIXES: dict[Library, str] = {"xgboost": "XGB", "lightgbm": "LGBM", "catboost": "CatBoost"}
@@ -126,8 +127,10 @@ class LibraryLearner(Learner):
         categorical = np.flatnonzero(table.schema.n_levels).tolist()
         if self.library != "catboost" or not categorical:
             return table.matrix
-        frame = pd.DataFrame(table.matrix)  # CatBoost takes no floats for a category.
-        return frame.fillna(dict.fromkeys(categorical, -1)).astype(dict.fromkeys(categorical, int))
+        frame = pd.DataFrame(table.matrix, copy=False)
+        for column in categorical:  # CatBoost takes no floats for a category.
+            frame[column] = pd.Categorical(level_codes(table.matrix[:, column]))
+        return frame
 
 
 @storable

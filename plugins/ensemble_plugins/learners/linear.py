@@ -132,8 +132,7 @@ class LinearClassifier(Classifier, _Linear):
         self.n_iter_ = self._fit(data, n_outputs, 1 / self.C, self.max_iter, self.tol)
 
     def predict_matrix(self, matrix: Matrix) -> Array:
-        scores = self._scores(matrix)
-        return probabilities(scores[:, 0] / 2) if scores.shape[1] == 1 else softmax(scores)
+        return _probabilities(self._scores(matrix))
 
     def _losses(self, scores: Array, y: Array) -> tuple[Array, Array]:
         if len(scores) == 1:
@@ -146,7 +145,10 @@ class LinearClassifier(Classifier, _Linear):
         return losses, slopes
 
     def _curvatures(self, scores: Array) -> Array:
-        proba = (
-            probabilities(scores[0] / 2).T[1:] if len(scores) == 1 else probabilities(scores.T).T
-        )
-        return proba * (1 - proba) + 1e-12
+        proba = _probabilities(scores.T).T[-len(scores) :]
+        return proba * (1 - proba) + JITTER
+
+
+def _probabilities(scores: Array) -> Array:
+    """Return probabilities for scores (n_rows, n_outputs)."""
+    return probabilities(scores[:, 0] / 2) if scores.shape[1] == 1 else softmax(scores)

@@ -108,10 +108,11 @@ def _keep_distinct(
 
 @inline
 def _scaled(value: float, spans: Array, width: int, column: int, missing: float) -> float:
-    centre, scale = spans[column], spans[width + column]
-    lowest, highest = spans[2 * width + column], spans[3 * width + column]
-    value = lowest if value == -np.inf else highest if value == np.inf else value
-    scaled = (value - centre) / scale
+    if value == -np.inf:
+        value = spans[2 * width + column]
+    if value == np.inf:
+        value = spans[3 * width + column]
+    scaled = (value - spans[column]) / spans[width + column]
     scaled = -FENCE if scaled < -FENCE else FENCE if scaled > FENCE else scaled
     return scaled if scaled == scaled else missing
 
