@@ -17,7 +17,7 @@ from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map, 
 
 SAMPLE_ROWS = 50_000  # Enough to place each of 255 edges within a few percent of a bin.
 BYTE_BINS = 256
-COLUMNS_PER_TASK = 8
+COLUMNS_PER_TASK = 4
 THREAD_CELLS = 100_000  # Fewer are binned sooner by one thread.
 CELLS_PER_TASK = 1 << 18
 

@@ -17,6 +17,10 @@ from ensemble_core.runtime.threads import n_threads, parallel_map
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# A quicker member is nearly all Python, and threads would only take turns. A few members may
+# differ too much for one to speak for the others.
+LEAST_SECONDS, MANY_MEMBERS = 3e-4, 20
+
 _blas_is_limited = Lock()
 
 
@@ -50,7 +54,7 @@ def map_members(function: Callable[[Item], Result], items: Sequence[Item]) -> li
             return function(item)
 
     with _blas_limit(blas, share):
-        return parallel_map(limited, items)
+        return parallel_map(limited, items, LEAST_SECONDS * (len(items) >= MANY_MEMBERS))
 
 
 def one_blas_thread() -> AbstractContextManager[None]:

@@ -100,7 +100,10 @@ class Part(BaseEstimator):  # type: ignore[misc]
             if name not in (accepted := parameters_of(type(self))[0]):
                 hint = suggestion(name, accepted)
                 raise InputError(f"{type(self).__name__} has no parameter {name!r}. {hint}")
-            if not (rest and (slot := slots(type(self)).get(name))):
+            if not rest:
+                setattr(self, name, parameters[key])
+                continue
+            if not (slot := slots(type(self)).get(name)):
                 super().set_params(**{key: parameters[key]})
                 continue
             try:

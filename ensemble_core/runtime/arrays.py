@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_FEW = 1024  # For fewer values, finding the address costs more than alignment saves.
 
 
 def read_only(array: Array) -> Array:
@@ -16,7 +17,9 @@ def read_only(array: Array) -> Array:
 
 
 def aligned(size: int, dtype: type) -> Array:
-    """Return an empty flat array that starts on a cache line, so no vector straddles two."""
+    """Return an empty flat array. A large one starts on a cache line, which suits vectors."""
+    if size < _FEW:
+        return np.empty(size, dtype)
     itemsize = np.dtype(dtype).itemsize
     raw: Array = np.empty(size + 64 // itemsize, dtype)
     return raw[-raw.ctypes.data % 64 // itemsize :][:size]

@@ -7,6 +7,7 @@ from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from queue import SimpleQueue
 from threading import Lock, Thread
+from time import thread_time
 from typing import Any, TypeVar
 
 from joblib import cpu_count
@@ -101,8 +102,13 @@ def start(function: Callable[..., Any], *arguments: Any) -> Job:
     return job
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Return `[function(item) for item in items]`, sharing out the thread budget."""
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], least_seconds: float = 0.0
+) -> list[Result]:
+    """Return `[function(item) for item in items]`, sharing out the thread budget.
+
+    A thread that helps the caller's stops once an item takes it less than `least_seconds`.
+    """
     n_workers = min(n_threads(), len(items))
     if n_workers <= 1:
         return [function(item) for item in items]
@@ -110,18 +116,23 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     results: list[Any] = [None] * len(items)
     pending = iter(range(len(items)))  # next() on a range iterator is atomic.
 
-    def work() -> None:
+    def work(least_seconds: float) -> None:
         token = _budget.set(share)
         try:
             for index in pending:
+                began = thread_time() if least_seconds else 0.0
                 results[index] = function(items[index])
-        finally:
-            _budget.reset(token)
+                if least_seconds and thread_time() - began < least_seconds:
+                    return
+        except BaseException:
             for _ in pending:  # After an error or Ctrl-C, leave the others nothing to start.
                 pass
+            raise
+        finally:
+            _budget.reset(token)
 
-    helpers = [start(work) for _ in range(n_workers - 1)]
-    work()
+    helpers = [start(work, least_seconds) for _ in range(n_workers - 1)]
+    work(0.0)
     for helper in helpers:
         helper.finish()
     return results

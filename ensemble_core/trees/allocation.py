@@ -16,6 +16,7 @@ from ensemble_core.trees.workspace import LOOKAHEAD, N_COUNTS, Work
 MIN_TASK_WORK = 100_000  # Cells filled and bins searched. Below this, a thread does not pay.
 MIN_PACKED_ROWS = 8_192  # With fewer, filling is too small a part of the time to give up digits.
 FEATURE_COST, LEVEL_COST = 100, 8  # In numeric bins searched. Levels have to be sorted.
+FILL_COST = 4  # What adding a row to a cell node by node costs, in lanes that are swept by level.
 BLOCK_CELLS = 16_384
 CACHE_LINE = 64
 BATCH_BYTES = 8 << 20
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     max_levels: int
     max_batch: int
     n_slots: int
+    least_by_rows: int
 
     @classmethod
     def make(
@@ -48,12 +50,15 @@ class Plan(NamedTuple):
         n_bins, sizes = int(bins.starts[-1]), np.diff(bins.starts)
         histogram_bytes = 8 * n_bins * (width + 1)
         max_batch = 1 if max_leaves else max(1, min(BATCH_BYTES // histogram_bytes, n_leaves // 2))
-        n_slots = int(n_leaves if max_leaves else min(n_leaves, 2 * max_batch * depth)) + 1
+        # Nodes at the greatest depth need no histogram.
+        most_open = min(n_leaves, 2 ** min(depth - 1, 32))
+        n_slots = int(most_open if max_leaves else min(most_open, 2 * max_batch * depth)) + 1
         # By level, every node sweeps every bin, but subtraction saves over half of the filling.
         by_level = (
             5 * n_tried >= n_features
             and n_leaves < n_rows
-            and n_leaves * n_bins * (width + 1) <= 2 * n_rows * n_features * n_leaves.bit_length()
+            and n_leaves * n_bins * (width + 1)
+            <= FILL_COST * n_rows * n_features * n_leaves.bit_length()
             and n_slots * histogram_bytes <= MAX_HISTOGRAM_BYTES
         )
         may_pack = by_level and width == 1 and n_rows >= MIN_PACKED_ROWS
@@ -65,20 +70,31 @@ class Plan(NamedTuple):
                     f"{n_slots * histogram_bytes / 2**30:,.0f} GiB. Lower max_depth or max_bins."
                 )
         most_shards = min((n_here * n_features + n_leaves * n_bins) // MIN_TASK_WORK, n_here)
+        n_shards = max(1, min(n_threads(), most_shards)) if by_level else 1
         most_levels = int(sizes[bins.is_category].max(initial=0))
         return cls(
             by_level=by_level,
             may_pack=may_pack,
             width=width,
             n_tried=int(n_tried),
-            n_shards=max(1, min(n_threads(), most_shards)) if by_level else 1,
+            n_shards=n_shards,
             scratch_bins=int(sizes.max()) + CACHE_LINE,
             block_bins=BLOCK_CELLS // (width + 1),
             max_nodes=2 * n_leaves - 1,
             max_levels=min(2 * n_leaves * most_levels, 32 * n_rows + most_levels, 2**31 - 1),
             max_batch=max_batch,
             n_slots=n_slots,
+            least_by_rows=_least_by_rows(bins, width, n_shards),
         )
+
+
+def _least_by_rows(bins: Bins, width: int, n_shards: int) -> int:
+    """Return the size of node from which its sums cost less than its rows to pass on."""
+    if bins.home.is_shared:
+        return 0
+    if n_shards == 1:
+        return len(bins.by_row) + 1
+    return 1 + int(bins.starts[-1]) * (width + 1) // (16 if len(bins.entries.common) else 2)
 
 
 def share_out(bins: Bins, n_tasks: int) -> tuple[Array, bool]:
@@ -101,6 +117,9 @@ def allocate(bins: Bins, plan: Plan, shares: Array, monotonic: tuple[int, ...]) 
         histograms = aligned(plan.n_slots * n_bins * n_lanes, np.int64)
     else:
         histograms = np.zeros(n_tried_bins * n_lanes, np.int64)
+    n_partials = min(
+        plan.max_batch, n_rows // plan.least_by_rows if plan.least_by_rows else plan.max_batch
+    )
     is_sparse = not bins.by_row.shape[1]
     entries = bins.entries if plan.by_level or is_sparse else DENSE
     return Work(
@@ -138,10 +157,10 @@ def allocate(bins: Bins, plan: Plan, shares: Array, monotonic: tuple[int, ...]) 
         open_nodes=np.empty(n_nodes // 2 + 1, np.int64),
         batch=np.empty(plan.max_batch, np.int64),
         smaller=np.empty(plan.max_batch, np.int64),
-        is_by_rows=np.empty(plan.max_batch, np.uint8),
+        partial=np.empty(plan.max_batch, np.int64),
         set_levels=np.empty(plan.max_levels, np.int32),
         histograms=histograms,
-        partials=aligned(plan.by_level * n_shards * plan.max_batch * n_bins * n_lanes, np.int64),
+        partials=aligned(n_partials * n_shards * n_bins * n_lanes, np.int64),
         shares=shares,
         free_slots=np.empty(plan.n_slots if plan.by_level else 0, np.int64),
         feature_merits=np.zeros(2 * plan.max_batch * n_features),

@@ -84,8 +84,8 @@ def grow_by_level(arrays: Work, rules: Rules, board: Array, seat: int) -> bool:
 def new_sums(work: Work, rules: Rules) -> list[Array]:
     """Return what the last step summed: for each histogram, a view with a row per shard."""
     n_lanes, batch = rules.width + 1, work.batch[: work.counts[N_BATCH]]
-    partials = work.partials.reshape(rules.n_shards, rules.max_batch, -1)
-    sums = [partials[:, index] for index in range(len(batch))]
+    partials = work.partials.reshape(-1, rules.n_shards, work.bin_starts[-1] * n_lanes)
+    sums = list(partials[: len(batch)])
     if batch[0] == ROOT:
         sums.append(work.totals[: rules.n_shards * n_lanes].reshape(rules.n_shards, n_lanes))
     return sums

@@ -1,5 +1,8 @@
 """Turning a grower's finished nodes into a `Tree`."""
 
+from operator import attrgetter
+from typing import NamedTuple
+
 import numpy as np
 
 from ensemble_core.runtime.arrays import Array
@@ -10,6 +13,24 @@ from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT, Tree
 from ensemble_core.trees.workspace import N_LEVELS, N_NODES, Rules, Work
 
 
+class _Nodes(NamedTuple):
+    """What the kernel needs of `Work`. Every array passed adds to the cost of a call."""
+
+    bin_starts: Array
+    feature: Array
+    child: Array
+    flags: Array
+    cut: Array
+    set_size: Array
+    gain: Array
+    totals: Array
+    bounds: Array
+    set_levels: Array
+
+
+_nodes_of = attrgetter(*_Nodes._fields)
+
+
 def export(work: Work, rules: Rules, upper_edges: Array, n_classes: int) -> tuple[Tree, Array]:
     """Return the tree, with class shares or values at its leaves, and the gain by feature."""
     n_nodes, n_levels = int(work.counts[N_NODES]), int(work.counts[N_LEVELS])
@@ -17,7 +38,8 @@ def export(work: Work, rules: Rules, upper_edges: Array, n_classes: int) -> tupl
     values = np.empty((n_leaves, n_classes or 1))
     threshold, gains = np.empty(n_nodes), np.zeros(rules.n_features)
     set_starts, set_levels = np.zeros(n_leaves, np.int32), np.empty(n_levels, np.int32)
-    n_sets = _export(work, rules, upper_edges, threshold, set_starts, set_levels, values, gains)
+    results = threshold, set_starts, set_levels, values, gains
+    n_sets = _export(_Nodes(*_nodes_of(work)), n_nodes, rules, upper_edges, *results)
     tree = Tree(
         feature=work.feature[:n_nodes].copy(),
         threshold=threshold,
@@ -32,7 +54,8 @@ def export(work: Work, rules: Rules, upper_edges: Array, n_classes: int) -> tupl
 
 @kernel
 def _export(
-    arrays: Work,
+    arrays: _Nodes,
+    n_nodes: int,
     rules: Rules,
     upper_edges: Array,
     threshold: Array,
@@ -43,7 +66,7 @@ def _export(
 ) -> int:
     work, width, n_sets = pointers(arrays), rules.width, 0
     unit = 1.0 if rules.has_labels else rules.h_scale / rules.g_scale
-    for node in range(work.counts[N_NODES]):
+    for node in range(n_nodes):
         if work.flags[node] & LEAF:
             work.feature[node], work.flags[node], threshold[node] = 0, LEAF, 0.0
             totals = pointer(work.totals, node * (width + 1))

@@ -204,6 +204,7 @@ class Grower:
             max_nodes=plan.max_nodes,
             max_levels=plan.max_levels,
             max_batch=plan.max_batch,
+            least_by_rows=plan.least_by_rows,
             max_depth=int(growth.max_depth or n_rows),
             best_first=growth.max_leaf_nodes is not None,
             n_tried=plan.n_tried,

@@ -22,7 +22,14 @@ from ensemble_core.trees.merits import NO_MERIT
 from ensemble_core.trees.nodes import may_split
 from ensemble_core.trees.rows import span_of
 from ensemble_core.trees.splits import beats, is_enough, order_of, record, scan
-from ensemble_core.trees.workspace import N_BATCH, Rules, Work, draw_feature, put_back_features
+from ensemble_core.trees.workspace import (
+    N_BATCH,
+    N_PARTIALS,
+    Rules,
+    Work,
+    draw_feature,
+    put_back_features,
+)
 
 NOT_DRAWN = math.inf  # In place of a merit.
 
@@ -61,11 +68,18 @@ def prepare_search(work: Work, rules: Rules, index: int, size: int) -> bool:
             draw_feature(work, rules, sibling(small) if side else small, place)
             merits[work.features[place]] = NO_MERIT
         put_back_features(work, rules.n_tried)
-    n_cells = work.bin_starts[n_features] * (rules.width + 1)
-    work.is_by_rows[index] = rules.pauses or (
-        rules.n_shards > 1 and size > n_cells // (16 if rules.has_entries else 2)
+    is_by_rows = bool(size >= rules.least_by_rows)
+    n_taken = work.counts[N_PARTIALS] if index else 0
+    work.partial[index], work.counts[N_PARTIALS] = (
+        n_taken if is_by_rows else -1,
+        n_taken + is_by_rows,
     )
-    return bool(work.is_by_rows[index])
+    return is_by_rows
+
+
+@inline
+def _partial(work: Work, rules: Rules, index: int, shard: int) -> Array:
+    return _histogram(work, rules, work.partials, work.partial[index] * rules.n_shards + shard)
 
 
 @inline
@@ -73,8 +87,8 @@ def fill_by_rows(work: Work, rules: Rules, shard: int) -> None:
     """Sum the shard's rows of each smaller child that is large."""
     for index in range(work.counts[N_BATCH]):
         small, first = work.smaller[index], 0
-        cells = _histogram(work, rules, work.partials, shard * rules.max_batch + index)
-        while work.is_by_rows[index] and first < rules.n_features:
+        cells = _partial(work, rules, index, shard)
+        while work.partial[index] >= 0 and first < rules.n_features:
             features = block_from(work, rules, first, rules.n_features)
             fill_block(work, rules, shard, small, (shard, shard + 1), features, cells)
             first = features[1]
@@ -86,9 +100,9 @@ def _complete(work: Work, rules: Rules, task: int, index: int, features: Range) 
     small, n_lanes = work.smaller[index], rules.width + 1
     cells = _histogram(work, rules, work.histograms, work.slot[small])
     start, stop = work.bin_starts[features[0]] * n_lanes, work.bin_starts[features[1]] * n_lanes
-    if work.is_by_rows[index]:
+    if work.partial[index] >= 0:
         for shard in range(rules.n_shards):
-            partial = _histogram(work, rules, work.partials, shard * rules.max_batch + index)
+            partial = _partial(work, rules, index, shard)
             for cell in range(start, stop):
                 cells[cell] = partial[cell] + (cells[cell] if shard else 0)
     else:

@@ -58,14 +58,14 @@ def newton_merits(
     bits, l1, l2, top = rules.count_bits, rules.l1, rules.l2, 0
     g_all, h_all = as_float(totals[0]), as_float(totals[1] >> bits)
     g_extra, h_extra = extra[0], extra[1]
-    for cut in range(low, high):
+    for cut in range(low, low + (high - low + 7 & -8)):  # Whole vectors, into spare room.
         g = as_float(running[2 * cut] + g_extra)
         h = as_float((running[2 * cut + 1] + h_extra) >> bits)
         g_left, g_right = _shrunk(g, l1), _shrunk(g_all - g, l1)
         h_left, h_right = h + l2, h_all - h + l2
         merit = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right)
         merits[cut] = merit
-        top = max(top, bits_of(merit))
+        top = max(top, bits_of(merit) * (cut < high))
     return float_of(top)
 
 

@@ -5,6 +5,8 @@ two lanes are packed into one word, provided that each keeps enough digits there
 """
 
 import math
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from ensemble_core.runtime.arrays import Array
@@ -64,12 +66,11 @@ def load_rows(
 
 def merged(parts: list[Sizes]) -> Sizes:
     """Return the sizes of all rows, the same however they were cut."""
+    if len(parts) == 1:
+        return parts[0]
     top_g, top_h, least_h, h_digits, g_exponents, n_g = zip(*parts, strict=True)
-    digits = 0
-    for own in h_digits:
-        digits |= own
     tops = (max(own) if math.isfinite(sum(own)) else math.inf for own in (top_g, top_h))
-    return Sizes(*tops, min(least_h), digits, sum(g_exponents), sum(n_g))
+    return Sizes(*tops, min(least_h), reduce(or_, h_digits), sum(g_exponents), sum(n_g))
 
 
 def full_units(sizes: Sizes, n_rows: int, count_bits: int, has_labels: bool) -> Units:

@@ -27,7 +27,7 @@ TILE_BITS = 12
 TILE_ROWS = 2**TILE_BITS - 4  # Packed words are added up for this many rows at a time.
 LOOKAHEAD = 24  # Rows between a prefetch and its use.
 SQUARED, ERROR, ENTROPY, EXPONENTIAL = range(4)  # Split criteria.
-N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_COUNTS = range(6)  # Positions in `Work.counts`.
+N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_PARTIALS, N_COUNTS = range(7)  # In `Work.counts`.
 UNDIVIDED = 8  # In `Work.flags`: both children are leaves, so the rows were not moved.
 
 
@@ -46,6 +46,7 @@ class Rules(NamedTuple):
     max_nodes: int
     max_levels: int  # Room in `Work.set_levels`.
     max_batch: int
+    least_by_rows: int  # The size from which a histogram is filled by rows, not by features.
     max_depth: int
     best_first: bool
     n_tried: int  # Features drawn at each node.
@@ -111,10 +112,10 @@ class Work(NamedTuple):
     open_nodes: Array  # Those with a split that is yet to be made.
     batch: Array  # The nodes being split in this step.
     smaller: Array  # For each of them, the child whose histogram is filled.
-    is_by_rows: Array  # Whether threads fill that histogram by rows, and not by features.
+    partial: Array  # And its place in `partials` if it is filled by rows, or else -1.
     set_levels: Array
     histograms: Array
-    partials: Array  # (n_shards, max_batch) histograms of those filled by rows.
+    partials: Array  # For each that is filled by rows, a histogram per shard.
     shares: Array  # The first feature that each shard's thread searches.
     free_slots: Array
     feature_merits: Array  # (2 * max_batch, n_features)

@@ -129,6 +129,7 @@ def test_drivers_shards_and_batches_give_one_tree(kind, limit):
     first = rng.integers(3, size=200) if kind == "labels" else rng.normal(size=200)
     plans = [{"by_level": False}, *({"by_level": True, "n_shards": n} for n in (1, 2, 7))]
     plans.append({"by_level": True, "n_shards": 2, "max_batch": 1})
+    plans += [{"by_level": True, "n_shards": 3, "least_by_rows": least} for least in (1, 40)]
     trees = [grow(matrix, Growth(**limit), kind, first, 1.0, weight, **plan) for plan in plans]
     for grown in trees[1:]:
         np.testing.assert_array_equal(
@@ -195,14 +196,19 @@ def test_a_table_kept_as_its_entries_gives_the_dense_tree(kind, limit, monkeypat
     bins = bin_sparse(sparse.csr_array(matrix), None, 255)
     assert bins.by_row.size == 0
     monkeypatch.setitem(globals(), "bin_table", lambda *_: bins)
-    for plan in {"by_level": False}, {"by_level": True, "n_shards": 3}:
+    for plan in (
+        {"by_level": False},
+        *({"by_level": True, "n_shards": 3, "least_by_rows": n} for n in (60, 999)),
+    ):
         thin = grow(*arguments, **plan)
         expected = dense.tree.values[dense.leaves]
         np.testing.assert_array_equal(thin.tree.values[thin.leaves], expected)
 
 
 @pytest.mark.parametrize("kind", ["gradients", "labels", "targets"])
-@pytest.mark.parametrize("plan", [{"n_shards": 1}, {"n_shards": 2, "block_bins": 70}])
+@pytest.mark.parametrize(
+    "plan", [{"n_shards": 1}, {"n_shards": 2, "block_bins": 70, "least_by_rows": 3000}]
+)
 def test_packed_lanes_give_the_same_splits_and_nearly_the_same_values(kind, plan):
     rng, n_rows = np.random.default_rng(4), 9_000
     matrix = np.column_stack([messy_matrix(rng, n_rows), np.zeros(n_rows)])  # One bin gets all.

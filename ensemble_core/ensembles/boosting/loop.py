@@ -100,7 +100,8 @@ class Chain:
         for attempt in range(self._n_tries):
 
             def fit(index: int, attempt: int = attempt) -> Fitted:
-                rng = np.random.default_rng([self.run.seed, number, attempt, self._index, index])
+                key = np.array([self.run.seed, number, attempt, self._index, index], np.uint32)
+                rng = np.random.default_rng(key)
                 return self._fitter.fit(problems[index], self.run, rng)
 
             if len(problems) > 1:  # Their threads must not race to update the score.
