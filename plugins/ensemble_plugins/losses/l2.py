@@ -11,7 +11,10 @@ class SquaredError(Loss):
     tasks = ("regression",)
 
     def value(self, y: Array, score: Array) -> Array:
-        return np.asarray((score - y) ** 2 / 2)
+        losses = np.asarray(score - y, np.float64)
+        losses *= losses
+        losses *= 0.5
+        return losses
 
     def derivatives(self, y: Array, score: Array) -> tuple[Array, float]:
         return score - y, 1.0
