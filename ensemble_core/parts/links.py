@@ -6,15 +6,18 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.mathematics import exp
+from ensemble_core.runtime.threads import even_slices, parallel_map
 
 BLOCK_ROWS = 64
+CELLS_PER_TASK = 200_000
 
 
 def probabilities(score: Array) -> Array:
     """Return (n_rows, n_classes) from half log-odds (n_rows,), or from one score per class."""
     if score.ndim == 2:
-        proba = np.array(score, np.float64, order="C")
-        _many_classes(proba)
+        score, proba = np.ascontiguousarray(score, np.float64), np.empty(score.shape)
+        tasks = even_slices(len(score), 1 + score.size // CELLS_PER_TASK)
+        parallel_map(lambda rows: _many_classes(score[rows], proba[rows]), tasks)
         return proba
     proba = np.empty((len(score), 2))
     _two_classes(np.ascontiguousarray(score, np.float64), proba)
@@ -37,18 +40,18 @@ def _two_classes(score: Array, proba: Array) -> None:
 
 
 @kernel
-def _many_classes(scores: Array) -> None:
-    """Apply the softmax in place. A block of rows is exponentiated in one loop, for vectors."""
+def _many_classes(scores: Array, proba: Array) -> None:
+    """Apply the softmax. A block of rows is exponentiated in one loop, for vectors."""
     n_rows, width = scores.shape
     for first in range(0, n_rows, BLOCK_ROWS):
-        block, size = pointer(scores, first * width), min(BLOCK_ROWS, n_rows - first)
+        block, size = pointer(proba, first * width), min(BLOCK_ROWS, n_rows - first)
         for row in range(size):
-            own = pointer(block, row * width)
+            own = pointer(scores, (first + row) * width)
             top = own[0]
             for column in range(1, width):
                 top = max(top, own[column])
             for column in range(width):
-                own[column] -= top
+                block[row * width + column] = own[column] - top
         for cell in range(size * width):
             block[cell] = exp(block[cell])
         for row in range(size):

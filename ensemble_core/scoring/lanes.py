@@ -58,7 +58,7 @@ class Lanes:
         size = N_LANES * max(1, CHUNK_CELLS // (N_LANES * matrix.shape[1]))
         bins = np.zeros((self._n_binned, size), np.uint16)
         columns = aligned((len(program.sources) + GROUP) * N_LANES, np.uint8)
-        sums = np.zeros((totals.shape[1], N_LANES))
+        sums = np.zeros((totals.shape[1], N_LANES + 8))  # The gap spreads them over the cache.
         for start in range(0, len(matrix), size):
             self._rulers[matrix.dtype].measure(matrix[start : start + size], bins)
             _add_blocks(program, bins, totals[start : start + size], columns, sums)
@@ -91,7 +91,7 @@ def _add_blocks(arrays: Program, bins: Array, totals: Array, scratch: Array, sum
                 else:
                     _find_leaves(program.forks, tree, columns, leaves, False)
             for lane in range(head[WIDTH]):
-                target = pointer(sums, (head[COLUMN] + lane) * N_LANES)
+                target = pointer(sums, (head[COLUMN] + lane) * sums.shape[1])
                 _add_values(program.values, head, count, lane, found, target)
             first += count
         for row in range(size):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.intrinsics import int64, pointer
+from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
 
-SLAB_CELLS = 1 << 19
+SLAB_CELLS = 1 << 18
 
 
 def add_by_slabs(
@@ -17,26 +17,30 @@ def add_by_slabs(
 ) -> None:
     """Call `add(matrix, totals)` for some rows of a CSR matrix, with its columns at `places`.
 
-    Only entries are written to the slab and wiped again, so empty cells cost nothing.
+    A column whose place is -1 is left out. Only entries are written to the slab and wiped
+    again, so empty cells cost nothing.
     """
     width = int(places.max()) + 1
     size = min(max(SLAB_CELLS // width, 8), rows.stop - rows.start)
     slab = np.zeros((size, width), np.float32 if source.dtype == np.float32 else np.float64)
     for start in range(rows.start, rows.stop, size):
         stop = min(start + size, rows.stop)
-        entries = slice(source.indptr[start], source.indptr[stop])
-        starts = np.subtract(source.indptr[start : stop + 1], entries.start, dtype=np.int64)
-        cells, values = places[source.indices[entries]], source.data[entries].astype(slab.dtype)
-        _spread(starts, cells, values, slab)
+        own = slice(source.indptr[start], source.indptr[stop])
+        starts = np.subtract(source.indptr[start : stop + 1], own.start, dtype=np.int64)
+        columns = np.require(source.indices[own], np.int32, "CW")
+        entries = starts, columns, np.require(source.data[own], slab.dtype, "CW"), places
+        _spread(*entries, slab, False)
         add(slab[: stop - start], totals[start:stop])
-        slab.reshape(-1)[cells] = 0
+        _spread(*entries, slab, True)
 
 
 @kernel
-def _spread(starts: Array, cells: Array, values: Array, slab: Array) -> None:
-    """Add entries to the slab, and turn their columns into their positions in it."""
-    flat, columns, entries = pointer(slab, 0), pointer(cells, 0), pointer(values, 0)
+def _spread(
+    starts: Array, columns: Array, values: Array, places: Array, slab: Array, wipes: bool
+) -> None:
     for row in range(len(starts) - 1):
-        for entry in range(starts[row], starts[row + 1]):
-            columns[entry] = cell = row * slab.shape[1] + int64(columns[entry])
-            flat[cell] += entries[entry]
+        cells = pointer(slab, row * slab.shape[1])
+        for entry in range(max(starts[row], 0), min(starts[row + 1], len(values))):
+            place = places[columns[entry]] if 0 <= columns[entry] < len(places) else -1
+            if place >= 0:
+                cells[place] = 0 if wipes else cells[place] + values[entry]

@@ -98,7 +98,7 @@ class TreeSum:
                 return totals
             add = partial(_add_rows, self._layout(n_rows).add, matrix)
         else:
-            places = np.full(n_columns, len(self._tested))  # All others share one spare column.
+            places = np.full(self._n_features, -1, np.int32)
             places[self._tested] = np.arange(len(self._tested))
             add = partial(add_by_slabs, self._narrowed._layout(n_rows).add, matrix, places)
         n_tasks = n_threads() * -(-work // (MAX_TASK_WORK * n_threads()))

@@ -169,7 +169,8 @@ def _score_block(
 
 @inline
 def _may_be_missing(cells: Array, n_rows: int, stride: int, n_trees: int) -> bool:
-    if stride > 4 * n_trees:  # Looking would cost more than allowing for it.
+    # Looking also brings the rows into cache, but is wasted if walks read little of them.
+    if stride > 32 * n_trees:
         return True
     n_missing = 0
     for cell in range(n_rows * stride):
