@@ -51,7 +51,7 @@ from ensemble_core.runtime.arrays import Array, read_only
 from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.imports import deferred
-from ensemble_core.runtime.intrinsics import pointer
+from ensemble_core.runtime.intrinsics import bits_of, pointer
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.mathematics import exp, polynomial
 from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
@@ -115,6 +115,7 @@ __all__ = [
     "Tree",
     "Verdict",
     "WeightedSum",
+    "bits_of",
     "calibrated",
     "cohen_kappa",
     "counts_or_mean_one",

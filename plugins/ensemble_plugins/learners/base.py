@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_core.kit import Array, Dataset, Learner, Table, deferred, probabilities
+from ensemble_core.kit import Array, Dataset, Learner, Table, deferred
 from ensemble_plugins.learners.blocks import Matrix, by_blocks, cells_of
 
 optimize = deferred("scipy.optimize")
-
-FEW_CLASSES = 16
 
 
 class MatrixLearner(Learner):
@@ -81,12 +79,6 @@ class MatrixLearner(Learner):
 def weights_of(data: Dataset) -> Array:
     """Return the weight of each row, also when none were given."""
     return np.ones(data.n_rows) if data.weight is None else data.weight
-
-
-def softmax(scores: Array) -> Array:
-    """Return probabilities for scores (n_rows, n_classes)."""
-    # NumPy is slow along short rows.
-    return probabilities(np.asfortranarray(scores) if scores.shape[1] <= FEW_CLASSES else scores)
 
 
 def fit_slope(

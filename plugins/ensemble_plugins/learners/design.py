@@ -60,7 +60,7 @@ class Design:
 
         def sums(scores: Array, rows: slice, block: Matrix) -> list[Any]:
             loss, slopes = losses(scores, rows)
-            return [loss, slopes.sum(axis=1), self._weigh(slopes, block)]
+            return [loss, np.ones(len(slopes)) @ slopes, self._weigh(slopes.T, block)]
 
         loss, *gradient = self.over_scores(coefficients, sums)
         return [loss, np.column_stack(gradient)]
@@ -68,14 +68,10 @@ class Design:
     def over_scores(
         self, coefficients: Array, function: Callable[[Array, slice, Matrix], list[Any]]
     ) -> list[Any]:
-        """Add up a function of each block's scores (n_outputs, n_rows), rows and cells."""
+        """Add up a function of each block's scores (n_rows, n_outputs), rows and cells."""
         slopes = np.ascontiguousarray(coefficients[:, 1:].T, self._precision)
-
-        def of_block(rows: slice, block: Matrix) -> list[Any]:
-            scores = (block @ slopes).T if sparse.issparse(block) else slopes.T @ block.T
-            return function(np.add(scores, coefficients[:, :1], order="C"), rows, block)
-
-        return self._add_up(of_block)
+        intercepts = coefficients[:, 0].copy()
+        return self._add_up(lambda rows, block: function(block @ slopes + intercepts, rows, block))
 
     def inverse_hessian(self, curvature: Array, shares: Array, penalty: float) -> Inverse:
         """Return a cheap inverse, if each output has the same share of every row's curvature.

@@ -12,8 +12,9 @@ from ensemble_core.kit import (
     Regressor,
     deferred,
     one_blas_thread,
+    probabilities,
 )
-from ensemble_plugins.learners.base import MatrixLearner, fit_slope, softmax, weights_of
+from ensemble_plugins.learners.base import MatrixLearner, fit_slope, weights_of
 from ensemble_plugins.learners.blocks import Matrix
 from ensemble_plugins.learners.distinct import thin
 from ensemble_plugins.learners.space import Anchors, Space
@@ -91,10 +92,12 @@ class ProcessClassifier(Classifier, _Process):
         data, factor = self._fit(data)
         inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
         left_out = _targets(data) - self.dual_coef_ / (inverse**2).sum(axis=0)[:, None]
-        self.slope_ = fit_slope(lambda slope: softmax(slope * left_out), data, USUAL_SLOPE, 0.5)
+        self.slope_ = fit_slope(
+            lambda slope: probabilities(slope * left_out), data, USUAL_SLOPE, 0.5
+        )
 
     def predict_matrix(self, matrix: Matrix) -> Array:
-        return softmax(self.slope_ * self._means(matrix))
+        return probabilities(self.slope_ * self._means(matrix))
 
 
 def _targets(data: Dataset) -> Array:

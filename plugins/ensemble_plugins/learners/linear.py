@@ -15,7 +15,7 @@ from ensemble_core.kit import (
     Regressor,
     probabilities,
 )
-from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
+from ensemble_plugins.learners.base import MatrixLearner, weights_of
 from ensemble_plugins.learners.blocks import Matrix
 from ensemble_plugins.learners.descent import Inverse, minimise
 from ensemble_plugins.learners.design import Design
@@ -33,7 +33,7 @@ class _Linear(MatrixLearner):
     """
 
     def _losses(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        """Return each row's loss, and its slopes by the scores (n_outputs, n_rows)."""
+        """Return each row's loss, and its slopes by the scores (n_rows, n_outputs)."""
         raise NotImplementedError
 
     def _curvatures(self, scores: Array) -> Array:
@@ -49,7 +49,7 @@ class _Linear(MatrixLearner):
 
         def weighted_losses(scores: Array, rows: slice) -> tuple[float, Array]:
             losses, slopes = self._losses(scores, data.y[rows])
-            slopes *= weight[rows]
+            slopes *= weight[rows, None]
             return weight[rows] @ losses, slopes
 
         def evaluate(coefficients: Array) -> tuple[float, Array]:
@@ -60,8 +60,8 @@ class _Linear(MatrixLearner):
         def inverse_at(coefficients: Array) -> Inverse:
             def note(scores: Array, rows: slice, _: Matrix) -> list[Any]:
                 curvatures = self._curvatures(scores)
-                by_row[rows] = curvatures.sum(axis=0) * weight[rows]
-                return [curvatures @ weight[rows]]
+                by_row[rows] = curvatures @ np.ones(n_outputs) * weight[rows]
+                return [weight[rows] @ curvatures]
 
             by_row = np.empty(data.n_rows)
             (by_output,) = design.over_scores(coefficients, note)
@@ -105,8 +105,8 @@ class LinearRegressor(Regressor, _Linear):
         return self._scores(matrix)
 
     def _losses(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        errors = scores - y
-        return errors[0] ** 2 / 2, errors
+        errors = scores - y[:, None]
+        return errors[:, 0] ** 2 / 2, errors
 
     def _curvatures(self, scores: Array) -> Array:
         return np.ones(scores.shape)
@@ -135,20 +135,20 @@ class LinearClassifier(Classifier, _Linear):
         return _probabilities(self._scores(matrix))
 
     def _losses(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        if len(scores) == 1:
-            sign = 1 - 2.0 * y
+        if scores.shape[1] == 1:
+            sign = 1 - 2.0 * y[:, None]
             odds = np.exp(np.minimum(sign * scores, 700))  # Against the truth.
-            return np.log1p(odds[0]), sign * odds / (1 + odds)
-        slopes, of_truth = probabilities(scores.T).T, (y, np.arange(len(y)))
+            return np.log1p(odds[:, 0]), sign * odds / (1 + odds)
+        slopes, of_truth = probabilities(scores), (np.arange(len(y)), y)
         losses = -np.log(slopes[of_truth] + 1e-300)
         slopes[of_truth] -= 1
         return losses, slopes
 
     def _curvatures(self, scores: Array) -> Array:
-        proba = _probabilities(scores.T).T[-len(scores) :]
+        proba = _probabilities(scores)[:, -scores.shape[1] :]
         return proba * (1 - proba) + JITTER
 
 
 def _probabilities(scores: Array) -> Array:
     """Return probabilities for scores (n_rows, n_outputs)."""
-    return probabilities(scores[:, 0] / 2) if scores.shape[1] == 1 else softmax(scores)
+    return probabilities(scores[:, 0] / 2) if scores.shape[1] == 1 else probabilities(scores)

@@ -16,9 +16,10 @@ from ensemble_core.kit import (
     Regressor,
     Seed,
     hold_back,
+    probabilities,
     seconds_left,
 )
-from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
+from ensemble_plugins.learners.base import MatrixLearner, weights_of
 from ensemble_plugins.learners.blocks import Matrix, cells_of, joined
 from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Adam, Network
 from ensemble_plugins.learners.ramps import Ramps
@@ -175,7 +176,7 @@ class PerceptronClassifier(Classifier, _Perceptron):
 
     def _link(self, scores: Array) -> Array:
         # Probabilities far below this would be subnormal in float32, and slow.
-        return softmax(np.maximum(scores, scores.max(axis=1, keepdims=True) - 30))
+        return np.maximum(probabilities(scores), 1e-13).astype(scores.dtype, copy=False)
 
     def _losses(self, scores: Array, targets: Array) -> Array:
         return np.asarray(-np.log((self._link(scores) * targets).sum(axis=1)))

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from ensemble_core.kit import Array, Classifier, Dataset, Positive
-from ensemble_plugins.learners.base import MatrixLearner, softmax, weights_of
+from ensemble_core.kit import Array, Classifier, Dataset, Positive, probabilities
+from ensemble_plugins.learners.base import MatrixLearner, weights_of
 from ensemble_plugins.learners.blocks import (
     Matrix,
     add_up,
@@ -74,7 +74,7 @@ class NaiveBayes(Classifier, MatrixLearner):
                 scores = scores + power @ factors
         for table, slots in zip(self.log_frequencies_, self.encoder_.slots(matrix), strict=True):
             scores += table[slots]
-        return softmax(scores)
+        return probabilities(scores)
 
     def _powers(self, matrix: Matrix) -> tuple[Matrix | None, Matrix, Matrix]:
         """Return flags of the missing values, if there are any, the values and their squares.

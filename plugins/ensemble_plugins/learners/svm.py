@@ -76,6 +76,7 @@ class _Machine(MatrixLearner):
             return (self.gamma_ * anchors.dots(points) + self.coef0) ** self.degree
         exponents = anchors.squared_distances(points)
         exponents *= -self.gamma_
+        np.maximum(exponents, -60, out=exponents)  # Subnormal numbers are slow.
         return np.asarray(np.exp(exponents, out=exponents))
 
 
