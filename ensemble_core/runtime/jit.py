@@ -90,3 +90,12 @@ def inline(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Like `inline`, for a large function that is called seldom: it compiles sooner."""
     return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def pasted(function: Function) -> Function:
+    """Like `inline`, for one that calls much code from one place.
+
+    Numba compiles a function together with all that it calls, so each level of calls compiles
+    that code once more. This one is pasted into its caller before it is compiled.
+    """
+    return cast(Function, njit(inline="always", **_OPTIONS)(function))

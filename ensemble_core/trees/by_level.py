@@ -15,7 +15,7 @@ from ensemble_core.runtime.intrinsics import (
     pointers,
     yield_core,
 )
-from ensemble_core.runtime.jit import inline, kernel
+from ensemble_core.runtime.jit import inline, kernel, pasted
 from ensemble_core.trees.level_search import (
     fill_by_rows,
     prepare_search,
@@ -107,7 +107,7 @@ def _release(work: Work, node: int) -> None:
     work.counts[N_FREE] += 1
 
 
-@inline
+@pasted
 def _plan(work: Work, rules: Rules, finished: int) -> int:
     """Do the serial work that follows a step, and return the next step."""
     if finished == END:
@@ -169,7 +169,7 @@ def _hand_on_slots(work: Work, rules: Rules) -> bool:
     return is_any_by_rows
 
 
-@inline
+@pasted
 def _open_nodes(work: Work, rules: Rules) -> None:
     """Open each node just searched that has a split worth making."""
     for turn in range(2 * work.counts[N_BATCH] - (work.batch[0] == ROOT)):

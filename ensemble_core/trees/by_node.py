@@ -1,7 +1,7 @@
 """Growing on one thread, node by node: for deep trees, and when few features are tried."""
 
 from ensemble_core.runtime.intrinsics import pointer, pointers
-from ensemble_core.runtime.jit import inline, kernel
+from ensemble_core.runtime.jit import kernel, pasted
 from ensemble_core.trees.histograms import list_filled
 from ensemble_core.trees.merits import NO_MERIT
 from ensemble_core.trees.nodes import has_room, may_split, number_leaves, offer, plant, split
@@ -52,7 +52,7 @@ def grow_by_node(arrays: Work, rules: Rules) -> None:
         assign_leaves(work, rules, shard)
 
 
-@inline
+@pasted
 def _search(work: Work, rules: Rules, node: int) -> float:
     """Record the node's best split among the features drawn, and return its merit."""
     shard, best = 0, NO_MERIT

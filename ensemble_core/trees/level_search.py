@@ -10,7 +10,7 @@ import math
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import int64, pointer
-from ensemble_core.runtime.jit import inline, subroutine
+from ensemble_core.runtime.jit import inline, pasted, subroutine
 from ensemble_core.trees.histograms import (
     Range,
     block_from,
@@ -82,7 +82,7 @@ def _partial(work: Work, rules: Rules, index: int, shard: int) -> Array:
     return _histogram(work, rules, work.partials, work.partial[index] * rules.n_shards + shard)
 
 
-@inline
+@pasted
 def fill_by_rows(work: Work, rules: Rules, shard: int) -> None:
     """Sum the shard's rows of each smaller child that is large."""
     for index in range(work.counts[N_BATCH]):
@@ -113,7 +113,7 @@ def _complete(work: Work, rules: Rules, task: int, index: int, features: Range) 
             rest[cell] -= cells[cell]
 
 
-@inline
+@pasted
 def search(work: Work, rules: Rules, task: int) -> None:
     """Complete the batch's histograms and scan them, for this task's share of the features."""
     for index in range(work.counts[N_BATCH]):
@@ -174,7 +174,7 @@ def _scan_features(
             record(work, rules, task, node, feature, n_listed, merits[feature])
 
 
-@inline
+@pasted
 def record_best(work: Work, rules: Rules, node: int, entry: int) -> float:
     """Scan the best feature of a node again to record its split, and return the merit."""
     n_features, task = rules.n_features, 0
