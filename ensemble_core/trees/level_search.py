@@ -94,7 +94,7 @@ def fill_by_rows(work: Work, rules: Rules, shard: int) -> None:
             first = features[1]
 
 
-@subroutine
+@pasted
 def _complete(work: Work, rules: Rules, task: int, index: int, features: Range) -> None:
     """Finish a block of the histograms of a pair in the batch."""
     small, n_lanes = work.smaller[index], rules.width + 1
