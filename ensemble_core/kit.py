@@ -40,6 +40,7 @@ from ensemble_core.parts.reweighting import (
     NO_EDGE,
     Reweighting,
     reweigh,
+    vote,
     weighted_error,
 )
 from ensemble_core.parts.rounds import Rows, Run
@@ -146,5 +147,6 @@ __all__ = [
     "storable",
     "suggestion",
     "sum_by_leaf",
+    "vote",
     "weighted_error",
 ]

@@ -75,6 +75,11 @@ class Dataset:
         return self.table.n_rows
 
     @property
+    def n_classes(self) -> int:
+        """0 in regression."""
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
     def labels(self) -> Array:
         """The target as the user gave it."""
         return self.y if self.classes is None else self.classes[self.y]

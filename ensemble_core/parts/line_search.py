@@ -69,7 +69,10 @@ class Line:
         return np.asarray(self._run.sum(totals) / self._run.total_weight)
 
     def slopes(self, loss: "Loss", steps: Array | None = None) -> Array:
-        """Return the loss's first and second derivative by each step, shape (2, n_steps)."""
+        """Return the loss's first and second derivative by each step, shape (2, n_steps).
+
+        A scheme that has this round's derivatives may leave them in `rows.state["slopes"]`.
+        """
 
         def totals(rows: Rows) -> list[Array]:
             known = rows.state.get("slopes") if steps is None else None

@@ -25,6 +25,12 @@ class Problem:
     column: int = 0
     features: Array | None = None
 
+    def gathered(self, run: Run) -> tuple[Array, Array]:
+        """Return both of `values` for all rows at once."""
+        parts = run.each(lambda rows: np.broadcast_arrays(*self.values(rows)))
+        first, second = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        return first, second
+
 
 class Targets(Problem):
     """Weighted targets: `values` gives numbers or positions of classes, and their weights."""

@@ -54,6 +54,14 @@ def weighted_error(run: Run, member: Candidate) -> tuple[float, bool]:
     return float(error), bool(plain_error * run.n_rows < NEGLIGIBLE_ROWS)
 
 
+def vote(run: Run, coefficient: float, is_perfect: bool, notes: Mapping[str, float]) -> Verdict:
+    """Keep a voter. One that makes no mistake outvotes all others, and ends the run."""
+    if not is_perfect:
+        return Verdict([coefficient], notes=notes)
+    outvoting = coefficient + sum(run.coefficients) / run.learning_rate
+    return Verdict([outvoting], "a member made no mistake", notes=notes)
+
+
 class Reweighting(Scheme):
     """Classifiers vote, each fitted to weights that follow from the margins so far.
 
@@ -110,10 +118,7 @@ class Reweighting(Scheme):
         if error >= self.chance() - LEAST_ERROR:
             return Verdict(None, NO_EDGE, notes=notes)
         coefficient = self.coefficient(run, max(error, LEAST_ERROR))
-        if not is_perfect:
-            return Verdict([coefficient], notes=notes)
-        outvoting = coefficient + sum(run.coefficients) / run.learning_rate
-        return Verdict([outvoting], "a member made no mistake", notes=notes)
+        return vote(run, coefficient, is_perfect, notes)
 
     def measure(self, rows: Rows) -> Mapping[str, Array]:
         return {"training_error": rows.is_wrong}

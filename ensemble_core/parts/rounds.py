@@ -112,7 +112,7 @@ class Run:
     ) -> None:
         self._home = home = data.table.home
         self.n_rows, self.learning_rate = home.count(data.n_rows), learning_rate
-        self.n_classes = 0 if data.classes is None else len(data.classes)
+        self.n_classes = data.n_classes
         self.seed, self.n_runs, self._may_gather = seed, n_runs, may_gather
         self.coefficients: list[float] = []
         self.members: list[Candidate] = []

@@ -87,7 +87,7 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
 
 def _log_loss(y: Array, proba: Array, weight: Array | None) -> float:
     likelihood = np.maximum(proba[np.arange(len(y)), y], SMALLEST_PROBABILITY)
-    return -float(np.average(np.log(likelihood), weights=weight))
+    return 0.0 - float(np.average(np.log(likelihood), weights=weight))  # Never -0.
 
 
 def _accuracy(y: Array, proba: Array, weight: Array | None) -> float:

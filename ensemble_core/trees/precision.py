@@ -9,6 +9,8 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
+import numpy as np
+
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import bits_of, float_of, pointer
 from ensemble_core.runtime.jit import kernel
@@ -69,8 +71,8 @@ def merged(parts: list[Sizes]) -> Sizes:
     if len(parts) == 1:
         return parts[0]
     top_g, top_h, least_h, h_digits, g_exponents, n_g = zip(*parts, strict=True)
-    tops = (max(own) if math.isfinite(sum(own)) else math.inf for own in (top_g, top_h))
-    return Sizes(*tops, min(least_h), reduce(or_, h_digits), sum(g_exponents), sum(n_g))
+    tops = np.max([top_g, top_h], axis=1).tolist()  # Unlike max(), it keeps a NaN.
+    return Sizes(tops[0], tops[1], min(least_h), reduce(or_, h_digits), sum(g_exponents), sum(n_g))
 
 
 def full_units(sizes: Sizes, n_rows: int, count_bits: int, has_labels: bool) -> Units:

@@ -274,3 +274,12 @@ def test_a_scheme_must_declare_that_it_gathers_rows():
 
     with pytest.raises(InputError, match="needs_all_rows"):
         BoostingClassifier(scheme=Undeclared()).fit(X, y)
+
+
+def test_classes_that_are_easily_told_apart_end_the_run_soon():
+    X = np.random.default_rng(0).normal(size=(150, 3))
+    X[:75] += 8
+    model = BoostingClassifier(refit=False, random_state=0).fit(X, np.arange(150) < 75)
+    curve = model.history_["validation_log_loss"]
+    assert curve.iloc[-1] < curve.iloc[-2] < 0.02  # It was still falling.
+    assert len(curve) < 400

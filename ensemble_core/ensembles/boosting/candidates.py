@@ -164,8 +164,7 @@ class AnyLearner:
     def solve(
         self, problem: Problem, run: Run, weight: Array | None, rng: np.random.Generator
     ) -> Solution:
-        parts = run.each(lambda rows: np.broadcast_arrays(*problem.values(rows)))
-        target, own_weight = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        target, own_weight = problem.gathered(run)
         if isinstance(problem, Gradients):
             least = LEAST_HESSIAN_SHARE * np.average(np.abs(own_weight), weights=weight)
             own_weight = np.maximum(own_weight, least or 1.0)
@@ -230,8 +229,7 @@ class MemberFitter:
                 "weights, so it cannot work on a cluster. Choose another, or fit a table in memory."
             )
         if has_weights:
-            parts = run.each(lambda rows: np.broadcast_arrays(*problem.values(rows)))
-            labels, own_weight = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+            labels, own_weight = problem.gathered(run)
             data = replace(self._of_members.select(features), y=labels).scaled(own_weight)
             if data.classes is None:  # A sampler may want the classes that a regressor lacks.
                 data = replace(data, y=self._data.y, classes=self._data.classes)

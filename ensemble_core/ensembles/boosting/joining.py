@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -165,7 +165,7 @@ class Joining(Recombinable):
                 "model.with_combiner(None) for those of the scheme."
             )
         stages = Stages(self.model_, self.combiner_, table)
-        return map(stages.add, _by_round(self.model_.terms))
+        return (stages.add(terms).combine() for terms in _by_round(self.model_.terms))
 
 
 class Stages:
@@ -176,12 +176,16 @@ class Stages:
         self._terms: list[Term] = []
         self._outputs: list[Array] = []
 
-    def add(self, terms: Sequence[Term]) -> Array:
-        """Add a round's members, and return the probabilities or predictions of all so far."""
+    def add(self, terms: Sequence[Term]) -> Self:
+        """Add a round's members."""
         self._terms += terms
+        return self
+
+    def combine(self) -> Array:
+        """Return the probabilities or predictions of all members so far."""
         roster, classes = _roster_of(self._model, self._terms), self._model.classes
         blend = Blend.fit(choose_combiner(self._spec, roster), roster, None)
-        for term in terms:
+        for term in self._terms[len(self._outputs) :]:
             seen = self._table if term.features is None else self._table.select(term.features)
             self._outputs.append(member_output(term.member, seen, blend.kind, classes))
         n_classes = 0 if classes is None else len(classes)

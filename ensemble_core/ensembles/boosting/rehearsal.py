@@ -9,7 +9,7 @@ import numpy as np
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.splits import hold_back
 from ensemble_core.ensembles.boosting.loop import Loop
-from ensemble_core.ensembles.boosting.stopping import EarlyStopping, Progress
+from ensemble_core.ensembles.boosting.stopping import EarlyStopping, Progress, least_share_for
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.metrics import Metric
@@ -50,7 +50,8 @@ def rehearse(
         EarlyStopping(loop, held, metric, patience)
         for loop, (_, held) in zip(loops, splits, strict=True)
     ]
-    progress, latest = Progress(metric, patience), dict[int, float]()
+    progress = Progress(metric, patience, least_share_for([held for _, held in splits]))
+    latest: dict[int, float] = {}
     with steps("Choosing the number of rounds", None) as step_done, time_limit(seconds_left() / 2):
         while len(progress.curve) < max_rounds and not progress.has_stalled and seconds_left() > 0:
             scores = {

@@ -15,15 +15,20 @@ from ensemble_core.ensembles.boosting.choosing import choose, with_choice
 from ensemble_core.ensembles.boosting.joining import Joining, check_joining
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.rehearsal import hold_back_labelled, rehearse, trial_splits
-from ensemble_core.ensembles.boosting.stopping import EarlyStopping, run_rounds, shared_metric
+from ensemble_core.ensembles.boosting.stopping import (
+    EarlyStopping,
+    least_share_for,
+    run_rounds,
+    shared_metric,
+)
 from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.parts.part import Count, LearnerSpec, SamplerSpec, SchemeSpec
 from ensemble_core.parts.scheme import Scheme
-from ensemble_core.parts.specs import name_of, resolve
+from ensemble_core.parts.specs import UnsupportedTask, name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
-from ensemble_core.runtime.metrics import MetricSpec, resolve_metric
+from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.storable import storable
 
 optimize = deferred("scipy.optimize")
@@ -49,8 +54,8 @@ def assemble(
         )
     try:
         learner = resolve("learner", scheme.member_spec(learner), scheme.member_task)
-    except InputError as error:
-        if scheme.member_task == task or "cannot do" not in str(error):
+    except UnsupportedTask as error:
+        if scheme.member_task == task:
             raise
         raise InputError(
             f"{error} The scheme {name_of(scheme)} fits regressors, even to classify; to "
@@ -130,21 +135,15 @@ class Training(Joining):
     ) -> None:
         """`given` are the user's validation rows; `held`, rows that are held back already."""
         scheme, home, validation = parts.scheme, data.table.home, given or held
-        n_classes = 0 if data.classes is None else len(data.classes)
-        if scheme.has_binary_members or (n_classes > 2 and not scheme.multiclass):
-            _refuse_weights_by_label(parts)
-        metric = resolve_metric(self.metric or scheme.default_metric(n_classes), data.classes)
-        metric = shared_metric(metric, home) if home.is_shared else metric
-        is_auto, curve = self.n_estimators == "auto", []
+        _refuse_weights_by_label(parts, data.n_classes)
+        metric, is_auto, curve = self._metric_for(parts, data), self.n_estimators == "auto", []
         n_rounds = (scheme.max_rounds or SMALL_TABLE_ROUNDS) if is_auto else int(self.n_estimators)
-        choice = (
-            earlier[1].choice
-            if earlier
-            else choose(parts, data, validation, n_rounds, metric, seed)
-        )
-        parts = with_choice(parts, choice)
         if earlier:
+            parts = with_choice(parts, choice := earlier[1].choice)
             self._check_warm_start(parts.scheme, data, earlier[0])
+        else:
+            choice = choose(parts, data, validation, n_rounds, metric, seed)
+            parts = with_choice(parts, choice)
 
         is_open = is_auto and scheme.max_rounds is None
         may_split = validation is None and not home.is_bounded
@@ -165,16 +164,24 @@ class Training(Joining):
 
         loop, judge = Loop(parts, data, seed, earlier[0] if earlier else None), None
         if stops_early and validation:
-            judge = EarlyStopping(loop, validation, metric, self.patience)
+            least_share = least_share_for([validation]) if may_split else 0.0
+            judge = EarlyStopping(loop, validation, metric, self.patience, least_share)
             n_rounds = MAX_AUTO_ROUNDS if is_open else n_rounds
-        reason = run_rounds(loop, n_rounds, judge, self.callback)
         usual = "the best round was reached" if curve else "all rounds were run"
+        self.stop_reason_ = run_rounds(loop, n_rounds, judge, self.callback) or usual
         history = _history(loop, f"validation_{metric.name}", judge.curve if judge else curve)
-        if judge:
-            loop.model.cut_back(judge.best_n_rounds)
-        self.model_, self.record_ = loop.model, Record(seed, choice, history)
-        self.n_estimators_ = judge.best_n_rounds if judge else loop.n_rounds
-        self.stop_reason_ = reason or usual
+        self.record_ = Record(seed, choice, history)
+        self._keep(loop, judge.best_n_rounds if judge else loop.n_rounds, data, validation)
+
+    def _metric_for(self, parts: Assembly, data: Dataset) -> Metric:
+        scheme, home = parts.scheme, data.table.home
+        metric = resolve_metric(self.metric or scheme.default_metric(data.n_classes), data.classes)
+        return shared_metric(metric, home) if home.is_shared else metric
+
+    def _keep(self, loop: Loop, n_rounds: int, data: Dataset, validation: Dataset | None) -> None:
+        if n_rounds < loop.n_rounds:
+            loop.model.cut_back(n_rounds)
+        self.model_, self.n_estimators_ = loop.model, n_rounds
         if not loop.model.terms:
             _start_from_priors(loop.model, data)
         self._join(data.table.schema, data.classes, validation)
@@ -199,8 +206,10 @@ class Training(Joining):
             raise InputError(f"warm_start cannot go on: {fault}. Undo that, or fit afresh.")
 
 
-def _refuse_weights_by_label(parts: Assembly) -> None:
+def _refuse_weights_by_label(parts: Assembly, n_classes: int) -> None:
     """Members that learn the labels False and True would take them for the keys 0 and 1."""
+    if not (parts.scheme.has_binary_members or (n_classes > 2 and not parts.scheme.multiclass)):
+        return
     for name, value in parts.learner.get_params().items():
         if name.split("__")[-1] == "class_weight" and isinstance(value, dict):
             raise InputError(

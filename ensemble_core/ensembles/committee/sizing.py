@@ -35,7 +35,7 @@ def within_limits(members: Mapping[str, Any], limits: Limits, data: Dataset) -> 
     sizes = {
         "rows": data.n_rows,
         "cells": data.n_rows * schema.n_columns,
-        "classes": 0 if data.classes is None else len(data.classes),
+        "classes": data.n_classes,
         "levels": int(schema.n_levels.max()),
     }
 

@@ -258,8 +258,7 @@ class TreeSolver:
     def _grower(self, problem: Problem, run: Run, weight: Array | None) -> Grower:
         learner, table, is_newton = self._learner, self._data.table, isinstance(problem, Gradients)
         if learner.bin_weights == "hessian":
-            parts = run.each(lambda rows: np.broadcast_arrays(*problem.values(rows))[1])
-            hessian = np.abs(np.concatenate(parts))
+            hessian = np.abs(problem.gathered(run)[1])
             table = table.reweighted(hessian if weight is None else hessian * weight)
             self._growers.clear()
         if is_newton not in self._growers:

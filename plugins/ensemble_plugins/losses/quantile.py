@@ -1,11 +1,8 @@
 """The pinball loss (Koenker and Bassett 1978), and absolute error."""
 
-from typing import Annotated
-
 import numpy as np
-from pydantic import Field
 
-from ensemble_core.kit import Array, Line, Loss
+from ensemble_core.kit import Array, Line, Loss, Share
 
 
 class Quantile(Loss):
@@ -19,7 +16,7 @@ class Quantile(Loss):
     is_curved = False
     needs_all_rows = True
 
-    def __init__(self, quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5) -> None:
+    def __init__(self, quantile: Share = 0.5) -> None:
         self.quantile = quantile
 
     def value(self, y: Array, score: Array) -> Array:

@@ -18,6 +18,7 @@ from ensemble_core.kit import (
     Targets,
     Verdict,
     reweigh,
+    vote,
 )
 
 
@@ -61,10 +62,7 @@ class AdaBoostR2(Scheme):
         if error >= 0.5:
             return Verdict(None if run.members else [1.0], NO_EDGE, notes=notes)
         coefficient = math.log((1 - error) / max(error, LEAST_ERROR))
-        if not is_perfect:
-            return Verdict([coefficient], notes=notes)
-        outvoting = coefficient + sum(run.coefficients) / run.learning_rate
-        return Verdict([outvoting], "a member made no mistake", notes=notes)
+        return vote(run, coefficient, is_perfect, notes)
 
     def _losses(self, rows: Rows, member: Candidate, largest: float) -> Array:
         share: Array = np.abs(rows.y - member.output(rows)) / (largest or 1)

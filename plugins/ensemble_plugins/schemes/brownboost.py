@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
 from scipy.special import erfc, erfcinv
 
 from ensemble_core.kit import (
@@ -19,6 +18,7 @@ from ensemble_core.kit import (
     Reweighting,
     Rows,
     Run,
+    Share,
     Targets,
     Verdict,
     deferred,
@@ -53,7 +53,7 @@ class BrownBoost(Reweighting):
 
     def __init__(
         self,
-        target_error: Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] = "auto",
+        target_error: Share | Literal["auto"] = "auto",
         pace: Fraction | Literal["auto"] = "auto",
     ) -> None:
         self.target_error = target_error
