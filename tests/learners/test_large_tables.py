@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_classification
+from sklearn.linear_model import Ridge
 from sklearn.svm import SVR
 
 from ensemble_core import build, load
@@ -142,3 +143,33 @@ def test_working_sets_reach_the_solution_of_libsvm():
     points, mean, scale = model.space_.points(X), model.target_mean_, model.target_scale_
     peer = SVR(C=3, gamma=model.gamma_).fit(points, (y - mean) / scale, weight)
     assert_allclose(model.predict(X), peer.predict(points) * scale + mean, atol=0.005)
+
+
+def test_many_correlated_columns_are_fitted_in_few_steps():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_500, 450)).cumsum(axis=1)
+    y = X[:, ::50] @ rng.normal(size=9) / 30 + rng.normal(size=len(X))
+    assert build("linear").fit(X, y > 0).n_iter_ < 50
+    model = build("linear", "regression").fit(X, y)
+    design = model.encoder_.numbers(X)
+    assert_allclose(model.predict(X), Ridge().fit(design, y).predict(design), atol=1e-4)
+
+
+def test_single_precision_copes_with_hundreds_of_equal_columns():
+    x = np.random.default_rng(0).normal(size=(3_000, 1)).astype(np.float32)
+    X = x * np.linspace(1, 2, 390, dtype=np.float32)
+    model = build({"use": "linear", "alpha": 0}, "regression").fit(X, 3 * x[:, 0])
+    assert_allclose(model.predict(X), 3 * x[:, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("n_used", [0, 20])
+def test_a_wide_sparse_table_with_nearly_all_columns_empty(learner, n_used):
+    X, y = words(700, 20)
+    X = sparse.hstack([X[:, :n_used], sparse.csr_matrix((700, 5_000))], "csr")
+    assert build(learner).fit(X, y).score(X, y) > (0.9 if n_used else 0.4)
+
+
+def test_a_machine_without_support_vectors_predicts_the_midrange():
+    model = build({"use": "svm", "epsilon": 9}, "regression").fit([[0], [1], [2]], [1, 2, 7])
+    assert_allclose(model.predict([[5]]), 4, rtol=1e-6)

@@ -20,11 +20,11 @@ def classes(n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize("max_factored", [0, 400])
+@pytest.mark.parametrize("few_columns", [0, 400])
 @pytest.mark.parametrize(("options", "atol"), [({}, 2e-3), ({"tol": 1e-12}, 1e-5)])
-def test_logistic_regression(n_classes, max_factored, options, atol, monkeypatch):
+def test_logistic_regression(n_classes, few_columns, options, atol, monkeypatch):
     monkeypatch.setattr("ensemble_plugins.learners.design.N_HEAVIEST", 4)
-    monkeypatch.setattr("ensemble_plugins.learners.design.MAX_FACTORED", max_factored)
+    monkeypatch.setattr("ensemble_plugins.learners.design.FEW_COLUMNS", few_columns)
     X, y = classes(n_classes)
     level = np.random.default_rng(0).integers(3, size=300) + y
     frame = pd.DataFrame(X).assign(level=level.astype(str))

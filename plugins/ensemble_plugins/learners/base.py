@@ -62,7 +62,7 @@ class MatrixLearner(Learner):
     def predict_prepared(self, table: Table) -> Array:
         if "regression" in self.tasks:
             return self._answers(table, 1)[:, 0] * self.target_scale_ + self.target_mean_
-        n_present = np.count_nonzero(self.present_)
+        n_present = int(np.count_nonzero(self.present_))
         if n_present == len(self.present_) > 1:
             return self._answers(table, n_present)
         proba = np.zeros((table.n_rows, len(self.present_)))

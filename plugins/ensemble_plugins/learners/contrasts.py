@@ -61,9 +61,10 @@ class _Contrasts(Deriving):
         used, places = np.unique(self.pairs_.ravel(), return_inverse=True)
 
         def differences(block: Array) -> Array:
-            values = self._values(block, used).T
+            values = self._values(block, used)
+            first, second = values[:, places[::2]], values[:, places[1::2]]
             # Rounding keeps equal differences equal, whatever the units of the columns.
-            return np.round(values[places[::2]].T - self.slopes_ * values[places[1::2]].T, 9)
+            return np.asarray(first - self.slopes_ * second).round(9)
 
         return by_blocks(differences, matrix, np.empty((len(matrix), len(self.pairs_))))
 
@@ -75,7 +76,7 @@ class _Contrasts(Deriving):
             encoder.lowest[logged], encoder.highest[logged]
         )
         values[:, is_logged] = np.log(inside) - np.log(encoder.highest[logged])
-        return values
+        return np.asarray(values)
 
 
 class ContrastsClassifier(Classifier, _Contrasts):

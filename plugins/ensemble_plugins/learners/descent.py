@@ -15,22 +15,23 @@ MAX_HALVINGS = 30
 
 def minimise(
     evaluate: Callable[[Array], tuple[float, Array]],
-    inverse_at: Callable[[Array], Inverse],
+    inverse_at: Callable[[Array, int], Inverse],
     point: Array,
     max_steps: int,
     least_gain: float,
 ) -> tuple[Array, int]:
     """Return the lowest point and the number of steps, given a function's value and gradient.
 
-    The last step is the first that promises no more than `least_gain`.
+    `inverse_at(point, n_steps)` may take about as long as the steps so far. The last step is
+    the first that promises no more than `least_gain`.
     """
     history: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
-    (value, gradient), inverse, next_guess = evaluate(point), inverse_at(point), MEMORY
+    (value, gradient), inverse, next_guess = evaluate(point), inverse_at(point, 0), MEMORY
     for n_steps in range(1, max_steps + 1):
         if n_steps == next_guess:  # A guess costs several steps, so they grow ever rarer.
-            inverse, next_guess = inverse_at(point), 3 * n_steps
+            inverse, next_guess = inverse_at(point, n_steps), 3 * n_steps
         step = _newton_step(gradient, history, inverse)
-        gain = -np.vdot(gradient, step)
+        gain = -float(np.vdot(gradient, step))
         if gain <= least_gain:
             return point + step, n_steps
         for _ in range(MAX_HALVINGS):

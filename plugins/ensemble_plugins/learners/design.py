@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from ensemble_core.kit import Array, Table
 from ensemble_plugins.learners.blocks import (
@@ -21,8 +21,9 @@ from ensemble_plugins.learners.blocks import (
 from ensemble_plugins.learners.descent import Inverse
 from ensemble_plugins.learners.encoding import Encoder
 
-MAX_FACTORED = 400  # With more columns, inverting the Hessian costs more than it saves...
-N_HEAVIEST = 64  # ...and only the block of this many is inverted.
+FEW_COLUMNS = 400  # The Hessian of so many is always factored. Of more, as time allows...
+N_HEAVIEST = 64  # ...or else only the block of this many.
+PRODUCTS_PER_CELL = 100  # Matrix products do about so many in the time that a step reads a cell.
 
 
 class Design:
@@ -73,42 +74,59 @@ class Design:
         intercepts = coefficients[:, 0].copy()
         return self._add_up(lambda rows, block: function(block @ slopes + intercepts, rows, block))
 
-    def inverse_hessian(self, curvature: Array, shares: Array, penalty: float) -> Inverse:
-        """Return a cheap inverse, if each output has the same share of every row's curvature.
+    def inverse_hessian(
+        self, curvature: Array, shares: Array, penalty: float, n_steps: int
+    ) -> Inverse:
+        """Return an inverse for the price of `n_steps`, given each output's share of the curvature.
 
         For one output and few columns it is exact. It does not depend on where a column's zero
-        lies, so a sparse table is fitted by the same steps as its dense copy.
+        lies, so it suits a sparse table, which is not centred.
         """
-        total, rounding = curvature.sum(), 64 * np.finfo(self._precision).eps
-        head: Any = slice(None)
+        n_rows, n_columns, total = len(curvature), self.n_columns, curvature.sum()
+        rounding = max(64 * np.finfo(self._precision).eps, 1e-12)
 
         def moments(rows: slice, block: Matrix) -> list[Any]:
             return [self._weigh(curvature[rows], power) for power in (block, squared(block))]
 
-        def products(rows: slice, block: Matrix) -> list[Any]:
-            roots = dense(block[:, head]) - means[head].astype(self._precision)
-            roots *= np.sqrt(curvature[rows, None]).astype(self._precision)
-            return [(roots.T @ roots).astype(np.float64)]
-
         means, squares = (sums / total for sums in self._add_up(moments))
         diagonal = total * np.maximum(squares - means**2, rounding * squares)
-        if self.n_columns > MAX_FACTORED:
+        head: Any = slice(None)
+        n_cells = sum(block.size for _, block in self._blocks)
+        cost = n_columns**2 * (n_rows + n_columns)
+        if n_columns > FEW_COLUMNS and cost > PRODUCTS_PER_CELL * n_steps * n_cells:
             head = np.argsort(-diagonal, kind="stable")[:N_HEAVIEST]
             # The more columns there are for each row, the less their own diagonal tells.
-            diagonal += diagonal.sum() / (2 * len(curvature))
-        values, basis = np.linalg.eigh(self._add_up(products)[0])
-        of_head = np.outer(shares, values.clip(rounding * values.max(initial=0))) + penalty
-        of_rest = np.outer(shares, diagonal) + penalty
+            diagonal += diagonal.sum() / (2 * n_rows)
+        gram = self._gram(curvature, means[head], head)
+        diagonal[head] = gram.diagonal()
+        np.fill_diagonal(gram, diagonal[head] * (1 + rounding) + penalty * len(shares))
+        spreads, factor = np.sqrt(gram.diagonal()), linalg.cho_factor(gram.T, overwrite_a=True)
+        # Each output has its own diagonal, and all have the same correlations.
+        roots = np.sqrt(np.outer(shares, diagonal * (1 + rounding)) + penalty)
 
         def inverse(gradient: Array) -> Array:
-            centred = gradient[:, 1:] - gradient[:, :1] * means
-            slopes = centred / of_rest
-            slopes[:, head] = (centred[:, head] @ basis / of_head) @ basis.T
+            slopes = (gradient[:, 1:] - gradient[:, :1] * means) / roots
+            own = linalg.cho_solve(factor, (slopes[:, head] * spreads).T, check_finite=False)
+            slopes[:, head] = own.T * spreads
+            slopes /= roots
             step = np.column_stack([gradient[:, 0] / (shares * total) - slopes @ means, slopes])
             # Adding the same to all outputs changes no probability.
             return step - step.mean(axis=0) if len(step) > 1 else step
 
         return inverse
+
+    def _gram(self, weight: Array, means: Array, columns: Any) -> Array:
+        """Return the weighted products of some columns, less their means."""
+
+        def products(blocks: list[tuple[slice, Matrix]]) -> list[Any]:
+            roots = np.concatenate([dense(block[:, columns]) - means for _, block in blocks])
+            roots *= np.sqrt(weight[blocks[0][0].start : blocks[-1][0].stop, None])
+            return [roots.T @ roots]
+
+        # With fewer rows than columns, adding up the products would outweigh making them.
+        size = 1 + len(means) * len(self._blocks) // len(weight)
+        groups = [self._blocks[start : start + size] for start in range(0, len(self._blocks), size)]
+        return np.asarray(add_up(products, groups)[0])
 
     def _add_up(self, function: Callable[[slice, Matrix], list[Any]]) -> list[Any]:
         return add_up(lambda block: function(*block), self._blocks)

@@ -32,7 +32,7 @@ class _Neighbours(MatrixLearner):
         self.targets_, self.row_weights_ = data.y, weights_of(data)
 
     def get_ready(self) -> None:
-        self._search = Search(self.points_)
+        self._search = Search(self.space_.checked(self.points_))
 
     def cells_per_row(self) -> int:
         return min(len(self.targets_), TILE) // 2 + self.space_.cells_per_point

@@ -22,6 +22,7 @@ from ensemble_plugins.learners.design import Design
 from ensemble_plugins.learners.encoding import Encoder
 
 JITTER = 1e-12  # The least penalty, per unit of weight: it keeps every system solvable.
+LEAST_SLOPE = 1e-18  # Far smaller ones end up as subnormal numbers, which are slow.
 
 
 class _Linear(MatrixLearner):
@@ -40,7 +41,7 @@ class _Linear(MatrixLearner):
         """Return the slopes' own slopes."""
         raise NotImplementedError
 
-    def _fit(self, data: Dataset, n_outputs: int, strength: float, n_steps: int, tol: float) -> int:
+    def _fit(self, data: Dataset, n_outputs: int, strength: float, limit: int, tol: float) -> int:
         """Minimise the weighted loss plus an L2 penalty; return the number of steps taken."""
         self.encoder_ = encoder = Encoder.of(data.table)
         design = data.table.prepared((Design, n_outputs), lambda: Design(data.table, n_outputs))
@@ -50,14 +51,14 @@ class _Linear(MatrixLearner):
         def weighted_losses(scores: Array, rows: slice) -> tuple[float, Array]:
             losses, slopes = self._losses(scores, data.y[rows])
             slopes *= weight[rows, None]
-            return weight[rows] @ losses, slopes
+            return float(weight[rows] @ losses), slopes
 
         def evaluate(coefficients: Array) -> tuple[float, Array]:
             loss, gradient = design.gradient(coefficients, weighted_losses)
             gradient[:, 1:] += penalty * (slopes := coefficients[:, 1:])
             return loss + penalty * np.vdot(slopes, slopes) / 2, gradient
 
-        def inverse_at(coefficients: Array) -> Inverse:
+        def inverse_at(coefficients: Array, n_steps: int) -> Inverse:
             def note(scores: Array, rows: slice, _: Matrix) -> list[Any]:
                 curvatures = self._curvatures(scores)
                 by_row[rows] = curvatures @ np.ones(n_outputs) * weight[rows]
@@ -65,10 +66,10 @@ class _Linear(MatrixLearner):
 
             by_row = np.empty(data.n_rows)
             (by_output,) = design.over_scores(coefficients, note)
-            return design.inverse_hessian(by_row, by_output / by_output.sum(), penalty)
+            return design.inverse_hessian(by_row, by_output / by_output.sum(), penalty, n_steps)
 
         start = np.zeros((n_outputs, 1 + design.n_columns))
-        best, n_steps = minimise(evaluate, inverse_at, start, n_steps, tol * weight.sum())
+        best, n_steps = minimise(evaluate, inverse_at, start, limit, tol * weight.sum())
         if data.table.is_sparse:
             best[:, 0] -= best[:, 1:] @ encoder.zero
         self.coefficients_: Array = np.ascontiguousarray(best.T)
@@ -99,7 +100,7 @@ class LinearRegressor(Regressor, _Linear):
         self.alpha = alpha
 
     def learn_matrix(self, data: Dataset) -> None:
-        self._fit(data, 1, self.alpha, n_steps=1_000, tol=1e-10)
+        self._fit(data, 1, self.alpha, limit=1_000, tol=1e-10)
 
     def predict_matrix(self, matrix: Matrix) -> Array:
         return self._scores(matrix)
@@ -137,16 +138,17 @@ class LinearClassifier(Classifier, _Linear):
     def _losses(self, scores: Array, y: Array) -> tuple[Array, Array]:
         if scores.shape[1] == 1:
             sign = 1 - 2.0 * y[:, None]
-            odds = np.exp(np.minimum(sign * scores, 700))  # Against the truth.
+            odds = np.exp(np.clip(sign * scores, np.log(LEAST_SLOPE), 700))  # Against the truth.
             return np.log1p(odds[:, 0]), sign * odds / (1 + odds)
         slopes, of_truth = probabilities(scores), (np.arange(len(y)), y)
         losses = -np.log(slopes[of_truth] + 1e-300)
+        slopes += LEAST_SLOPE
         slopes[of_truth] -= 1
         return losses, slopes
 
     def _curvatures(self, scores: Array) -> Array:
         proba = _probabilities(scores)[:, -scores.shape[1] :]
-        return proba * (1 - proba) + JITTER
+        return np.asarray(proba * (1 - proba) + JITTER)
 
 
 def _probabilities(scores: Array) -> Array:

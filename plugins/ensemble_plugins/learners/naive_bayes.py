@@ -41,7 +41,7 @@ class NaiveBayes(Classifier, MatrixLearner):
         by_row = weight, data.y, np.arange(data.n_rows + 1)
         in_class = sparse.csr_array(by_row, (data.n_rows, len(totals)))
 
-        def sums_of(rows: slice) -> list[Array]:
+        def sums_of(rows: slice) -> list[Array | float]:
             own, powers = rows_of(in_class, rows).T, self._powers(rows_of(matrix, rows))
             return [0.0 if power is None else dense(own @ power) for power in powers]
 

@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ensemble_core.kit import Array, Dataset, storable
+from ensemble_core.kit import Array, Dataset, InputError, storable
 from ensemble_plugins.learners.blocks import (
+    WIDE,
     Matrix,
     add_up,
     by_blocks,
@@ -46,10 +47,8 @@ class Space:
     @classmethod
     def of(cls, data: Dataset, *, may_be_sparse: bool = True) -> tuple[Self, Dataset]:
         """Return the space in which the distinct rows are standardised, and those rows."""
-        encoder, is_sparse = (
-            Encoder.of(data.table),
-            may_be_sparse and is_wide_and_sparse(data.table),
-        )
+        encoder = Encoder.of(data.table)
+        is_sparse = may_be_sparse and is_wide_and_sparse(data.table) and len(encoder.numeric) > WIDE
         data = merge_repeats(data)
         sample = cells_of(data.table.take(slice(sample_size(data.table))))
 
@@ -85,6 +84,12 @@ class Space:
         pairs = zip(self.encoder.slots(matrix), self.encoder.n_slots, strict=True)
         points = joined([self.numbers(matrix), *(level_code(*pair) for pair in pairs)], np.float32)
         return points if points.shape[1] else np.zeros((matrix.shape[0], 1), np.float32)
+
+    def checked(self, points: Matrix) -> Matrix:
+        """Refuse sparse points whose width, which a model file merely states, is not this one."""
+        if sparse.issparse(points) and points.shape[1] != len(self.spread):
+            raise InputError("The points of a model do not match its columns.")
+        return points
 
     def points_of(self, data: Dataset) -> Matrix:
         """Return the `points` of any number of rows."""

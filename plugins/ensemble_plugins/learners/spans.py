@@ -47,8 +47,10 @@ def _sorted_sparse(matrix: Matrix) -> tuple[Array, Array]:
     n_rows, n_columns = matrix.shape
     with_zero = np.flatnonzero(np.bincount(matrix.indices, minlength=n_columns) < n_rows)
     values = np.append(matrix.data, np.zeros(len(with_zero)))
+    columns = np.concatenate([matrix.indices, with_zero], dtype=matrix.indptr.dtype)
     order = np.argsort(values)
-    one_row = values[order], np.append(matrix.indices, with_zero)[order], [0, len(values)]
+    one_row = values.take(order), columns.take(order), np.array([0, len(order)], columns.dtype)
+    del values, columns, order
     by_column = sparse.csr_array(one_row, (1, n_columns)).tocsc()  # A stable counting sort.
     return by_column.data, by_column.indptr[1:].astype(np.intp)
 
@@ -75,9 +77,9 @@ def scale_sparse(matrix: Matrix, columns: Array, spans: Array, missing: float) -
     """Like `scale_dense`, for the stored cells of some columns."""
     place_of_column = np.full(matrix.shape[1], -1, np.int32)
     place_of_column[columns] = np.arange(len(columns))
-    values, places, ends = given = matrix.data, matrix.indices, matrix.indptr
-    scaled = np.empty_like(values), np.empty_like(places), np.zeros_like(ends)
-    _scale_sparse(*map(read_only, given), place_of_column, spans, missing, *scaled)
+    values, own, ends = map(read_only, (matrix.data, matrix.indices, matrix.indptr))
+    scaled = np.empty_like(values), np.empty_like(own), np.zeros_like(ends)
+    _scale_sparse(values, own, ends, place_of_column, spans, missing, *scaled)
     return sparse.csr_array(scaled, (matrix.shape[0], len(columns)))
 
 

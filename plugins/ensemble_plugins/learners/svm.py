@@ -52,10 +52,10 @@ class _Machine(MatrixLearner):
         self.max_samples = max_samples
 
     def get_ready(self) -> None:
-        self._anchors = Anchors(self.support_vectors_)
+        self._anchors = Anchors(self.space_.checked(self.support_vectors_))
 
     def cells_per_row(self) -> int:
-        return self.dual_coef_.shape[1] + 4 * len(self.intercepts_) + self.space_.cells_per_point
+        return len(self.dual_coef_.T) + 4 * len(self.intercepts_) + self.space_.cells_per_point
 
     def _prepare(self, data: Dataset) -> tuple[Dataset, Matrix]:
         """Set up the space and the kernel, and return the rows to train on and their points."""

@@ -100,12 +100,13 @@ def cases(folder):
     members = [("linear", logistic), ("bayes", GaussianNB())]
     # Our scaled words are 2.56 times the peer's, so these penalties are about equal.
     of_words = {"use": "linear", "C": 0.15}
+    strict = {"use": "linear", "C": 0.001}  # With C=1 these classes are all but separable.
     for name, spec, peer, split, works in [
         ("linear, 200 x 28", "linear", logistic, table(200), fit),
         ("linear, 1M x 28", "linear", logistic, table(10**6, n_test=10**6), every),
         ("linear, 1M x 28, regression", "linear", Ridge(), table(10**6, 28, 0), fit),
         ("linear, 20k x 100, 100 classes", "linear", logistic, table(20_000, 100, 100), fit),
-        ("linear, 10k x 5,000", "linear", logistic, table(10_000, 5_000), fit),
+        ("linear, 10k x 5,000", strict, LogisticRegression(C=0.001), table(10_000, 5_000), fit),
         ("linear, 100k x 28, 6,000 levels", "linear", logistic, partial(many_levels, 10**5), fit),
         ("linear, 20k x 50,000, sparse", of_words, logistic, partial(words, 20_000), both),
         ("naive_bayes, 1M x 28", "naive_bayes", GaussianNB(), table(10**6, n_test=10**6), both),
@@ -116,7 +117,13 @@ def cases(folder):
         ("svm, 10k x 28, regression", "svm", SVR(), table(10_000, 28, 0, 1_000), both),
         ("mlp, 20k x 28", {"use": "mlp", "random_state": 0}, network, table(20_000), both),
         ("gaussian_process, 1k x 28", "gaussian_process", process, table(1_000, 28, 0), fit),
-        ("10 bagged linear, 100k x 28", bag, BaggingClassifier(logistic), table(10**5), both),
+        (
+            "10 bagged linear, 100k x 28",
+            bag,
+            BaggingClassifier(logistic),
+            table(10**5, n_test=10**5),
+            both,
+        ),
         (
             "stacked linear and naive_bayes, 100k x 28",
             stack,
