@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_core.kit import Array, Dataset, Learner, Table, deferred
+from ensemble_core.kit import Array, Dataset, Learner, Seed, Table, deferred
 from ensemble_plugins.learners.blocks import Matrix, by_blocks, cells_of
 
 optimize = deferred("scipy.optimize")
@@ -79,6 +79,13 @@ class MatrixLearner(Learner):
 def weights_of(data: Dataset) -> Array:
     """Return the weight of each row, also when none were given."""
     return np.ones(data.n_rows) if data.weight is None else data.weight
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """Return the generator for a `random_state`. NumPy takes a `RandomState` only from 2.2."""
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**31 - 1)
+    return np.random.default_rng(seed)
 
 
 def fit_slope(

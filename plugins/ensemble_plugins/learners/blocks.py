@@ -37,7 +37,7 @@ def cells_of(table: Table) -> Matrix:
 
 def is_wide_and_sparse(table: Table) -> bool:
     """Return whether a dense copy would be many times larger, and large for each row."""
-    if not table.is_sparse or table.schema.n_columns <= WIDE:
+    if not (table.is_sparse and table.schema.n_columns > WIDE and sparse.issparse(table.numbers)):
         return False
     return bool(table.source.nnz < SPARSE_SHARE * table.n_rows * table.schema.n_columns)
 

@@ -18,6 +18,7 @@ from ensemble_core.kit import (
     member_output,
     resolve,
 )
+from ensemble_plugins.learners.base import generator
 
 
 class Deriving(Learner):
@@ -48,7 +49,7 @@ class Deriving(Learner):
 
     def learn(self, data: Dataset) -> None:
         learner, data = resolve("learner", self.learner, data.task), data.without_empty_rows()
-        rng = np.random.default_rng(self.random_state)
+        rng = generator(self.random_state)
         derived = self.learn_columns(data, rng)
         levels = data.table.schema.select(self.kept_).levels
         self.columns_ = Schema(None, levels + (None,) * derived.shape[1])

@@ -30,7 +30,7 @@ def solve_dual(
     The coefficients c minimise `c @ K @ c / 2 - targets @ c + epsilon * sum(abs(c))`, add up to
     0, and lie within `bounds` (2, n_points).
     """
-    n_points = len(targets)
+    n_points, epsilon = len(targets), float(epsilon)
     coefficients, residuals = np.zeros(n_points), targets.astype(np.float64)
     margins = np.where(bounds == 0, [[np.inf], [-np.inf]], [[epsilon], [-epsilon]])
     is_whole, chosen, fresh = n_points <= MAX_WHOLE, np.arange(n_points), np.arange(0)

@@ -26,6 +26,7 @@ from ensemble_core.kit import (
     storable,
     suggestion,
 )
+from ensemble_plugins.learners.base import generator
 from ensemble_plugins.learners.blocks import cells_of, is_wide_and_sparse
 from ensemble_plugins.learners.encoding import level_codes
 
@@ -58,7 +59,7 @@ class LibraryLearner(Learner):
 
     def learn(self, data: Dataset) -> None:
         data = data.without_empty_rows()
-        rng, validation = np.random.default_rng(self.random_state), None
+        rng, validation = generator(self.random_state), None
         if self.parameters.get("early_stopping_rounds"):
             train, held = hold_back(data, _VALIDATION_FRACTION, rng)
             if data.classes is not None:
@@ -102,9 +103,9 @@ class LibraryLearner(Learner):
         categorical = np.flatnonzero(table.schema.n_levels).tolist()
         if self.library == "xgboost":
             types = ["c" if n_levels else "q" for n_levels in table.schema.n_levels]
-            own: dict[str, Any] = (
-                {"enable_categorical": True, "feature_types": types} if categorical else {}
-            )
+            own: dict[str, Any] = {}
+            if categorical:
+                own |= {"enable_categorical": True, "feature_types": types}
             if is_wide_and_sparse(table):  # To XGBoost, what a sparse matrix leaves out is missing.
                 own["missing"] = 0.0
             return {"n_jobs": n_threads(), **own}, {"verbose": False}

@@ -19,7 +19,7 @@ from ensemble_core.kit import (
     probabilities,
     seconds_left,
 )
-from ensemble_plugins.learners.base import MatrixLearner, weights_of
+from ensemble_plugins.learners.base import MatrixLearner, generator, weights_of
 from ensemble_plugins.learners.blocks import Matrix, cells_of, joined
 from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Adam, Network
 from ensemble_plugins.learners.ramps import Ramps
@@ -93,10 +93,7 @@ class _Perceptron(MatrixLearner):
         return network.forward(joined([numbers, *ramps], network.weights[0].dtype), levels)
 
     def learn_matrix(self, data: Dataset) -> None:
-        seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31 - 1)
-        rng = np.random.default_rng(seed)
+        rng = generator(self.random_state)
         self.space_, data = Space.of(data)
         n_levels = self._assign_embeddings(matrix := cells_of(data.table))
         numbers, levels = self.space_.map(self._numbers, matrix), self._levels(matrix)

@@ -48,9 +48,10 @@ class NaiveBayes(Classifier, MatrixLearner):
         gaps, sums, squares = add_up(sums_of, row_blocks(matrix, 0, matrix.shape[1]))
         moments = np.array(np.broadcast_arrays(totals[:, None] - gaps, sums, squares))
         # A class that has next to no values in a column borrows from all classes.
-        is_known = moments[0] > 1e-9 * totals[:, None]
+        is_known = moments[0] > (least := 1e-9 * totals[:, None])
         count, sums, squares = np.where(is_known, moments, moments.sum(axis=1, keepdims=True))
-        means = sums / (count := np.maximum(count, 1e-9 * totals[:, None]))
+        count = np.maximum(count, least)
+        means = sums / count
         self.variances_ = np.maximum(squares / count - means**2, 0) + self.var_smoothing
         self.means_ = means + encoder.squashed_zero[: len(encoder.numeric)]
         self.log_frequencies_ = []

@@ -63,9 +63,8 @@ class _Machine(MatrixLearner):
         if self.max_samples is not None:
             data = thin(data, self.max_samples)
         points = self.space_.points_of(data)
-        variance = (
-            squared_norms(points).mean(dtype=np.float64) - np.square(points.mean(axis=0)).sum()
-        )
+        mean = points.mean(axis=0)
+        variance = squared_norms(points).mean(dtype=np.float64) - mean @ mean
         self.gamma_ = float(1 / max(variance, 1e-3) if self.gamma == "scale" else self.gamma)
         return data, points
 
@@ -127,10 +126,8 @@ class SupportVectorClassifier(Classifier, _Machine):
 
     def _margins(self, points: Matrix) -> Array:
         """Return how far each class beats each other one, (n_rows, n_classes, n_classes)."""
-        similarities, n_classes = (
-            self._similarities(points, self._anchors),
-            len(self.dual_coef_) + 1,
-        )
+        similarities = self._similarities(points, self._anchors)
+        n_classes = len(self.dual_coef_) + 1
         pull = np.zeros((len(similarities), n_classes, n_classes))
         for code, end in enumerate(self.class_ends_):
             own = slice(self.class_ends_[code - 1] if code else 0, end)
@@ -178,9 +175,7 @@ class SupportVectorRegressor(Regressor, _Machine):
         data, points = self._prepare(data)
         # The solver's path hangs on the last bits, which differ between units of the target.
         targets, bounds = data.y.astype(np.float32), np.outer([-self.C, self.C], weights_of(data))
-        own, intercept = solve_dual(
-            points, targets, bounds, float(self.epsilon), self._similarities
-        )
+        own, intercept = solve_dual(points, targets, bounds, self.epsilon, self._similarities)
         self.support_vectors_, self.dual_coef_ = points[own != 0], own[None, own != 0]
         self.intercepts_ = np.array([intercept])
 
