@@ -49,7 +49,8 @@ class Levels:
                 f"Column {column.name!r} held text such as {next(iter(self.codes))!r} in "
                 f"training, but now holds numbers such as {values[0]!r}. Pass the original text."
             )
-        codes = [self._find(_as_text(value)) for value in values]
+        known = self.codes
+        codes = [known[v] if v in known else self._find(_as_text(v)) for v in values]
         return np.array([*codes, np.nan], np.float32).take(rows)
 
     def _find(self, text: str) -> float:

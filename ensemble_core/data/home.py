@@ -50,7 +50,7 @@ class Home:
     def shards(self, n_rows: int) -> list[tuple[int, slice]]:
         """Return, for each shard here, its first row's index among all rows and its span here."""
         # An even number keeps two threads equally busy.
-        n_shards = 1 if n_rows <= SHARD_ROWS else 2 * -(-n_rows // (2 * SHARD_ROWS))
+        n_shards = min(n_rows, 1) if n_rows <= SHARD_ROWS else 2 * -(-n_rows // (2 * SHARD_ROWS))
         return [(span.start, span) for span in even_slices(n_rows, n_shards)]
 
     def in_order(self, results: list[Result]) -> list[Result]:

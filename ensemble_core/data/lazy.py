@@ -1,6 +1,7 @@
 """Dask DataFrames and arrays as input. Dask is imported only when one is given."""
 
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
@@ -73,7 +74,9 @@ def by_partition(blank: Callable[[Any], Array]) -> Callable[[Method], Method]:
 def _map_partitions(model: Any, name: str, X: Any, blank: Array) -> Any:
     import dask.array
 
-    sent, ask = dask.delayed(Parcel(model), traverse=False), dask.delayed(_ask)
+    # A graph forgets the futures behind X, and the scheduler drops them once X is gone.
+    weakref.finalize(parcel := Parcel(model), id, X)
+    sent, ask = dask.delayed(parcel, traverse=False), dask.delayed(_ask)
     sizes = X.chunks[0] if _is_array(X) else [np.nan] * X.npartitions
     pieces = [
         dask.array.from_delayed(ask(sent, name, rows, blank), (size, *blank.shape[1:]), meta=blank)

@@ -27,8 +27,8 @@ def add_by_slabs(
         stop = min(start + size, rows.stop)
         own = slice(source.indptr[start], source.indptr[stop])
         starts = np.subtract(source.indptr[start : stop + 1], own.start, dtype=np.int64)
-        columns = np.require(source.indices[own], np.int32, "CW")
-        entries = starts, columns, np.require(source.data[own], slab.dtype, "CW"), places
+        columns = np.require(source.indices[own], np.int32, ["C", "W"])
+        entries = starts, columns, np.require(source.data[own], slab.dtype, ["C", "W"]), places
         _spread(*entries, slab, False)
         add(slab[: stop - start], totals[start:stop])
         _spread(*entries, slab, True)

@@ -9,6 +9,7 @@ from ensemble_core.trees.rows import span_of
 from ensemble_core.trees.workspace import LOOKAHEAD, TILE_ROWS, Rules, Work
 
 Range = tuple[int, int]  # From the first up to the second.
+Block = tuple[Array, int]  # Some features' cells, and the first one's place among all.
 Lanes = tuple[int, int]  # A row's G and H, or its packed word twice.
 
 
@@ -43,8 +44,8 @@ def read_row(
 
 
 @inline
-def _cells_of(work: Work, cells: Array, feature: int, is_packed: bool) -> Array:
-    return pointer(cells, work.bin_starts[feature] * (2 - is_packed))
+def _cells_of(work: Work, block: Block, feature: int, is_packed: bool) -> Array:
+    return pointer(block[0], (work.bin_starts[feature] - block[1]) * (2 - is_packed))
 
 
 @inline
@@ -60,6 +61,7 @@ def _add_rows(
     work: Work, rules: Rules, tile: Range, features: Range, cells: Array, is_packed: bool
 ) -> None:
     """Add the rows at some positions. Four of them share each turn of the inner loop."""
+    block = cells, work.bin_starts[features[0]]
     n_grouped = tile[1] - tile[0] & -4 if rules.width == 1 else 0
     for position in range(tile[0], tile[0] + n_grouped, 4):
         a = read_row(work, rules, position, features, is_packed)
@@ -67,7 +69,7 @@ def _add_rows(
         c = read_row(work, rules, position + 2, features, is_packed)
         d = read_row(work, rules, position + 3, features, is_packed)
         for feature in range(features[0], features[1]):
-            own = _cells_of(work, cells, feature, is_packed)
+            own = _cells_of(work, block, feature, is_packed)
             _add(own, a[0][feature], a[1], is_packed)
             _add(own, b[0][feature], b[1], is_packed)
             _add(own, c[0][feature], c[1], is_packed)
@@ -75,7 +77,7 @@ def _add_rows(
     for position in range(tile[0] + n_grouped, tile[1]):
         bins, lanes = read_row(work, rules, position, features, is_packed)
         for feature in range(features[0], features[1]):
-            cell = work.bin_starts[feature] + int64(bins[feature])
+            cell = work.bin_starts[feature] - block[1] + int64(bins[feature])
             if is_packed:
                 cells[cell] += lanes[0]
             else:
@@ -84,10 +86,10 @@ def _add_rows(
 
 @inline
 def _column(
-    work: Work, rules: Rules, cells: Array, feature: int, is_packed: bool
+    work: Work, rules: Rules, block: Block, feature: int, is_packed: bool
 ) -> tuple[Array, Array]:
     bins = pointer(work.by_column, feature * rules.n_rows)
-    return _cells_of(work, cells, feature, is_packed), bins
+    return _cells_of(work, block, feature, is_packed), bins
 
 
 @inline
@@ -95,12 +97,13 @@ def _add_columns(
     work: Work, rules: Rules, tile: Range, features: Range, cells: Array, is_packed: bool
 ) -> None:
     """Add consecutive rows of two lanes, four columns at a time."""
+    block = cells, work.bin_starts[features[0]]
     rest = features[1] - (features[1] - features[0]) % 4
     for feature in range(features[0], rest, 4):
-        a = _column(work, rules, cells, feature, is_packed)
-        b = _column(work, rules, cells, feature + 1, is_packed)
-        c = _column(work, rules, cells, feature + 2, is_packed)
-        d = _column(work, rules, cells, feature + 3, is_packed)
+        a = _column(work, rules, block, feature, is_packed)
+        b = _column(work, rules, block, feature + 1, is_packed)
+        c = _column(work, rules, block, feature + 2, is_packed)
+        d = _column(work, rules, block, feature + 3, is_packed)
         for row in range(tile[0], tile[1]):
             lanes = lanes_of(work, row, is_packed)
             _add(a[0], a[1][row], lanes, is_packed)
@@ -108,7 +111,7 @@ def _add_columns(
             _add(c[0], c[1][row], lanes, is_packed)
             _add(d[0], d[1][row], lanes, is_packed)
     for feature in range(rest, features[1]):
-        a = _column(work, rules, cells, feature, is_packed)
+        a = _column(work, rules, block, feature, is_packed)
         for row in range(tile[0], tile[1]):
             _add(a[0], a[1][row], lanes_of(work, row, is_packed), is_packed)
 
@@ -200,9 +203,9 @@ def fill_block(
         while start < stop:
             tile = start, min(start + room, stop)
             if rules.packed_bits:
-                _add_packed(work, rules, tile, features, pointer(packed, -first), by_column)
+                _add_packed(work, rules, tile, features, packed, by_column)
             else:
-                _add_unpacked(work, rules, tile, features, histogram, by_column)
+                _add_unpacked(work, rules, tile, features, cells, by_column)
             start, room = tile[1], room - (tile[1] - tile[0]) or TILE_ROWS
             if rules.packed_bits and room == TILE_ROWS:
                 _unpack(rules, packed, cells, n_bins)

@@ -63,9 +63,10 @@ def newton_merits(
         h = as_float((running[2 * cut + 1] + h_extra) >> bits)
         g_left, g_right = _shrunk(g, l1), _shrunk(g_all - g, l1)
         h_left, h_right = h + l2, h_all - h + l2
-        merit = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right)
+        divisor = h_left * h_right if cut < high else math.inf
+        merit = (g_left * g_left * h_right + g_right * g_right * h_left) / divisor
         merits[cut] = merit
-        top = max(top, bits_of(merit) * (cut < high))
+        top = max(top, bits_of(merit))
     return float_of(top)
 
 

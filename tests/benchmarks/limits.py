@@ -2,6 +2,7 @@
 
 import sys
 import time
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -74,8 +75,12 @@ def cell_updates(model, X):
 
 
 def fit_cost(split, n_jobs):
-    model = boosters(split, n_trees=50)["ours"]().set_params(n_jobs=n_jobs)
+    model = boosters(split, n_trees=100)["ours"]().set_params(n_jobs=n_jobs)
     return seconds(lambda: model.fit(split.X, split.y), 3), model
+
+
+def half_a_fit(_):
+    return fit_cost(synthetic(500_000), 1)[0]
 
 
 def main():
@@ -102,9 +107,13 @@ def main():
         end="; ",
     )
     print(f"in predict_proba {scoring * 1e12:.1f}")
-    print(
-        f"1 thread {alone:.2f} s, 2 threads {paired:.2f} s: serial share {2 * paired / alone - 1:.1%}"
-    )
+    # Two separate fits share memory and caches as two threads do, but never wait for each other.
+    with get_context("spawn").Pool(2) as pool:
+        beside = np.mean(pool.map(half_a_fit, range(2)))
+    print(f"s for a fit: 1 thread {alone:.2f}, 2 threads {paired:.2f}", end="; ")
+    print(f"half of the rows, beside another such process {beside:.2f}")
+    print(f"serial share by Amdahl's law {2 * paired / alone - 1:.1%}", end="; ")
+    print(f"less what separate processes also lose {paired / beside - 1:.1%}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Fitting and predicting on worker processes. The tests share one cluster."""
 
+import gc
 import logging
 import os
 import signal
@@ -148,6 +149,7 @@ def test_predictions_are_lazy_and_match(client):
 def test_partitions_that_are_futures_are_predicted(client):
     model = in_memory(booster("two"), X, FRAME["two"])
     lazy = model.predict_proba(spread(client, X))
+    gc.collect()  # Nothing but the result now holds on to the futures.
     np.testing.assert_array_equal(client.compute(lazy).result(), model.predict_proba(X))
 
 
