@@ -48,7 +48,7 @@ from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.parts.scheme import Candidate, EndOfRun, Scheme, Verdict
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.agreement import cohen_kappa
-from ensemble_core.runtime.arrays import Array, read_only
+from ensemble_core.runtime.arrays import Array, order_by_column, read_only
 from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.imports import deferred
@@ -134,6 +134,7 @@ __all__ = [
     "member_output",
     "n_threads",
     "one_blas_thread",
+    "order_by_column",
     "parallel_map",
     "pointer",
     "polynomial",

@@ -98,6 +98,10 @@ class Bins:
         """The uncommon cells, if they are few and the table is held in memory."""
         return list_entries(self.by_row, self.starts) if self.home is MEMORY else DENSE
 
+    def narrowed(self) -> tuple["Bins", Array | None]:
+        """Return the columns that are worth searching, and their positions; None for all."""
+        return self, None
+
     def take(self, rows: Array | slice) -> Self:
         by_row = np.ascontiguousarray(self.by_row[rows])
         by_column = np.empty(by_row.shape[::-1], by_row.dtype)

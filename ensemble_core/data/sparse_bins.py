@@ -11,12 +11,13 @@ from scipy import sparse
 from ensemble_core.data.binning import Bins, bin_type, sample_rows
 from ensemble_core.data.edges import edges_of_sorted
 from ensemble_core.data.entries import Entries
-from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.arrays import Array, order_by_column
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.mathematics import count_less
 from ensemble_core.runtime.threads import parallel_map
 
+MANY_EMPTY_COLUMNS = 10_000  # As hashed features have.
 ENTRIES_PER_TASK = 50_000
 MAX_SPARSE_SHARE = 0.05  # With more entries, a bin for every cell is faster and little larger.
 
@@ -47,6 +48,15 @@ class SparseBins(Bins):
         row_starts, column_starts = (own.indptr.astype(np.int64) for own in (by_row, by_column))
         rows = by_column.indices.astype(np.int32, copy=False)
         return Entries(self.common, row_starts, cells, column_starts, rows, by_column.data)
+
+    def narrowed(self) -> tuple[Bins, Array | None]:
+        return self._filled or (self, None)
+
+    @cached_property
+    def _filled(self) -> tuple[Bins, Array] | None:
+        columns = np.flatnonzero(np.diff(self.stored.indptr))
+        is_worth_it = len(self.marks) - len(columns) > max(MANY_EMPTY_COLUMNS, len(columns))
+        return (self.select(columns), columns) if is_worth_it and len(columns) else None
 
     def take(self, rows: Array | slice) -> Self:
         return self.of(self.stored[rows], self.common, self.marks)
@@ -99,12 +109,8 @@ def _find_marks(matrix: Any, weight: Array, max_bins: int) -> list[Array]:
     columns, with_zeros = np.arange(n_columns).repeat(sizes), np.flatnonzero(sizes < n_rows)
     rest = np.maximum(weight.sum() - np.bincount(columns, weights, n_columns)[with_zeros], 0)
     values = np.append(matrix.data, np.zeros(len(with_zeros)))
-    order, columns = np.argsort(values), np.append(columns, with_zeros)
-    # Changing a matrix's format is a counting sort, here by column, which keeps that order.
-    one_each = order, columns[order], np.arange(len(order) + 1)
-    dealt = sparse.csr_array(one_each, (len(order), n_columns)).tocsc()
-    weights = np.append(weights, rest)[dealt.data]
-    return edges_of_sorted(values[dealt.data], weights, dealt.indptr, max_bins)
+    order, starts = order_by_column(values, np.append(columns, with_zeros), n_columns)
+    return edges_of_sorted(values[order], np.append(weights, rest)[order], starts, max_bins)
 
 
 @kernel

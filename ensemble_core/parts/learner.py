@@ -8,7 +8,7 @@ Capabilities, each optional, found by name and open to any class:
   given the whole table, and not a few rows at a time.
 - `as_tree()`: the fitted model as a `Tree` whose leaf values are what `predict_prepared` gives.
   Such members are scored together in one fused pass. Boosting may write to the values.
-- `gains_`: each column's fall in the objective, by which boosting ranks the columns.
+- `gains_`: falls in the objective, by whose sum boosting weights the member's importances.
 - `monotonic_cst`, as in scikit-learn: if it has a constraint, boosting leaves its leaves alone.
 - `solver(data, hints)`: a `Solver` that takes boosting's problems directly.
 - `learns_from_sums`: true if that solver reads nothing but `table.bins(max_bins)`, through a

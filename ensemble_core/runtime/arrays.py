@@ -1,9 +1,10 @@
-"""The array type used in annotations."""
+"""The array type used in annotations, and a few helpers for arrays."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array = NDArray[Any]
 _FEW = 1024  # For fewer values, finding the address costs more than alignment saves.
@@ -23,3 +24,11 @@ def aligned(size: int, dtype: type) -> Array:
     itemsize = np.dtype(dtype).itemsize
     raw: Array = np.empty(size + 64 // itemsize, dtype)
     return raw[-raw.ctypes.data % 64 // itemsize :][:size]
+
+
+def order_by_column(values: Array, columns: Array, n_columns: int) -> tuple[Array, Array]:
+    """Return the order of entries by column and then by value, and where each column starts."""
+    order = np.argsort(values)
+    # Changing a matrix's format is a stable counting sort, many times faster than `lexsort`.
+    dealt = sparse.csr_array((order, columns[order], [0, len(order)]), (1, n_columns)).tocsc()
+    return dealt.data, dealt.indptr.astype(np.intp)

@@ -1,7 +1,7 @@
 """The histogram tree grower: what its settings mean, and how a tree is set going."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -86,6 +86,9 @@ class Grower:
         kind: Kind,
         n_classes: int = 0,
     ) -> None:
+        self._n_columns, (bins, self._columns) = len(bins.marks), bins.narrowed()
+        if self._columns is not None:
+            growth = _for_columns(growth, self._columns, self._n_columns)
         n_rows, n_features = bins.home.count(len(bins.by_row)), len(bins.marks)
         counts_rows = growth.min_samples_leaf > 1
         if n_rows > (limit := MAX_COUNTED_ROWS if counts_rows else MAX_ROWS):
@@ -174,7 +177,10 @@ class Grower:
                 raise
         else:
             grow_by_node(work, rules)
-        return Grown(*export(work, rules, self._bins.upper_edges, self._n_classes), work.leaves)
+        tree, gains = export(work, rules, self._bins.upper_edges, self._n_classes)
+        if self._columns is not None:
+            gains = np.bincount(self._columns, gains, self._n_columns)
+        return Grown(tree.on_columns(self._columns), gains, work.leaves)
 
     def _units(self, sizes: Sizes, n_rows: int) -> Units:
         if not (math.isfinite(sizes.top_g + sizes.top_h) and sizes.top_h > 0):
@@ -229,6 +235,13 @@ class Grower:
             level_cost=growth.category_penalty * chance * merit_scale,
             level_smoothing=growth.category_smoothing * row_h * h_scale,
         )
+
+
+def _for_columns(growth: Growth, columns: Array, n_columns: int) -> Growth:
+    """Return the settings for some columns, of which a node draws the same share as of all."""
+    n_tried = growth.n_tried and math.ceil(growth.n_tried * len(columns) / n_columns)
+    monotonic = growth.monotonic and tuple(growth.monotonic[column] for column in columns)
+    return replace(growth, n_tried=n_tried, monotonic=monotonic)
 
 
 def _weighted_sum(values: Array, weight: Array, n_rows: int) -> float:

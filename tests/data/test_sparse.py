@@ -1,5 +1,7 @@
 """A sparse matrix is made dense a block at a time, with the result of the dense one."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -36,3 +38,15 @@ def test_what_cannot_be_made_dense_is_refused_at_once():
     huge = sparse.eye_array(200_000, format="csr")
     with pytest.raises(InputError, match="limit is 8 GiB"):
         build("contrasts").fit(huge, np.arange(200_000) % 2)
+
+
+@pytest.mark.parametrize("name", ["boosting", "bagging"])
+def test_empty_columns_change_nothing_and_take_no_room(name):
+    columns = np.arange(30) * 9_000 + 7
+    hashed = sparse.csr_array((X.data, columns[X.indices], X.indptr), (200, 2**18))
+    tree = {"use": "tree", "max_depth": 4}
+    spec = {"use": name, "learner": tree, "n_estimators": 20, "random_state": 0}
+    wide, narrow = (build(spec, "regression").fit(x, Y) for x in (hashed, X))
+    assert_array_equal(wide.predict(hashed), narrow.predict(X))
+    assert_allclose(wide.feature_importances_[columns], narrow.feature_importances_)
+    assert len(pickle.dumps(wide.estimators_)) < 4 * 2**18

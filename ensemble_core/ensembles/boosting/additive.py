@@ -172,7 +172,7 @@ class Additive:
             is_known = True
             # Increments differ in how much they explain, which their own shares do not show.
             if not self.schemes[0].has_voters and hasattr(term.member, "gains_"):
-                total[seen] += term.member.gains_
+                total[seen] += own * term.member.gains_.sum()
             else:
                 total[seen] += abs(term.coefficient) * term.reach * own
         if not is_known:

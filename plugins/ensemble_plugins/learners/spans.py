@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from ensemble_core.kit import Array, inline, kernel, pointer, read_only
+from ensemble_core.kit import Array, inline, kernel, order_by_column, pointer, read_only
 from ensemble_plugins.learners.blocks import CELLS_PER_BLOCK, SPARSE_SHARE, Matrix, side_by_side
 
 TAIL_SHARE = 0.1  # The scale ignores this share of a column's distinct values at each end...
@@ -48,11 +48,8 @@ def _sorted_sparse(matrix: Matrix) -> tuple[Array, Array]:
     with_zero = np.flatnonzero(np.bincount(matrix.indices, minlength=n_columns) < n_rows)
     values = np.append(matrix.data, np.zeros(len(with_zero)))
     columns = np.concatenate([matrix.indices, with_zero], dtype=matrix.indptr.dtype)
-    order = np.argsort(values)
-    one_row = values.take(order), columns.take(order), np.array([0, len(order)], columns.dtype)
-    del values, columns, order
-    by_column = sparse.csr_array(one_row, (1, n_columns)).tocsc()  # A stable counting sort.
-    return by_column.data, by_column.indptr[1:].astype(np.intp)
+    order, starts = order_by_column(values, columns, n_columns)
+    return values[order], starts[1:]
 
 
 def _summarise(values: Array, ends: Array) -> Array:

@@ -48,7 +48,7 @@ ALONE = {
     "l2_regularization": 0.0,
     "category_smoothing": 0.0,
 }
-
+WIDE = 500
 SHAPE = ("max_depth", "max_leaf_nodes", "max_features", "splitter")
 
 
@@ -83,12 +83,15 @@ class HistogramTree(Learner):
 
     Attributes:
         tree_: The fitted `Tree`.
+        gains_: The fall in the objective, by column.
+        gain_columns_: The columns that those are of; None for all.
     """
 
     reads_sparse = True
 
     tree_: Tree
     gains_: Array
+    gain_columns_: Array | None = None
 
     def __init__(
         self,
@@ -143,7 +146,14 @@ class HistogramTree(Learner):
         grown = grower.grow([load], np.random.default_rng(self.random_state))
         idle.append(grower)
         grown.tree.values += centre
-        self.tree_, self.gains_ = grown.tree, grown.gains
+        self.adopt(grown.tree, grown.gains)
+
+    def adopt(self, tree: Tree, gains: Array) -> None:
+        """Become a grown tree."""
+        self.tree_, self.gains_, self.gain_columns_ = tree, gains, None
+        if len(gains) > WIDE:  # A number for every column would be most of the model.
+            self.gain_columns_ = np.flatnonzero(gains)
+            self.gains_ = gains[self.gain_columns_]
 
     def predict_prepared(self, table: Table) -> Array:
         return self.tree_.values.take(find_leaves(self.tree_, table.numbers), axis=0)
@@ -166,7 +176,12 @@ class HistogramTree(Learner):
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the gain of all splits."""
-        return np.asarray(self.gains_ / (self.gains_.sum() or 1))
+        shares: Array = self.gains_ / (self.gains_.sum() or 1)
+        if self.gain_columns_ is None:
+            return shares
+        of_all = np.zeros(self.n_features_in_)
+        of_all[self.gain_columns_] = shares
+        return of_all
 
     def settings(
         self, data: Dataset, hints: Mapping[str, Any], *, takes_gradients: bool
@@ -252,7 +267,7 @@ class TreeSolver:
         grown = grower.grow(run.each(load), rng, wants_leaves=True)
         grown.tree.values += centre
         member = copy.copy(self._learner)
-        member.tree_, member.gains_ = grown.tree, grown.gains
+        member.adopt(grown.tree, grown.gains)
         return Solution(member.mark_fitted(data.table.schema, data.classes), grown.leaves)
 
     def _grower(self, problem: Problem, run: Run, weight: Array | None) -> Grower:
