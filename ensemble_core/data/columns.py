@@ -80,7 +80,9 @@ def keep_levels(counts: Any, n_distinct: int, n_rows: int) -> Array:
     # In a column of names or keys, a value seen once teaches nothing, and keeping it would put
     # the training rows into the model.
     is_identifier = n_distinct >= max(MIN_IDENTIFIERS, n_rows / 2)
-    kept = counts[counts > is_identifier].nlargest(MAX_LEVELS).index
+    if len(counts) > MAX_LEVELS:
+        counts = counts.nlargest(MAX_LEVELS)
+    kept = counts.index.to_numpy()[counts.to_numpy() > is_identifier]
     return np.array(sorted(set(map(_as_text, kept))), dtype=object)
 
 

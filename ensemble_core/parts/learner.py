@@ -70,7 +70,8 @@ class Learner(Part):
 
     def conform(self, X: Any) -> Table:
         """Check input at prediction against the columns seen in training."""
-        self._require_fitted()
+        if "schema_" not in self.__dict__:
+            self._require_fitted()
         return Table.conform(X, self.schema_, type(self).__name__)
 
     def _require_fitted(self) -> None:

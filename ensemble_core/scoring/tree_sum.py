@@ -88,7 +88,7 @@ class TreeSum:
         (n_rows, n_columns), n_trees = matrix.shape, len(self._trees)
         if n_columns < self._n_features:
             raise InputError("A tree tests a column that the model does not have.")
-        totals = self._base.repeat(n_rows, 0)
+        totals = self._base.copy() if n_rows == 1 else self._base.repeat(n_rows, 0)
         if not (work := n_rows * n_trees):
             return totals
         if isinstance(matrix, np.ndarray):

@@ -81,27 +81,37 @@ def _step(words: Array, place: int, row: Array, mode: int) -> int:
 
 
 @inline
-def _advance(words: Array, cells: Array, scratch: Array, n_walking: int, mode: int) -> None:
+def _advance(
+    words: Array, cells: Array, scratch: Array, n_walking: int, mode: int, is_one_row: bool
+) -> None:
     for index in range(n_walking):
-        row = pointer(cells, scratch[ROWS + index])
+        row = cells if is_one_row else pointer(cells, scratch[ROWS + index])
         place = scratch[PLACES + index] = _step(words, scratch[PLACES + index], row, mode)
         prefetch(words, place)  # It also keeps LLVM from using gathers, which are slower.
 
 
 @inline
 def _walk(
-    words: Array, cells: Array, scratch: Array, n_walking: int, depth: int, mode: int
+    words: Array,
+    cells: Array,
+    scratch: Array,
+    n_walking: int,
+    depth: int,
+    mode: int,
+    is_one_row: bool,
 ) -> None:
     """Take walkers from their places to their leaves, whose tests are written by number."""
     n_steps = min(depth, FIRST_STEPS)
     while n_walking:
         for _ in range(n_steps):  # A literal argument gives each case a loop of its own.
-            if mode == PLAIN:
-                _advance(words, cells, scratch, n_walking, PLAIN)
+            if mode == PLAIN and is_one_row:
+                _advance(words, cells, scratch, n_walking, PLAIN, True)
+            elif mode == PLAIN:
+                _advance(words, cells, scratch, n_walking, PLAIN, False)
             elif mode == MISSING:
-                _advance(words, cells, scratch, n_walking, MISSING)
+                _advance(words, cells, scratch, n_walking, MISSING, False)
             else:
-                _advance(words, cells, scratch, n_walking, SETS)
+                _advance(words, cells, scratch, n_walking, SETS, False)
         if depth <= FIRST_STEPS:
             for index in range(n_walking):
                 scratch[LEAVES + index] = words[scratch[PLACES + index]]
@@ -155,7 +165,7 @@ def _score_block(
             own[PLACES + row], own[ROWS + row] = root, row * stride
             own[NUMBERS + row] = member * n_rows + row
         depth = max(depth, records[member * TREE_SIZE + DEPTH])
-    _walk(words, cells, scratch, n_trees * n_rows, depth, mode)
+    _walk(words, cells, scratch, n_trees * n_rows, depth, mode, n_rows == 1)
     if n_rows == 1 and totals[1] == 1:  # Kept in a register, the sum waits for no store.
         total = totals[0][0]
         for member in range(n_trees):

@@ -147,13 +147,14 @@ class Grower:
         """Return a level's gain by chance and a typical row's H, however the rows were cut."""
         if not spreads:
             return 0.0, 0.0
-        squares, means, totals, sizes = map(np.array, zip(*spreads, strict=True))
-        total_h, size = totals.sum(), sizes.sum() or 1
+        squares, means, totals, sizes = zip(*spreads, strict=True)
+        total_h, size = sum(totals), sum(sizes) or 1
         if self._kind == "gradients":
-            return float(squares.sum() / (total_h or 1)), float(total_h / size)
-        between = totals @ (means - totals @ means / total_h) ** 2
+            return sum(squares) / (total_h or 1), total_h / size
+        weights, centres = np.array(totals), np.array(means)
+        between = weights @ (centres - weights @ centres / total_h) ** 2
         n_rows = total_h**2 / size  # Rows of unequal weight are noisier than as many equal ones.
-        return float((squares.sum() + between.sum()) / n_rows), float(total_h / n_rows)
+        return float((sum(squares) + between.sum()) / n_rows), float(total_h / n_rows)
 
     def grow(
         self, loads: list[Load], rng: np.random.Generator, *, wants_leaves: bool = False
