@@ -49,4 +49,4 @@ def test_empty_columns_change_nothing_and_take_no_room(name):
     wide, narrow = (build(spec, "regression").fit(x, Y) for x in (hashed, X))
     assert_array_equal(wide.predict(hashed), narrow.predict(X))
     assert_allclose(wide.feature_importances_[columns], narrow.feature_importances_)
-    assert len(pickle.dumps(wide.estimators_)) < 4 * 2**18
+    assert len(pickle.dumps(wide.estimators_)) < 1.2 * len(pickle.dumps(wide.estimators_[0]))
