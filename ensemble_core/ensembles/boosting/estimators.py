@@ -126,9 +126,11 @@ class Boosting(LargeTraining):
         return self
 
     def predict_prepared(self, table: Table) -> Array:
-        if self.combiner_ is None:
-            return self.model_.link(self._scores(table))
+        if table.n_rows == 1 and self.combiner_ is None:  # Setting a limit would be a tenth of it.
+            return self.model_.link(self.model_.scores(table))
         with thread_limit(self.n_jobs):
+            if self.combiner_ is None:
+                return self.model_.link(self.model_.scores(table))
             return self._panel.predict(table)
 
     @property
@@ -162,12 +164,6 @@ class Boosting(LargeTraining):
     @property
     def _terms(self) -> list[Term]:
         return self.model_.counted if self.combiner_ is None else self.model_.terms
-
-    def _scores(self, table: Table) -> Array:
-        if table.n_rows == 1 or self.n_jobs is None:
-            return self.model_.scores(table)
-        with thread_limit(self.n_jobs):
-            return self.model_.scores(table)
 
     def _staged(self, X: Any) -> Iterator[Array]:
         table = self.conform(X)
@@ -252,8 +248,9 @@ class BoostingClassifier(Rejecting, Boosting):
         if self.combiner_ is not None:  # The scores that its probabilities would come from.
             logs = np.log(np.maximum(self.predict_proba(X), SMALLEST_PROBABILITY))
             return (logs[:, 1] - logs[:, 0]) / 2 if logs.shape[1] == 2 else logs
-        scores = self._scores(self.conform(X))
-        return self.model_.decision(scores)
+        table = self.conform(X)
+        with thread_limit(self.n_jobs):
+            return self.model_.decision(self.model_.scores(table))
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """Yield the scheme's raw scores after each round."""

@@ -12,9 +12,7 @@ from ensemble_core.data.splits import Split
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.calibration import Curves, calibrated
 from ensemble_core.ensembles.held_out.answers import Answers
-from ensemble_core.ensembles.held_out.imported import (
-    positions_among,
-)
+from ensemble_core.ensembles.held_out.imported import positions_among
 from ensemble_core.ensembles.members import counts_or_mean_one
 from ensemble_core.parts.combiner import Combiner, OutputKind, Outputs, Roster
 from ensemble_core.parts.specs import name_of
