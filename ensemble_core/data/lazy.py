@@ -99,15 +99,13 @@ def _has_sizes(collection: Any) -> bool:
 
 
 def _delayed(collection: Any) -> list[Any]:
-    from dask.task_spec import Alias
-
     # Not optimised one by one, so that X and y share the reading of their file.
     pieces = collection.to_delayed(optimize_graph=False)
     if _is_array(collection):
         return list(pieces.ravel())
     # `from_delayed` names its aliases after their targets, which breaks Dask's array optimiser.
     for key, task in pieces[0].dask.items():
-        if isinstance(task, Alias):
+        if type(task).__name__ == "Alias":  # Older releases do not export the class.
             task.key = key
     return list(pieces)
 

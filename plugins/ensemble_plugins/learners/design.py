@@ -106,8 +106,9 @@ class Design:
 
         def inverse(gradient: Array) -> Array:
             slopes = (gradient[:, 1:] - gradient[:, :1] * means) / roots
-            own = linalg.cho_solve(factor, (slopes[:, head] * spreads).T, check_finite=False)
-            slopes[:, head] = own.T * spreads
+            if n_columns:  # SciPy 1.13 refuses an empty system.
+                own = linalg.cho_solve(factor, (slopes[:, head] * spreads).T, check_finite=False)
+                slopes[:, head] = own.T * spreads
             slopes /= roots
             step = np.column_stack([gradient[:, 0] / (shares * total) - slopes @ means, slopes])
             # Adding the same to all outputs changes no probability.
