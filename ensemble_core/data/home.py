@@ -33,7 +33,7 @@ class Home:
     is_first = True
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
-        """Return room for a per-row array, starting on a cache line."""
+        """Return room for a per-row array. A large one starts on a cache line."""
         size = shape if isinstance(shape, int) else int(np.prod(shape))
         return aligned(size, dtype).reshape(shape)
 

@@ -64,23 +64,22 @@ class TreeSum:
         if max(len(tree.values) for tree in self._trees) > MAX_LEAVES:
             return None
         n_steps = sum(len(tree.values).bit_length() for tree in self._trees)
-        if STEPS_PER_COLUMN * len(self._tested) > n_steps:
+        if STEPS_PER_COLUMN * (self._places.max() + 1) > n_steps:
             return None
         return lay_out(self._trees, self._columns)
 
     @cached_property
-    def _tested(self) -> Array:
+    def _places(self) -> Array:
+        """Each column's position among those that are tested, or -1."""
         is_tested = np.zeros(self._n_features, bool)
         for tree in self._trees:
             is_tested[tree.feature] = True
-        return np.flatnonzero(is_tested)
+        return np.where(is_tested, is_tested.cumsum() - 1, -1).astype(np.int32)
 
     @cached_property
     def _narrowed(self) -> "TreeSum":
         """The same sum over a matrix of only the columns that are tested."""
-        places = np.zeros(self._n_features, np.int32)
-        places[self._tested] = np.arange(len(self._tested))
-        trees = [tree.on_columns(places) for tree in self._trees]
+        trees = [tree.on_columns(self._places) for tree in self._trees]
         return TreeSum(trees, self._base.shape[1], self._columns)
 
     def __call__(self, matrix: Any) -> Array:
@@ -98,9 +97,7 @@ class TreeSum:
                 return totals
             add = partial(_add_rows, self._layout(n_rows).add, matrix)
         else:
-            places = np.full(self._n_features, -1, np.int32)
-            places[self._tested] = np.arange(len(self._tested))
-            add = partial(add_by_slabs, self._narrowed._layout(n_rows).add, matrix, places)
+            add = partial(add_by_slabs, self._narrowed._layout(n_rows).add, matrix, self._places)
         n_tasks = n_threads() * -(-work // (MAX_TASK_WORK * n_threads()))
         tasks = even_slices(n_rows, min(n_tasks, work // MIN_THREAD_WORK or 1, n_rows))
         parallel_map(lambda rows: add(rows, totals), tasks)

@@ -44,7 +44,7 @@ def grow_by_node(arrays: Work, rules: Rules) -> None:
         if not split(work, rules, node):
             continue
         if rules.is_sparse:
-            divide(work, rules, node, shard, shard - 1)
+            divide(work, rules, node, shard, shard - 1)  # A literal -1 would compile it again.
         else:
             divide_by_row(work, rules, node)
     number_leaves(work)

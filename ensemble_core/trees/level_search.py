@@ -106,6 +106,7 @@ def _complete(work: Work, rules: Rules, task: int, index: int, features: Range) 
             for cell in range(start, stop):
                 cells[cell] = partial[cell] + (cells[cell] if shard else 0)
     else:
+        # A literal 0 has another type, for which numba would compile `fill_block` again.
         fill_block(work, rules, task, small, (task * 0, rules.n_shards), features, cells)
     if small:
         rest = _histogram(work, rules, work.histograms, work.slot[sibling(small)])
