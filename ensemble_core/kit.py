@@ -3,7 +3,6 @@
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.sketch import QuantileSketch
-from ensemble_core.data.splits import hold_back
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.calibration import calibrated, fit_curves
 from ensemble_core.ensembles.members import counts_or_mean_one, fit_member, member_output
@@ -55,13 +54,15 @@ from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.intrinsics import bits_of, pointer
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.mathematics import exp, polynomial
-from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import shares
 from ensemble_core.runtime.storable import storable
 from ensemble_core.runtime.threads import n_threads, parallel_map
 from ensemble_core.scoring.tree_sum import find_leaves
 from ensemble_core.trees.grower import Grower, Growth
 from ensemble_core.trees.tree import Tree
+from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
+from ensemble_core.validation.plan import ValidationPlan
+from ensemble_core.validation.splits import hold_back
 
 __all__ = [
     "LEAST_ERROR",
@@ -114,6 +115,7 @@ __all__ = [
     "Targets",
     "Task",
     "Tree",
+    "ValidationPlan",
     "Verdict",
     "WeightedSum",
     "bits_of",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.metrics import resolve_metric
+from ensemble_core.validation.metrics import resolve_metric
 
 
 def score_table(model: Any, data: Dataset, outputs: Array) -> Any:

@@ -21,7 +21,7 @@ from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.parts.combiner import OutputKind
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.metrics import resolve_metric
+from ensemble_core.validation.metrics import resolve_metric
 
 # What runs the members one by one, or the model many times, takes a random sample of the rows.
 SAMPLE_ROWS = 10_000

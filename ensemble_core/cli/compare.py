@@ -33,8 +33,8 @@ def compare(
 
     from ensemble_core.cli.models import assemble, default_metric
     from ensemble_core.cli.tables.training import read_training
-    from ensemble_core.data.splits import make_splits
-    from ensemble_core.runtime.metrics import resolve_metric
+    from ensemble_core.validation.metrics import resolve_metric
+    from ensemble_core.validation.splits import make_splits
 
     training = read_training(data_path, roles, form)
     data = training.data

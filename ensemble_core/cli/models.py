@@ -10,11 +10,11 @@ import pandas as pd
 from ensemble_core.analysis.scores import score_table
 from ensemble_core.cluster.session import current_client
 from ensemble_core.data.dataset import Dataset, Task
-from ensemble_core.data.splits import hold_back
 from ensemble_core.parts import scikit
 from ensemble_core.parts.config import build, parse
 from ensemble_core.parts.resolved import to_config
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.validation.splits import hold_back
 
 HELD_BACK = 0.2
 

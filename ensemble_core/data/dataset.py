@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from ensemble_core.data.schema import Schema, as_two_dimensional
 from ensemble_core.data.table import Table, take_rows
+from ensemble_core.data.timeline import Timeline
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 
@@ -30,6 +31,9 @@ class Dataset:
         weight: Non-negative floats, or None for all 1. Rows of weight 0 must be ignored.
         groups: An integer per row, or None. No split may cut through a group.
         kept: The rows' positions in the user's input, if some were left out.
+        timeline: When each row happened, if splits are to follow time. None until an ensemble
+            has decided, which it does for all its members.
+        metric: What the enclosing ensemble is judged by, if the user named one.
     """
 
     table: Table
@@ -38,6 +42,8 @@ class Dataset:
     weight: Array | None = None
     groups: Array | None = None
     kept: Array | None = None
+    timeline: Timeline | None = None
+    metric: Any = None
 
     @classmethod
     def check(cls, X: Any, y: Any, task: Task, weight: Any = None, groups: Any = None) -> Self:
@@ -93,6 +99,7 @@ class Dataset:
             weight=None if self.weight is None else self.weight[rows],
             groups=None if self.groups is None else self.groups[rows],
             kept=rows if self.kept is None else self.kept[rows],
+            timeline=self.timeline and self.timeline.take(rows),
         )
 
     def select(self, columns: Array | None) -> Self:

@@ -16,8 +16,8 @@ from ensemble_core.ensembles.recombining import Recombinable
 from ensemble_core.parts.combiner import Combiner, Roster
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.metrics import MetricSpec
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.metrics import MetricSpec
 
 
 class Combining(Recombinable):

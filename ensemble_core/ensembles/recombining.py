@@ -19,9 +19,9 @@ from ensemble_core.parts.learner import Classifier
 from ensemble_core.parts.part import CombinerSpec
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
-from ensemble_core.runtime.metrics import MetricSpec
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.metrics import MetricSpec
 
 
 class Recombinable(Ensemble):

@@ -15,8 +15,8 @@ from ensemble_core.data.table import Table
 from ensemble_core.parts.part import Part
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
-from ensemble_core.runtime.metrics import MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import add_votes, shares
+from ensemble_core.validation.metrics import MetricSpec, resolve_metric
 
 OutputKind = Literal["label", "proba", "score", "value"]
 MemberWeights = list[float] | tuple[float, ...] | dict[str, float] | np.ndarray

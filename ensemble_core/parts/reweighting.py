@@ -11,7 +11,7 @@ from ensemble_core.parts.problems import Problem, Targets
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.scheme import Candidate, Scheme, Verdict
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.metrics import MetricSpec
+from ensemble_core.validation.metrics import MetricSpec
 
 LEAST_ERROR = 1e-10
 # Rows that together weigh less than this share of an average row are treated like rows of weight

@@ -13,7 +13,7 @@ from ensemble_core.parts.part import Part
 from ensemble_core.parts.problems import Problem
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.metrics import MetricSpec
+from ensemble_core.validation.metrics import MetricSpec
 
 
 class Candidate(Protocol):

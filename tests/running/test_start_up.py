@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from ensemble_core.runtime.metrics import resolve_metric
+from ensemble_core.validation.metrics import resolve_metric
 
 pytestmark = pytest.mark.representative
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.remembered import Remembered
-from ensemble_core.data.splits import hold_back
 from ensemble_core.ensembles.bagging.bags import Bags
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import (
@@ -36,6 +35,7 @@ from ensemble_core.parts.tables import parameters_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
+from ensemble_core.validation.splits import hold_back
 
 metrics = deferred("sklearn.metrics")
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.splits import deal_folds
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.stopping import run_rounds
-from ensemble_core.runtime.metrics import Metric
 from ensemble_core.runtime.threads import parallel_map
+from ensemble_core.validation.metrics import Metric
+from ensemble_core.validation.splits import deal_folds
 
 LEAST_ROWS = 100
 N_FOLDS = 4

@@ -30,8 +30,8 @@ from ensemble_core.parts.part import (
 )
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.metrics import SMALLEST_PROBABILITY, MetricSpec
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.metrics import SMALLEST_PROBABILITY, MetricSpec
 
 
 class Boosting(LargeTraining):

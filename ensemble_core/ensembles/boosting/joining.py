@@ -27,7 +27,7 @@ from ensemble_core.parts.scheme import Scheme
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.metrics import SMALLEST_PROBABILITY
+from ensemble_core.validation.metrics import SMALLEST_PROBABILITY
 
 _NUDGE = 1e-5
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.splits import hold_back
 from ensemble_core.ensembles.boosting.loop import Loop
 from ensemble_core.ensembles.boosting.stopping import EarlyStopping, Progress, least_share_for
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left, time_limit
-from ensemble_core.runtime.metrics import Metric
 from ensemble_core.runtime.progress import steps
+from ensemble_core.validation.metrics import Metric
+from ensemble_core.validation.splits import hold_back
 
 ENOUGH_HELD_ROWS = 1_000  # One run's curve is too noisy with fewer, so several are averaged.
 MAX_TRIALS = 5

@@ -14,8 +14,8 @@ from ensemble_core.ensembles.boosting.joining import Stages
 from ensemble_core.ensembles.boosting.loop import Loop
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left
-from ensemble_core.runtime.metrics import Metric
 from ensemble_core.runtime.progress import steps
+from ensemble_core.validation.metrics import Metric
 
 LEAST_PROGRESS = 1e-7  # Relative to the loss, so that the target's units do not matter.
 SHARE_OF_A_ROW = 0.05

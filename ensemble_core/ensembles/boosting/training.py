@@ -28,8 +28,8 @@ from ensemble_core.parts.specs import UnsupportedTask, name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
-from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.storable import storable
+from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
 
 optimize = deferred("scipy.optimize")
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.splits import hold_back
 from ensemble_core.ensembles.boosting.loop import Loop
 from ensemble_core.ensembles.boosting.training import SMALL_TABLE_ROWS
 from ensemble_core.ensembles.cascade.stages import Stage
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.validation.splits import hold_back
 
 ROUNDING = 1e-9  # Scores that are summed in another order must still reach their threshold.
 

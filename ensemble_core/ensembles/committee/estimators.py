@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset, Task
-from ensemble_core.data.splits import Split
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
 from ensemble_core.ensembles.combining import Combining
@@ -33,6 +32,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import time_limit
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.splits import Split
 
 Columns = dict[str, list[str] | list[int]] | None
 

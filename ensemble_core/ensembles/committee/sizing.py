@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.splits import Split, hold_back, make_splits
 from ensemble_core.ensembles.held_out.folds import N_FOLDS
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.validation.splits import Split, hold_back, make_splits
 
 Bound = Literal[
     "min_rows",

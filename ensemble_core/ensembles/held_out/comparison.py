@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ensemble_core.data.splits import Split, deal_folds
 from ensemble_core.ensembles.blend import (
     Blend,
     choose_combiner,
@@ -24,8 +23,9 @@ from ensemble_core.parts.registry import entries, shortest_name
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.runtime.rows import winners
+from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
+from ensemble_core.validation.splits import Split, deal_folds
 
 MAX_FOLDS = 10  # More, as from leave-one-out, are merged with their neighbours.
 FEW_MEMBERS = 10  # Among no more than these, the best one's own score is hardly flattered.

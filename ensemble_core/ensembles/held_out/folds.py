@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.splits import Split
 from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.ensembles.members import fit_member, is_frozen, one_hot
 from ensemble_core.ensembles.workers import train_members
@@ -18,6 +17,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import n_threads
+from ensemble_core.validation.splits import Split
 
 N_FOLDS = 5
 TIME_SHARE = 0.4  # Of the time that is left, what a member may take if others are waiting.

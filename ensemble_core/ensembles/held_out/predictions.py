@@ -9,7 +9,6 @@ import pandas as pd
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.remembered import Remembered
-from ensemble_core.data.splits import Split, deal_folds
 from ensemble_core.ensembles.blend import Blend, choose_combiner
 from ensemble_core.ensembles.held_out import comparison
 from ensemble_core.ensembles.held_out.answers import Answers
@@ -20,8 +19,9 @@ from ensemble_core.ensembles.members import counts_or_mean_one
 from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.errors import InputError, listed
-from ensemble_core.runtime.metrics import MetricSpec
 from ensemble_core.storage import model_file
+from ensemble_core.validation.metrics import MetricSpec
+from ensemble_core.validation.splits import Split, deal_folds
 
 
 class Predictions(AnswerSheet):

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from ensemble_core.data.remembered import Remembered
-from ensemble_core.data.splits import Split
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.calibration import Curves, calibrated
 from ensemble_core.ensembles.held_out.answers import Answers
@@ -19,6 +18,7 @@ from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 from ensemble_core.runtime.storable import storable
+from ensemble_core.validation.splits import Split
 
 PER_ROW = ("codes", "weight", "groups", "folds", "rows", "_feature_rows")
 

@@ -1,0 +1,1 @@
+"""How rows are held out and scored, wherever a fit or a command needs to."""
