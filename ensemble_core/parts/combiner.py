@@ -16,7 +16,7 @@ from ensemble_core.parts.part import Part
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 from ensemble_core.runtime.rows import add_votes, shares
-from ensemble_core.validation.metrics import MetricSpec, resolve_metric
+from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
 
 OutputKind = Literal["label", "proba", "score", "value"]
 MemberWeights = list[float] | tuple[float, ...] | dict[str, float] | np.ndarray
@@ -100,6 +100,7 @@ class Outputs:
         folds: The fold in which each row was held out, or None.
         loss: For increments, whose `values` are steps of the score (n_rounds, n_rows, width):
             the negative log-likelihood of a sum of steps, and its gradient.
+        metric: What the ensemble is judged by, or None if the user named nothing.
     """
 
     values: Array
@@ -111,6 +112,7 @@ class Outputs:
     groups: Array | None = None
     folds: Array | None = None
     loss: Callable[[Array], tuple[float, Array]] | None = None
+    metric: Metric | None = None
 
     @property
     def n_members(self) -> int:
@@ -167,6 +169,7 @@ class Combiner(Part):
         needs_features: Whether it reads `Outputs.table`.
         takes_mask: Whether `learn` and `combine` heed `Outputs.present`. Bagging then lets it
             learn from out-of-bag outputs, and need not hold rows back.
+        follows_metric: Whether `learn` optimises `Outputs.metric` when there is one.
         is_sum: See `WeightedSum`.
         only_selects: Whether it just keeps and reweighs members. Boosting then goes on
             joining them in the scheme's own way.
@@ -184,6 +187,7 @@ class Combiner(Part):
     needs: OutputKind = "proba"
     needs_features = False
     takes_mask = False
+    follows_metric = False
     is_sum = False
     only_selects = False
     may_reject = False
