@@ -40,6 +40,8 @@ def compiled_as(
             value = emit(builder, *arguments)
             return context.get_dummy_value() if result is types.void else value
 
+        # What a kernel's fingerprint must cover, since this code runs in the function's place.
+        vars(function)["lowering"] = emit, result, compiled_as, Vector.__init__
         return function
 
     return register
