@@ -6,7 +6,6 @@ A subcommand imports scikit-learn, pandas and numba inside its function, so help
 import io
 import os
 import sys
-import warnings
 
 import typer
 
@@ -23,7 +22,7 @@ from ensemble_core.cli import (
     predict,
     report,
 )
-from ensemble_core.cli.console import say
+from ensemble_core.cli.console import say, saying_notes
 from ensemble_core.cli.start_up import after_imports
 from ensemble_core.runtime.errors import InputError
 
@@ -57,8 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a subcommand and exit. Bad input gives one message and status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
+    with saying_notes():
         try:
             app(arguments, prog_name="ensemble")
         except SystemExit as ending:

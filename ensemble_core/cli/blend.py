@@ -36,8 +36,8 @@ def blend(
 ) -> None:
     """Combine prediction files from any tool, matched by id and class name."""
     from ensemble_core.cli.models import tidy
-    from ensemble_core.cli.tables.prediction_files import read_predictions
-    from ensemble_core.cli.tables.writing import check_output, write_table
+    from ensemble_core.cli.prediction_files import read_predictions
+    from ensemble_core.files.writing import check_output, write_table
 
     check_output(out, *files, *(apply or ()), truth)
     if apply and len(apply) != len(files):

@@ -32,7 +32,7 @@ def compare(
     import pandas as pd
 
     from ensemble_core.cli.models import assemble, default_metric
-    from ensemble_core.cli.tables.training import read_training
+    from ensemble_core.files.training import read_training
     from ensemble_core.validation.metrics import resolve_metric
     from ensemble_core.validation.splits import make_splits
 

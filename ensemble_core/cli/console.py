@@ -1,12 +1,46 @@
 """Results go to standard output, and everything else to standard error."""
 
+import logging
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from ensemble_core.runtime.notes import logger
 
 
 def say(message: str) -> None:
     """Tell the user something that is no result."""
     print(message, file=sys.stderr)
+
+
+class _SayOnce(logging.Handler):
+    """Prints each message once, though every block of a file may give rise to it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._said:
+            self._said.add(message)
+            say(message)
+
+
+@contextmanager
+def saying_notes() -> Iterator[None]:
+    """Print the notes and warnings of the block."""
+    level, handler = logger.level, _SayOnce()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: logger.warning(f"Warning: {message}")
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def print_table(title: str, frame: Any, *, is_result: bool = True) -> None:

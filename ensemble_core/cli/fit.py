@@ -44,9 +44,9 @@ def fit(
     """Fit a model to a table, print held-out scores and save it."""
     from ensemble_core import on_cluster, save
     from ensemble_core.cli.models import assemble, fit_and_score, fit_stream
-    from ensemble_core.cli.tables.streaming import TrainingStream
-    from ensemble_core.cli.tables.training import read_training
-    from ensemble_core.cli.tables.writing import check_output
+    from ensemble_core.files.streaming import TrainingStream
+    from ensemble_core.files.training import read_training
+    from ensemble_core.files.writing import check_output
 
     if config and use:
         raise InputError("Give either --config or --use, not both.")

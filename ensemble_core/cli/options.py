@@ -10,6 +10,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ensemble_core.files import options
+from ensemble_core.runtime.errors import InputError
+
 DataPath = Annotated[
     Path, Argument(metavar="DATA", help="A CSV, TSV, Parquet or .xlsx file; - for standard input.")
 ]
@@ -58,7 +61,7 @@ class DecimalMark(StrEnum):
 
 
 @dataclass(frozen=True)
-class Roles:
+class Roles(options.Roles):
     """What the columns of a training table are for."""
 
     target: Annotated[
@@ -78,7 +81,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Format:
+class Format(options.Format):
     """What a table file may not show by itself."""
 
     header: Annotated[
@@ -90,6 +93,25 @@ class Format:
     ] = None
     encoding: Annotated[str, Option(metavar="NAME", help="Of a text file.")] = "utf-8-sig"
     sheet: Annotated[str | None, Option(metavar="NAME", help="Of an Excel file.")] = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """Whether the rows of a training table follow one another in time."""
+
+    time: Annotated[
+        str | None, _column("--time", "When each row happened; scores then come from later rows.")
+    ] = None
+    in_order: Annotated[
+        bool, Option("--in-order", help="The rows are in time order as they stand.")
+    ] = False
+    shuffle: Annotated[
+        bool, Option("--shuffle", help="Split at random, even if the rows are sorted by a date.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if (self.time is not None) + self.in_order + self.shuffle > 1:
+            raise InputError("Give only one of --time, --in-order and --shuffle.")
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -104,10 +126,10 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             flat.append(parameter)
 
     @functools.wraps(command)
-    def run(**options: Any) -> None:
+    def run(**given: Any) -> None:
         for name, group in groups.items():
-            options[name] = group(**{key: options.pop(key) for key in group.__annotations__})
-        command(**options)
+            given[name] = group(**{key: given.pop(key) for key in group.__annotations__})
+        command(**given)
 
     keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat]
     vars(run)["__signature__"] = inspect.Signature(keywords)

@@ -30,8 +30,8 @@ def predict(
 ) -> None:
     """Predict each row of a table, as CSV on standard output."""
     from ensemble_core import load, on_cluster
-    from ensemble_core.cli.tables.matching import ModelInput
-    from ensemble_core.cli.tables.writing import check_output, write_table
+    from ensemble_core.files.matching import ModelInput
+    from ensemble_core.files.writing import check_output, write_table
 
     check_output(out, model_path, data_path)
     model = load(model_path)

@@ -23,8 +23,8 @@ def report(
     from ensemble_core import load
     from ensemble_core.analysis.report import render
     from ensemble_core.analysis.trial import Trial
-    from ensemble_core.cli.tables.matching import read_labelled, warn_of_training_rows
-    from ensemble_core.cli.tables.writing import check_output
+    from ensemble_core.files.matching import read_labelled, warn_of_training_rows
+    from ensemble_core.files.writing import check_output
 
     check_output(out, model_path, data_path)
     model = load(model_path)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from ensemble_core.data.columns import (
+from ensemble_core.data.columns.levels import (
     Levels,
     as_numbers,
     as_seconds,

@@ -1,6 +1,6 @@
 """What one pass learns of a table that is never whole: its columns, bin edges and classes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple, Self
@@ -10,7 +10,7 @@ import pandas as pd
 
 from ensemble_core.data.batches import Batch
 from ensemble_core.data.binning import SAMPLE_ROWS
-from ensemble_core.data.columns import (
+from ensemble_core.data.columns.levels import (
     MAX_LEVELS,
     as_numbers,
     as_seconds,
@@ -160,6 +160,11 @@ def merge_surveys(surveys: Iterable[Survey | None]) -> Survey | None:
             survey = stack.pop().merge(survey)
         stack.append(survey)
     return reduce(lambda later, earlier: earlier.merge(later), stack[::-1]) if stack else None
+
+
+def survey_batches(batches: Callable[[], Iterable[Batch]], task: Task, max_bins: int) -> Layout:
+    """Return the layout of a table, given a function that goes through its checked batches."""
+    return layout_of(merge_surveys(Survey.of(batch, task, max_bins) for batch in batches()))
 
 
 def layout_of(survey: Survey | None) -> Layout:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from openpyxl import load_workbook
 
 from ensemble_core import build, load, save
-from ensemble_core.cli.tables import rows
+from ensemble_core.files import rows
 from ensemble_core.parts.learner import Learner
 from support.command_line import ensemble
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from ensemble_core.cli.options import DecimalMark, Format, Roles
-from ensemble_core.cli.tables import rows
-from ensemble_core.cli.tables.files import TableFile
-from ensemble_core.cli.tables.training import read_training
+from ensemble_core.files import rows
+from ensemble_core.files.reader import TableFile
+from ensemble_core.files.training import read_training
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import thread_limit
 
@@ -263,14 +263,15 @@ def test_dates_with_and_without_a_time(read):
     assert matrix[:, 0].tolist() == [12 * 86_400, 60]
 
 
-def test_slips_in_a_keyword_are_mended_and_said(read, capsys):
+def test_slips_in_a_keyword_are_mended_and_said(read, caplog):
+    caplog.set_level("INFO")
     data = read("x,y,label\n" + "male,a,yes\nfemale,A,no\n" * 3 + "Male.,a,YES\n")
     assert [levels.tolist() for levels in data.table.schema.levels] == [
         ["female", "male"],
         ["A", "a"],
     ]
     assert data.classes.tolist() == ["no", "yes"]
-    assert "Read 'Male.' as 'male'" in capsys.readouterr().err
+    assert "Read 'Male.' as 'male'" in caplog.text
 
 
 def test_the_sheet_with_the_target_is_read(read):

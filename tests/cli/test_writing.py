@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import load_workbook
 
-from ensemble_core.cli.tables.writing import write_table
+from ensemble_core.files.writing import write_table
 from support.command_line import ensemble
 
 FORMULAS = ["=x", "=1+1", "+A1", "-2+3", "@SUM(A1)", "-ve", "\t=x", '=HYPERLINK("a","b")']

@@ -252,7 +252,7 @@ def test_the_command_line_fits_out_of_core(target, tmp_path, monkeypatch):
     frame.to_csv(data := tmp_path / "t.csv", sep=";", decimal=",", index=False)
     options = ["--target", target, "--use", "boosting", "--set", "n_estimators=5"]
     assert ensemble("fit", data, *options, "--out", whole := tmp_path / "whole").status == 0
-    monkeypatch.setattr("ensemble_core.cli.tables.rows.BLOCK_CHARACTERS", 20_000)
+    monkeypatch.setattr("ensemble_core.files.rows.BLOCK_CHARACTERS", 20_000)
     result = ensemble("fit", data, *options, "--out", parts := tmp_path / "parts", "--out-of-core")
     assert "all 3,000 rows" in result.err
     assert ensemble("predict", parts, data).out == ensemble("predict", whole, data).out

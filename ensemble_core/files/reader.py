@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ensemble_core.cli.console import say
-from ensemble_core.cli.options import Format
-from ensemble_core.cli.tables.cells import Cells
-from ensemble_core.cli.tables.header import HEAD_ROWS, find_header, name_key
-from ensemble_core.cli.tables.notation import Kind, Notation
-from ensemble_core.cli.tables.rows import Rows, sheet_rows, text_rows
+from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.parquet import ParquetFiles
+from ensemble_core.files.header import HEAD_ROWS, find_header, name_key
+from ensemble_core.files.notation import Kind, Notation
+from ensemble_core.files.options import Format
+from ensemble_core.files.rows import Rows, sheet_rows, text_rows
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
+from ensemble_core.runtime.notes import note
 from ensemble_core.runtime.threads import parallel_map
 
 BLOCK_CELLS = 1 << 20
@@ -179,7 +179,7 @@ class TableFile:
         skipped = [first.lines[row] for row in range(header.first_data_row) if row != header.row]
         if skipped:
             numbers = ", ".join(map(str, skipped))
-            say(f"{self.label}: Skipped {self._line_word} {numbers}: not part of the table.")
+            note(f"{self.label}: Skipped {self._line_word} {numbers}: not part of the table.")
         body = first[header.first_data_row :]
         self._rows = chain([body], blocks)
         self.has_header = header.row is not None
@@ -208,7 +208,7 @@ class TableFile:
         for rows, following in pairwise(chain(self._rows, [None])):
             assert rows is not None
             if following is None and _ends_with_totals([*earlier, rows]):
-                say(f"{self.label}: Skipped {self._line_word} {rows.lines[-1]}: a row of totals.")
+                note(f"{self.label}: Skipped {self._line_word} {rows.lines[-1]}: a row of totals.")
                 rows = rows[:-1]
             if not len(rows):
                 continue

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ensemble_core.cli.tables.cells import MISSING
+from ensemble_core.data.columns.cells import MISSING
 
 HEAD_ROWS = 100
 _QUANTITY = re.compile(r"[-+\N{MINUS SIGN}($€£]*\.?\d[\d\s.,:/eE+%)-]*")

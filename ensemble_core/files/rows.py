@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from ensemble_core.cli.console import say
-from ensemble_core.cli.tables.header import HEAD_ROWS, rate_split, row_with_names
+from ensemble_core.files.header import HEAD_ROWS, rate_split, row_with_names
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.notes import note
 from ensemble_core.runtime.threads import n_threads
 
 SEPARATORS = "\t;|, "  # A tie goes to the one that is least likely to stand inside a cell.
@@ -202,7 +202,7 @@ def sheet_rows(path: Path, sheet: str | None, known: list[str]) -> Iterator[Rows
             sheets, key=lambda one: row_with_names(list(islice(_cells(one), HEAD_ROWS)), known)[0]
         )
         if len(sheets) > 1:
-            say(f"{path}: Reading the sheet {chosen.title!r}; --sheet picks another.")
+            note(f"{path}: Reading the sheet {chosen.title!r}; --sheet picks another.")
         values, n_read = _cells(chosen), 0
         while rows := list(islice(values, BLOCK_SHEET_ROWS)):
             lines = n_read + 1 + np.arange(len(rows))

@@ -1,6 +1,6 @@
 """A training file that is never whole in memory. Its first block settles how it is read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ensemble_core.cli.console import say
-from ensemble_core.cli.options import Format, Roles
-from ensemble_core.cli.tables.targets import (
+from ensemble_core.data.batches import Batch
+from ensemble_core.files.options import Format, Roles
+from ensemble_core.files.targets import (
     MAX_CLASSES,
     MAX_INFERRED_CLASSES,
     read_numbers,
     read_target,
     require_filled,
 )
-from ensemble_core.cli.tables.training import (
+from ensemble_core.files.training import (
     is_identifier,
     open_training,
     origin_of,
     weights_and_groups,
 )
-from ensemble_core.data.batches import Batch
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.notes import note
 
 WHOLE_NUMBER = r"[-+]?(0|[1-9]\d{0,14})([.,]0+)?"
 
@@ -38,16 +38,17 @@ class TrainingStream:
         n_rows: How many `batches` has yielded.
     """
 
-    def __init__(self, path: Path, roles: Roles, form: Format) -> None:
+    def __init__(self, path: Path, roles: Roles, form: Format, keep: Iterable[str] = ()) -> None:
         file, special, kinds = open_training(path, roles, form)
         self._file, self._special, self._kinds = file, special, kinds
         self._roles, self.n_rows, self._labels = roles, 0, set[Any]()
         frames = file.frames(kinds)
         first = next(frames)
         self._frames = chain([first], frames)
-        inferred = [name for name, kind in kinds.items() if kind is None]
+        self.kept = [file.column(name) for name in keep]
+        inferred = [name for name, kind in kinds.items() if kind is None and name not in self.kept]
         if keys := [name for name in inferred if is_identifier(first[name], file.has_header)]:
-            say(f"Left out as identifiers, different in every row: {listed(keys)}.")
+            note(f"Left out as identifiers, different in every row: {listed(keys)}.")
         self._features = [n for n, kind in kinds.items() if kind != "text" and n not in keys]
         with file.blamed():
             _, y, self.task = read_target(file, first, special["target"], roles)
@@ -57,7 +58,7 @@ class TrainingStream:
         )
         self._is_numeric = self.task == "regression" or bool(is_whole)
         how = "" if roles.task else " (inferred from the first rows; --task overrides it)"
-        say(f"Task: {self.task} of {special['target']!r}{how}.")
+        note(f"Task: {self.task} of {special['target']!r}{how}.")
 
     @property
     def origin(self) -> dict[str, Any]:

@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.cli.options import Format
-from ensemble_core.cli.tables.files import TableFile
-from ensemble_core.cli.tables.formulas import as_it_was
-from ensemble_core.cli.tables.targets import read_numbers, refuse_gaps
 from ensemble_core.ensembles.held_out.imported import infer_task, labels_in
 from ensemble_core.ensembles.held_out.predictions import Predictions
+from ensemble_core.files.formulas import as_it_was
+from ensemble_core.files.options import Format
+from ensemble_core.files.reader import TableFile
+from ensemble_core.files.targets import read_numbers, refuse_gaps
 from ensemble_core.runtime.errors import InputError, listed
 
 _PROBABILITY = re.compile(r"(?:proba|prob|probability)_(.+)", re.IGNORECASE)

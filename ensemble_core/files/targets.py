@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ensemble_core.cli.console import say
-from ensemble_core.cli.options import Roles
-from ensemble_core.cli.tables.cells import MISSING
-from ensemble_core.cli.tables.files import TableFile
-from ensemble_core.cli.tables.formulas import as_it_was
-from ensemble_core.cli.tables.notation import with_one_spelling
-from ensemble_core.data.columns import Levels
+from ensemble_core.data.columns.cells import MISSING
+from ensemble_core.data.columns.levels import Levels
 from ensemble_core.data.dataset import Task
+from ensemble_core.files.formulas import as_it_was
+from ensemble_core.files.notation import with_one_spelling
+from ensemble_core.files.options import Roles
+from ensemble_core.files.reader import TableFile
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.notes import note
 
 MAX_INFERRED_CLASSES = 20  # More whole numbers than this are a quantity.
 MIN_ROWS_PER_CLASS = 4  # On average.
@@ -29,7 +29,7 @@ def read_target(file: TableFile, frame: Any, name: str, roles: Roles) -> tuple[A
     else:
         values = _labels(file, column, may_be_quantity=roles.task is None)
     if roles.skip_unlabelled and (is_missing := values.isna()).any():
-        say(f"Left out {is_missing.sum():,} rows without a target.")
+        note(f"Left out {is_missing.sum():,} rows without a target.")
         frame, values = frame[~is_missing], values[~is_missing]
     y = require_filled(values, "target", " or pass --skip-unlabelled")
     if not len(y):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from ensemble_core.cli.tables.cells import Cells, matches, most_complete
+from ensemble_core.data.columns.cells import Cells, matches, most_complete
 from ensemble_core.runtime.arrays import Array
 
 _ISO = "ISO8601"

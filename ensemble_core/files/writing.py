@@ -13,7 +13,7 @@ from typing import IO, Any, TextIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.cli.tables.formulas import disarmed
+from ensemble_core.files.formulas import disarmed
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import parallel_map
 from ensemble_core.storage.replacing import replacing

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ensemble_core.cli.console import say
-from ensemble_core.cli.options import Format
-from ensemble_core.cli.tables.files import TableFile
-from ensemble_core.cli.tables.notation import Kind
-from ensemble_core.cli.tables.targets import read_classes, read_numbers, read_weight, require_filled
-from ensemble_core.cli.tables.training import fingerprint
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.files.notation import Kind
+from ensemble_core.files.options import Format
+from ensemble_core.files.reader import TableFile
+from ensemble_core.files.targets import read_classes, read_numbers, read_weight, require_filled
+from ensemble_core.files.training import fingerprint
 from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.notes import note
 
 
 class ModelInput:
@@ -40,7 +40,7 @@ class ModelInput:
         if not file.has_header and schema.names:
             self._name_by_position(origin)
         elif not file.has_header:
-            say(f"{file.label}: No header; taking the columns in order.")
+            note(f"{file.label}: No header; taking the columns in order.")
         found = {
             role: file.column(given) if (given := roles[role]) else name and file.find(name)
             for role, name in wanted.items()
@@ -80,7 +80,7 @@ class ModelInput:
         unlabelled = [name for name in columns if name != origin["target"]]
         for names in (columns, unlabelled, list(self._schema.names)):
             if len(names) == len(file.names):
-                say(f"{file.label}: No header; taking the columns as {listed(names, 5)}.")
+                note(f"{file.label}: No header; taking the columns as {listed(names, 5)}.")
                 file.name_columns(names)
                 return
         raise InputError(
@@ -124,7 +124,7 @@ def read_labelled(path: Path, model: Any, form: Format, target: str | None) -> D
         y = require_filled(y, "target")
         weight = None
         if "weight" in columns:
-            say(f"Rows are weighted by {columns['weight']!r}, as in training.")
+            note(f"Rows are weighted by {columns['weight']!r}, as in training.")
             weight = read_weight(file, others[columns["weight"]])
         return Dataset.for_model(model, X, y if classes is None else classes[y.astype(int)], weight)
 
@@ -134,5 +134,5 @@ def warn_of_training_rows(model: Any, data: Dataset) -> str | None:
     if getattr(model, "origin_", {}).get("fingerprint") != fingerprint(data):
         return None
     warning = "The model was fitted on these very rows, so it will do worse on new ones."
-    say(f"Warning: {warning}")
+    note(f"Warning: {warning}")
     return warning

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ensemble_core.cli.console import say
-from ensemble_core.cli.options import Format, Roles
-from ensemble_core.cli.tables.files import TableFile
-from ensemble_core.cli.tables.notation import Kind
-from ensemble_core.cli.tables.targets import read_target, read_weight, require_filled
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import take_rows
+from ensemble_core.files.notation import Kind
+from ensemble_core.files.options import Format, Roles
+from ensemble_core.files.reader import TableFile
+from ensemble_core.files.targets import read_target, read_weight, require_filled
 from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.notes import note
 
 MIN_IDENTIFIED_ROWS = 20
 _KEY_ENDINGS = (
@@ -34,24 +35,26 @@ class Training:
     Attributes:
         origin: What later commands need to know of the file. It is saved with the model, as
             `origin_`: the names of its columns and their roles, and how values were written.
+        kept: The file's own names of the columns that were to be kept.
     """
 
     data: Dataset
     origin: dict[str, Any]
     is_task_inferred: bool
+    kept: list[str]
 
     def describe(self) -> None:
         """Say what was made of the file."""
         data, schema = self.data, self.data.table.schema
         names = np.array(schema.names, dtype=object)
         categories = names[[levels is not None for levels in schema.levels]]
-        say(f"Read {data.n_rows:,} rows with {schema.n_columns:,} features.")
+        note(f"Read {data.n_rows:,} rows with {schema.n_columns:,} features.")
         for kind, columns in (("Categories", categories), ("Dates", names[list(schema.dates)])):
             if len(columns):
-                say(f"{kind}: {listed(columns, 12)}.")
+                note(f"{kind}: {listed(columns, 12)}.")
         classes = "" if data.classes is None else f" into {listed(data.classes, 12)}"
         inferred = " (inferred; --task overrides it)" if self.is_task_inferred else ""
-        say(f"Task: {data.task} of {self.origin['target']!r}{classes}{inferred}.")
+        note(f"Task: {data.task} of {self.origin['target']!r}{classes}{inferred}.")
 
 
 def open_training(
@@ -60,7 +63,7 @@ def open_training(
     """Return a file, its column for each role, and the kinds of the columns to read."""
     file = TableFile(path, filter(None, [roles.target, roles.id, roles.weight, roles.group]), form)
     if not file.has_header:
-        say(f"{file.label}: No header; the columns are column_1 to {file.names[-1]}.")
+        note(f"{file.label}: No header; the columns are column_1 to {file.names[-1]}.")
     given = {"target": roles.target, "id": roles.id, "weight": roles.weight, "group": roles.group}
     special = {role: file.column(name) for role, name in given.items() if name is not None}
     dropped = _columns(file, roles.drop)
@@ -74,21 +77,22 @@ def open_training(
     return file, special, kinds
 
 
-def read_training(path: Path, roles: Roles, form: Format) -> Training:
-    """Read and check a file."""
+def read_training(path: Path, roles: Roles, form: Format, keep: Iterable[str] = ()) -> Training:
+    """Read and check a file. Columns in `keep` stay features even if they look like identifiers."""
     file, special, kinds = open_training(path, roles, form)
     features = [name for name, kind in kinds.items() if kind != "text"]
     categorical = [name for name, kind in kinds.items() if kind == "category"]
+    kept = [file.column(name) for name in keep]
     frame = file.read(kinds)
     with file.blamed():
         frame, y, task = read_target(file, frame, special["target"], roles)
         weight, groups = weights_and_groups(file, frame, special)
-        X = _without_useless(frame[features], file, categorical).reset_index(drop=True)
+        X = _without_useless(frame[features], file, categorical + kept).reset_index(drop=True)
         data = Dataset.check(X, y, task, weight, groups)
         if data.classes is not None and len(data.classes) < 2:
             raise InputError(f"Column {special['target']!r} has one class; two or more are needed.")
     origin = origin_of(file, special) | {"fingerprint": fingerprint(data)}
-    return Training(data, origin, is_task_inferred=roles.task is None)
+    return Training(data, origin, roles.task is None, kept)
 
 
 def weights_and_groups(file: TableFile, frame: Any, special: dict[str, str]) -> tuple[Any, Any]:
@@ -127,7 +131,7 @@ def _without_useless(X: Any, file: TableFile, categorical: list[str]) -> Any:
     keys = [name for name in suspects if is_identifier(X[name], file.has_header)]
     for names, reason in ((empty, "empty"), (keys, "identifiers, different in every row")):
         if names:
-            say(f"Left out as {reason}: {listed(names)}.")
+            note(f"Left out as {reason}: {listed(names)}.")
     X = X.drop(columns=[*empty, *keys])
     if X.columns.empty:
         raise InputError("No column is left to learn from.")

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.cli.tables.cells import MISSING, Cells, matches, most_complete
+from ensemble_core.data.columns.cells import MISSING, Cells, matches, most_complete
 from ensemble_core.runtime.arrays import Array
 
 FEW_VALUES = 10  # With no more values than this, a column may well hold codes such as 4G or 3+.

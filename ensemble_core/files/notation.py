@@ -9,13 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.cli.console import say
-from ensemble_core.cli.options import Format
-from ensemble_core.cli.tables.cells import MISSING, NO_WORD, Cells, matches
-from ensemble_core.cli.tables.dates import Dates
-from ensemble_core.cli.tables.numbers import FEW_VALUES, Numbers
-from ensemble_core.data.columns import meaning_of
+from ensemble_core.data.columns.cells import MISSING, NO_WORD, Cells, matches
+from ensemble_core.data.columns.dates import Dates
+from ensemble_core.data.columns.levels import meaning_of
+from ensemble_core.data.columns.numbers import FEW_VALUES, Numbers
+from ensemble_core.files.options import Format
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.notes import note
 
 Kind = Literal["number", "date", "category", "text"]
 _CODE = r"^([A-Z]{2,5}|0\d+)$"
@@ -132,7 +132,7 @@ def _usual_spellings(distinct: Cells, rows: Array) -> Any:
             targets[code] = usual.setdefault(meaning_of(words[code]), code)
     slips = [f"{words[old]!r} as {words[new]!r}" for old, new in enumerate(targets) if old != new]
     if slips:
-        say(f"Column {distinct.name!r}: Read {', '.join(slips)}.")
+        note(f"Column {distinct.name!r}: Read {', '.join(slips)}.")
     return distinct.text.take(targets)
 
 
