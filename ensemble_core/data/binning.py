@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from ensemble_core.data.edges import find_edges
+from ensemble_core.data.edges import Cuts, cut_column, find_edges
 from ensemble_core.data.entries import DENSE, Entries, list_entries
 from ensemble_core.data.home import MEMORY, Home
 from ensemble_core.data.ruler import TILE_ROWS, Ruler
+from ensemble_core.data.unseen import unseen_rows
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
@@ -130,23 +131,28 @@ def bin_type(marks: tuple[Array | int, ...]) -> type:
 
 def bin_table(matrix: Array, n_levels: Array, weight: Array | None, max_bins: int) -> Bins:
     """Bin `Table.matrix`. Every category has a bin of its own, whatever `max_bins` is."""
-    return Bins.empty(len(matrix), _find_marks(matrix, n_levels, weight, max_bins)).fill(matrix)
+    with thread_limit(1 if matrix.size < THREAD_CELLS else None):
+        marks = _find_marks(matrix, n_levels, weight, max_bins, sample_rows(len(matrix), max_bins))
+    return Bins.empty(len(matrix), marks).fill(matrix)
 
 
 def bin_columns(columns: list[Array], n_levels: Array, weight: Array | None, max_bins: int) -> Bins:
     """Return what `bin_table` would, given the matrix's columns. That saves making the matrix."""
-    rows = sample_rows(len(columns[0]), max_bins)
-    weight, n_cells = None if weight is None else weight[rows], len(columns) * len(columns[0])
+    rows, n_cells = sample_rows(len(columns[0]), max_bins), len(columns) * len(columns[0])
 
-    def floats(position: int, rows: Array | slice) -> Array:
-        values = columns[position][rows]
+    def floats(position: int) -> Array:
+        values = columns[position]
         return np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else float)
 
     def mark(position: int) -> Array | int:
-        return int(n_levels[position]) or find_edges(floats(position, rows), weight, max_bins)
+        if n_levels[position]:
+            return int(n_levels[position])
+        return _find_marks(floats(position)[:, None], n_levels[[position]], weight, max_bins, rows)[
+            0
+        ]
 
     def measure(position: int) -> None:
-        values, target = floats(position, slice(None)), bins.by_column[position, None]
+        values, target = floats(position), bins.by_column[position, None]
         Ruler([0], [bins.marks[position]], values.dtype.type).measure(values[:, None], target)
 
     with thread_limit(1 if n_cells < THREAD_CELLS else None):
@@ -163,21 +169,32 @@ def sample_rows(n_rows: int, max_bins: int) -> Array | slice:
 
 
 def _find_marks(
-    matrix: Array, n_levels: Array, weight: Array | None, max_bins: int
+    matrix: Array, n_levels: Array, weight: Array | None, max_bins: int, rows: Array | slice
 ) -> tuple[Array | int, ...]:
-    rows = sample_rows(len(matrix), max_bins)
-    weight = None if weight is None else weight[rows]
+    """Place the edges by a sample of the rows, and by the values that it should not have missed."""
+    sampled = None if weight is None else weight[rows]
 
-    def mark_columns(columns: slice) -> list[Array | int]:
+    def cut_columns(columns: slice) -> list[Cuts | None]:
         sample = np.ascontiguousarray(matrix[rows, columns]).T
         return [
-            int(levels) or find_edges(values, weight, max_bins)
+            None if levels else cut_column(values, sampled, max_bins)
             for values, levels in zip(sample, n_levels[columns], strict=True)
         ]
 
+    def cut_again(column: int) -> Array:
+        assert not isinstance(rows, slice)
+        both = np.append(rows, unseen[column])
+        weights = np.ones(len(both)) if weight is None else weight[both].astype(float)
+        weights[len(rows) :] *= len(rows) / len(matrix)  # A sampled row stands for many.
+        return find_edges(matrix[both, column], weights, max_bins)
+
     groups = even_slices(len(n_levels), -(-len(n_levels) // COLUMNS_PER_TASK))
-    with thread_limit(1 if matrix.size < THREAD_CELLS else None):
-        return tuple(marks for group in parallel_map(mark_columns, groups) for marks in group)
+    cuts = [own for group in parallel_map(cut_columns, groups) for own in group]
+    marks = [int(n) if own is None else own.edges[0] for own, n in zip(cuts, n_levels, strict=True)]
+    unseen = {} if isinstance(rows, slice) else unseen_rows(matrix, cuts)
+    for column, edges in zip(unseen, parallel_map(cut_again, list(unseen)), strict=True):
+        marks[column] = edges
+    return tuple(marks)
 
 
 @kernel

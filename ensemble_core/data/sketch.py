@@ -5,7 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ensemble_core.data.edges import wide_gaps
 from ensemble_core.runtime.arrays import Array
+
+GAP_BINS = 255  # A gap is judged against the bins that the values will most likely be cut into.
+N_TAIL = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +19,8 @@ class QuantileSketch:
     Merging keeps the larger `error` of the two, and pruning to `size` adds at most `1 / size`.
 
     Attributes:
-        values: Distinct and ascending. The least and the greatest are always among them.
+        values: Distinct and ascending. The least and the greatest are always among them, and so
+            are those on either side of a very wide gap, so that a filler value is never lost.
         below: A lower bound on the weight below each value.
         through: An upper bound on the weight at or below it.
         at: A lower bound on the weight at it.
@@ -37,15 +42,14 @@ class QuantileSketch:
         running = None
         if order is not None:
             running = np.append(0.0, np.cumsum(np.asarray(weight)[order[: len(values)]]))
-        kept = values
-        if size and np.count_nonzero(values[1:] != values[:-1]) > size:
-            shares = np.linspace(0, 1, size + 1)[:-1]
+        kept = _distinct(values)
+        if size and len(kept) > size + 1:
+            shares = _inner_shares(size)
             if running is None:
                 places = (shares * len(values)).astype(np.intp)
             else:
                 places = np.searchsorted(running, shares * running[-1], "right") - 1
-            kept = values[np.concatenate(([0], places, [-1]))]
-        kept = _distinct(kept)
+            kept = np.union1d(values[places], kept[_landmarks(kept)])
         bounds = np.searchsorted(values, kept, "left"), np.searchsorted(values, kept, "right")
         below, through = (b.astype(np.float64) if running is None else running[b] for b in bounds)
         return cls(kept.astype(np.float64), below, through, through - below)
@@ -78,11 +82,11 @@ class QuantileSketch:
         return np.asarray(self.values[self._positions(np.asarray(ranks))])
 
     def prune(self, size: int) -> Self:
-        """Keep at most `size + 1` values, at evenly spaced ranks."""
+        """Keep `size + 1` values at evenly spaced ranks, and a few in long tails and at gaps."""
         if len(self.values) <= size + 1:
             return self
-        inner = self._positions(np.arange(1, size) * self.total / size)
-        kept = _distinct(np.concatenate(([0], inner, [len(self.values) - 1])))
+        inner = self._positions(_inner_shares(size) * self.total)
+        kept = np.union1d(inner, _landmarks(self.values))
         return type(self)(self.values[kept], self.below[kept], self.through[kept], self.at[kept])
 
     def _positions(self, ranks: Array) -> Array:
@@ -100,6 +104,22 @@ class QuantileSketch:
         for bound, own in zip(bounds, (self.below, self.through, self.at), strict=True):
             bound[places] = own
         return bounds
+
+
+def _inner_shares(size: int) -> Array:
+    """Return the ranks to keep, as shares of the total weight.
+
+    A sketch that is fine enough to bin by also follows the tails, where the values that it drops
+    would otherwise look like a wide gap.
+    """
+    tail = 0.5 ** np.arange(1, N_TAIL + 1 if size > GAP_BINS else 1) / size
+    return np.concatenate((tail[::-1], np.arange(1, size) / size, 1 - tail))
+
+
+def _landmarks(distinct: Array) -> Array:
+    """Return the positions of the values that are kept whatever their ranks."""
+    gaps = wide_gaps(distinct, GAP_BINS)
+    return np.concatenate(([0, len(distinct) - 1], gaps - 1, gaps))
 
 
 def _distinct(ascending: Array) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from ensemble_core.data.binning import Bins, bin_type, sample_rows
-from ensemble_core.data.edges import edges_of_sorted
+from ensemble_core.data.edges import Cuts, cut_sorted
 from ensemble_core.data.entries import Entries
+from ensemble_core.data.unseen import are_unseen
 from ensemble_core.runtime.arrays import Array, order_by_column
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
@@ -79,11 +80,23 @@ def bin_sparse(source: Any, weight: Array | None, max_bins: int) -> Bins:
     n_rows, n_columns = source.shape
     whole, rows = _by_column(source), sample_rows(n_rows, max_bins)
     sample = whole if isinstance(rows, slice) else _by_column(source[rows])
-    weight = np.ones(sample.shape[0]) if weight is None else weight[rows]
+    weight = np.ones(n_rows) if weight is None else weight
+    sampled, share = weight[rows], sample.shape[0] / n_rows
+
+    def find_marks(columns: slice) -> list[Array]:
+        width, entries = columns.stop - columns.start, _entries(sample[:, columns], sampled)
+        found = _cut(entries, width, max_bins)
+        if sample is whole:
+            return found.edges
+        values, owners, weights = _entries(whole[:, columns], weight)
+        if not (is_new := are_unseen(values, owners, found)).any():
+            return found.edges
+        unseen = values[is_new], owners[is_new], weights[is_new] * share
+        return _cut(list(map(np.append, entries, unseen)), width, max_bins).edges
+
     cuts = np.searchsorted(sample.indptr, np.arange(0, sample.nnz, ENTRIES_PER_TASK))
     groups = [slice(*pair) for pair in pairwise(np.unique([0, *cuts, n_columns]))]
-    found = parallel_map(lambda own: _find_marks(sample[:, own], weight, max_bins), groups)
-    marks = [edges for group in found for edges in group]
+    marks = [edges for group in parallel_map(find_marks, groups) for edges in group]
 
     room = np.empty(whole.nnz, np.uint16)
     stored = sparse.csc_array((room, whole.indices, whole.indptr), whole.shape)
@@ -102,15 +115,20 @@ def _by_column(source: Any) -> Any:
     return matrix
 
 
-def _find_marks(matrix: Any, weight: Array, max_bins: int) -> list[Array]:
-    """Place the edges of a CSC matrix's columns. One more 0 in each stands for all the others."""
+def _entries(matrix: Any, weight: Array) -> list[Array]:
+    """Return a CSC matrix's values, columns and weights. One more 0 stands for all the others."""
     n_rows, n_columns = matrix.shape
     sizes, weights = np.diff(matrix.indptr), weight[matrix.indices]
     columns, with_zeros = np.arange(n_columns).repeat(sizes), np.flatnonzero(sizes < n_rows)
     rest = np.maximum(weight.sum() - np.bincount(columns, weights, n_columns)[with_zeros], 0)
     values = np.append(matrix.data, np.zeros(len(with_zeros)))
-    order, starts = order_by_column(values, np.append(columns, with_zeros), n_columns)
-    return edges_of_sorted(values[order], np.append(weights, rest)[order], starts, max_bins)
+    return [values, np.append(columns, with_zeros), np.append(weights, rest)]
+
+
+def _cut(entries: list[Array], n_columns: int, max_bins: int) -> Cuts:
+    values, columns, weights = entries
+    order, starts = order_by_column(values, columns, n_columns)
+    return cut_sorted(values[order], weights[order], starts, max_bins)
 
 
 @kernel

@@ -1,13 +1,16 @@
 """Bin edges, and the lookup of bins."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
-from ensemble_core.data.binning import bin_columns, bin_table
+from ensemble_core import BoostingRegressor
+from ensemble_core.data.binning import bin_columns, bin_table, sample_rows
 from ensemble_core.data.edges import find_edges
 from ensemble_core.data.ruler import Ruler
 from ensemble_core.data.sparse_bins import bin_sparse
+from ensemble_core.kit import QuantileSketch
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -26,7 +29,7 @@ def test_the_ruler_is_a_sorted_search(dtype, n_edges):
 
 def test_few_values_are_cut_halfway():
     values = np.array([3, 1, np.nan, 1, 7, np.inf, -np.inf])
-    assert find_edges(values, None, 255).tolist() == [-np.inf, 2, 5, 7]
+    assert find_edges(values, None, 255).tolist() == [-np.inf, 2, 5, np.finfo(float).max]
     assert len(find_edges(np.full(3, np.nan), None, 255)) == 0
 
 
@@ -86,3 +89,83 @@ def test_separate_columns_are_binned_as_their_matrix():
     expected = bin_table(np.column_stack(columns), n_levels, weight, 16)
     np.testing.assert_array_equal(got.upper_edges, expected.upper_edges)
     np.testing.assert_array_equal(got.by_row, expected.by_row)
+
+
+def edges_by_sketch(matrix, weight):
+    edges = []
+    for column in matrix.T:
+        sketch = QuantileSketch.of([])
+        for rows in np.array_split(np.arange(len(column)), 7):
+            part = QuantileSketch.of(column[rows], None if weight is None else weight[rows], 1020)
+            sketch = sketch.merge(part).prune(1020)
+        edges.append(find_edges(sketch.values, sketch.weights, 255))
+    return edges
+
+
+WAYS = {
+    "array": lambda X, weight: bin_table(X, np.zeros(X.shape[1], int), weight, 255).marks,
+    "columns": lambda X, weight: bin_columns([*X.T], np.zeros(X.shape[1], int), weight, 255).marks,
+    "sparse": lambda X, weight: bin_sparse(sparse.csr_array(X), weight, 255).marks,
+    "sketch": edges_by_sketch,
+}
+
+
+def with_rare_values(n_rows):
+    """Return columns, and each one's rare values. They are in rows that no sample holds."""
+    rng = np.random.default_rng(0)
+    normal, side = rng.normal(size=n_rows), rng.choice([-1, 1], n_rows)
+    cases = [
+        (np.zeros(n_rows), [1]),
+        (np.ones(n_rows), [0]),
+        (np.full(n_rows, np.nan), [3, 4]),
+        (rng.choice([0.0, 2, 4], n_rows), [1, 2.5]),
+        (normal, [-np.inf, -99999, -999, 1e4, 2e4, np.inf]),
+        (np.where(side > 0, normal, -99999), [-999]),
+        (rng.uniform(18, 90, n_rows), [0]),
+        (normal + 1000 * side, [0]),
+    ]
+    matrix = np.column_stack([column for column, _ in cases])
+    sample = sample_rows(n_rows, 255)
+    free = np.arange(n_rows) if isinstance(sample, slice) else np.delete(np.arange(n_rows), sample)
+    for column, (_, rare) in enumerate(cases):
+        matrix[rng.choice(free, 2 * len(rare), replace=False), column] = np.repeat(rare, 2)
+    return matrix, [rare for _, rare in cases]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("n_rows", [3_000, 70_000])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_rare_and_far_values_get_bins_of_their_own(way, n_rows, is_weighted):
+    matrix, rare = with_rare_values(n_rows)
+    weight = np.random.default_rng(1).uniform(0.5, 2, n_rows) if is_weighted else None
+    for column, values, edges in zip(matrix.T, rare, WAYS[way](matrix, weight), strict=True):
+        assert len(edges) < 255
+        column = column[~np.isnan(column)]
+        bins = np.searchsorted(edges, column)
+        for value in values:
+            assert set(column[bins == np.searchsorted(edges, value)]) == {value}
+
+
+def test_the_container_does_not_change_a_large_tables_edges():
+    matrix, _ = with_rare_values(70_000)
+    matrix[:, 0] = np.random.default_rng(2).normal(size=70_000) * (np.arange(70_000) % 500 == 0)
+    expected = np.concatenate(WAYS["array"](matrix, None))
+    for way in ("columns", "sparse"):
+        np.testing.assert_array_equal(np.concatenate(WAYS[way](matrix, None)), expected)
+
+
+def test_many_far_values_leave_most_bins_to_the_ordinary_ones():
+    ordinary = np.random.default_rng(0).normal(size=40_000)
+    edges = find_edges(np.concatenate([ordinary, 100.0 * np.arange(1, 150) ** 2]), None, 255)
+    assert len(edges) < 255
+    assert np.count_nonzero(edges < ordinary.max()) > 220
+
+
+@pytest.mark.parametrize("filler", [-99999, np.inf, -np.inf])
+def test_a_filler_does_not_move_its_neighbours_predictions(filler):
+    x = np.random.default_rng(0).normal(size=3_000)
+    y = np.where(np.arange(3_000) < 6, 50.0, 0)
+    x[:6] = filler
+    model = BoostingRegressor(n_estimators=80, random_state=0).fit(pd.DataFrame({"x": x}), y)
+    new = pd.DataFrame({"x": [filler, x[6:].min() - 0.1, x[6:].max() + 0.1]})
+    np.testing.assert_allclose(model.predict(new), [50, 0, 0], atol=1)
