@@ -4,6 +4,9 @@ from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.sketch import QuantileSketch
 from ensemble_core.data.table import Table
+from ensemble_core.ensembles.adapter.fitting import fit_estimator
+from ensemble_core.ensembles.adapter.libraries import LIBRARY_NAMES
+from ensemble_core.ensembles.adapter.settings import prediction_options
 from ensemble_core.ensembles.calibration import calibrated, fit_curves
 from ensemble_core.ensembles.members import counts_or_mean_one, fit_member, member_output
 from ensemble_core.ensembles.workers import one_blas_thread
@@ -66,6 +69,7 @@ from ensemble_core.validation.splits import hold_back
 
 __all__ = [
     "LEAST_ERROR",
+    "LIBRARY_NAMES",
     "LONGEST_STEP",
     "NO_EDGE",
     "Array",
@@ -126,6 +130,7 @@ __all__ = [
     "exp",
     "find_leaves",
     "fit_curves",
+    "fit_estimator",
     "fit_member",
     "grouped_quantiles",
     "hold_back",
@@ -140,6 +145,7 @@ __all__ = [
     "parallel_map",
     "pointer",
     "polynomial",
+    "prediction_options",
     "probabilities",
     "read_only",
     "resolve",

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from uuid import uuid4
 
+from sklearn import config_context, get_config
+
 from ensemble_core.cluster.tasks import on_this_worker, persevere, require_workers, results, send
 from ensemble_core.runtime.parcel import Parcel
 from ensemble_core.runtime.threads import thread_limit
@@ -44,7 +46,7 @@ def stream_on_workers(
 
 def _send(client: Any, job: Callable[[Any], Any]) -> Any:
     require_workers(client)
-    return send(client, Parcel(job))
+    return send(client, Parcel((job, get_config())))
 
 
 def _submit(client: Any, sent: Any, item: Any) -> Any:
@@ -54,4 +56,6 @@ def _submit(client: Any, sent: Any, item: Any) -> Any:
 def _call(job: Parcel, item: Parcel) -> Parcel:
     # Dask runs as many tasks as the worker has threads, so each keeps to one.
     with on_this_worker(), thread_limit(1):
-        return Parcel(job.open()(item.open()))
+        function, config = job.open()
+        with config_context(**config):
+            return Parcel(function(item.open()))

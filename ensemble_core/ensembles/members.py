@@ -1,21 +1,26 @@
 """Fitting and querying one member, whether it takes prepared data or is any estimator."""
 
 import copy
-import inspect
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from threading import Lock
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.dummy import DummyClassifier
-from sklearn.frozen import FrozenEstimator
-from sklearn.utils.validation import has_fit_parameter
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import Table
+from ensemble_core.ensembles.adapter.fitting import fit_estimator, rows_by_weight
+from ensemble_core.ensembles.adapter.inputs import foreign_input
+from ensemble_core.ensembles.adapter.nesting import is_frozen as is_frozen
+from ensemble_core.ensembles.adapter.nesting import last_step
+from ensemble_core.ensembles.adapter.seeds import seed_parameters as seed_parameters
+from ensemble_core.ensembles.adapter.seeds import seeded
+from ensemble_core.ensembles.adapter.settings import names_classes, prediction_options
+from ensemble_core.ensembles.adapter.weights import takes_weights
+from ensemble_core.ensembles.workers import native_limit
 from ensemble_core.parts.combiner import OutputKind, Roster
 from ensemble_core.parts.learner import Classifier, predict_table
 from ensemble_core.parts.part import LearnerSpec, unfitted
@@ -23,46 +28,66 @@ from ensemble_core.parts.sampler import Sample
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.imports import if_imported
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.storable import storable
-from ensemble_core.runtime.threads import n_threads
 
-_global_generator = Lock()
+weight_keyword = takes_weights
+
+_ROWS_WORTH_LIMITING = 256  # Fewer are predicted sooner than the libraries' threads are set.
 
 
 def fit_member(
-    learner: Any, data: Dataset, rng: np.random.Generator, *, as_given: bool = False
+    learner: Any,
+    data: Dataset,
+    rng: np.random.Generator,
+    *,
+    as_given: bool = False,
+    counts: Array | None = None,
 ) -> Any:
     """Return a fitted copy of a learner, seeded from `rng`.
 
     Weights are never dropped: a learner that takes none gets rows drawn by weight. With
     `as_given`, the user's own seed stays, and so do weights that are `counts_or_mean_one`.
-    A frozen learner is returned as it is.
+    `counts` says how often each row was drawn. A frozen learner is returned as it is.
     """
     if is_frozen(learner):
         return learner
-    if is_prepared(learner):
-        if as_given and data.weight is not None:
-            data = replace(data, weight=counts_or_mean_one(data.weight))
-        member = _seeded(copy.copy(learner), rng, as_given).fit_prepared(data)
-        if hasattr(member, "forget_rows"):
-            member.forget_rows()
-        return member
-    learner, data = _seeded(unfitted(learner), rng, as_given), data.without_empty_rows()
-    if _has_weights(data) and not weight_keyword(learner):
-        assert data.weight is not None
-        rows = rng.choice(data.n_rows, data.n_rows, p=data.weight / data.weight.sum())
-        data = replace(data.take(rows), weight=None)
-    if data.classes is not None and np.ptp(data.y) == 0:  # Many estimators refuse one class.
-        return DummyClassifier().fit(np.zeros((1, 1)), data.labels[:1])
+    if not is_prepared(learner):
+        return _fit_foreign(seeded(unfitted(learner), rng, as_given), data, rng, as_given, counts)
+    data = data if counts is None else data.scaled(counts)
+    if as_given and data.weight is not None:
+        data = replace(data, weight=counts_or_mean_one(data.weight))
+    member = seeded(copy.copy(learner), rng, as_given).fit_prepared(data)
+    if hasattr(member, "forget_rows"):
+        member.forget_rows()
+    return member
+
+
+def _fit_foreign(
+    estimator: Any, data: Dataset, rng: np.random.Generator, as_given: bool, counts: Array | None
+) -> Any:
+    drawn = None
+    if counts is not None:
+        is_even = data.weight is None or not np.ptp(data.weight)
+        data = data.scaled(counts)
+        if is_even and not takes_weights(estimator):
+            drawn = np.repeat(np.arange(np.count_nonzero(counts)), counts[counts > 0])
+    data = data.without_empty_rows()
+    drawn = rows_by_weight(estimator, data, rng) if drawn is None else drawn
+    weight = data.weight if data.weight is not None and np.ptp(data.weight) else None
+    if weight is not None:
+        weight = counts_or_mean_one(weight) if as_given else weight / weight.mean()
+    data, y = replace(data, weight=weight), data.y if drawn is None else data.y[drawn]
+    if data.classes is not None and np.ptp(y) == 0:  # Many estimators refuse one class.
+        return DummyClassifier().fit(np.zeros((1, 1)), data.classes[y[:1]])
     try:
-        return _fit_estimator(learner, data, data.labels, as_given)
+        return fit_estimator(estimator, data, rng, drawn=drawn)
     except ValueError as error:
-        if data.classes is not None and "class" in str(error):
+        # With other labels, class weights would fall on other classes.
+        if data.classes is not None and "class" in str(error) and not names_classes(estimator):
             with suppress(ValueError):
-                return Renumbered(learner).fit_prepared(data)
-        raise refusal(learner, data.table, error) from error
+                return Renumbered(estimator).fit_drawn(data, drawn, rng)
+        raise refusal(estimator, data.table, error) from error
 
 
 def refusal(estimator: Any, table: Table, error: Exception) -> InputError:
@@ -80,17 +105,7 @@ def fit_on_sample(learner: Any, data: Dataset, sample: Sample, rng: np.random.Ge
     """Like `fit_member`, on the rows and columns that a sampler drew."""
     if sample.spends_weight:
         data = replace(data, weight=None)
-    if sample.counts is not None:
-        if is_prepared(learner) or weight_keyword(learner):
-            data = data.scaled(sample.counts)
-        else:
-            data = data.take(np.repeat(np.arange(data.n_rows), sample.counts))
-    return fit_member(learner, data.select(sample.columns), rng)
-
-
-def is_frozen(member: Any) -> bool:
-    """Return whether a member is to be used as already fitted."""
-    return isinstance(member, FrozenEstimator)
+    return fit_member(learner, data.select(sample.columns), rng, counts=sample.counts)
 
 
 def is_prepared(member: Any) -> bool:
@@ -99,76 +114,9 @@ def is_prepared(member: Any) -> bool:
     return hasattr(member, "fit_prepared") and not is_frozen(member)
 
 
-def weight_keyword(estimator: Any) -> str | None:
-    """Return the argument of `fit` that takes sample weights, if there is one."""
-    if _is_pipeline(estimator):
-        name, last = estimator.steps[-1]
-        keyword = weight_keyword(last)
-        return keyword and f"{name}__{keyword}"
-    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
-
-
-def seed_parameters(learner: Any) -> list[str]:
-    """Return the parameters through which a learner is randomised."""
-    return [name for name in learner.get_params() if name.split("__")[-1] == "random_state"]
-
-
-def _seeded(member: Any, rng: np.random.Generator, as_given: bool) -> Any:
-    names = seed_parameters(member)
-    if as_given:
-        given = member.get_params()
-        names = [name for name in names if given[name] is None]
-    return member.set_params(**{name: int(rng.integers(2**31 - 1)) for name in names})
-
-
 def counts_or_mean_one(weight: Array) -> Array:
     """Leave whole numbers, which stand for repeated rows, and scale other weights to mean 1."""
     return weight if np.ptp(weight) > 0 and not (weight % 1).any() else weight / weight.mean()
-
-
-def _is_pipeline(estimator: Any) -> bool:
-    return isinstance(estimator, if_imported("sklearn.pipeline", "Pipeline"))
-
-
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator.steps[-1][1]) if _is_pipeline(estimator) else estimator
-
-
-def _has_weights(data: Dataset) -> bool:
-    return data.weight is not None and bool(np.ptp(data.weight) > 0)
-
-
-def _fit_estimator(estimator: Any, data: Dataset, y: Array, as_given: bool = False) -> Any:
-    options = {}
-    if _has_weights(data):
-        assert data.weight is not None
-        weight = counts_or_mean_one(data.weight) if as_given else data.weight / data.weight.mean()
-        options[weight_keyword(estimator) or "sample_weight"] = weight
-    if greedy := _greedy_thread_parameters(estimator):
-        estimator.set_params(**dict.fromkeys(greedy, n_threads()))
-    with _global_generator if _draws_globally(estimator, data) else nullcontext():
-        estimator.fit(data.table.source, y, **options)
-    return estimator
-
-
-def _draws_globally(estimator: Any, data: Dataset) -> bool:
-    """Return whether it uses the one generator that liblinear and libsvm keep for all threads."""
-    own = _last_step(estimator)
-    linear_svms = tuple(if_imported("sklearn.svm", name) for name in ("LinearSVC", "LinearSVR"))
-    if isinstance(own, linear_svms):  # Only the primal L2 solver draws nothing.
-        is_dual = data.n_rows < data.table.schema.n_columns if own.dual == "auto" else own.dual
-        return is_dual or "squared" not in own.loss or getattr(own, "penalty", None) == "l1"
-    return getattr(own, "probability", None) is True or getattr(own, "solver", None) == "liblinear"
-
-
-def _greedy_thread_parameters(estimator: Any) -> list[str]:
-    """Return the parameters that, as they stand, would take every core."""
-    given = estimator.get_params()
-    names = [name for name in given if name.split("__")[-1] == "n_jobs" and given[name] == -1]
-    if not type(estimator).__module__.startswith("sklearn."):  # Elsewhere None means all.
-        accepted = given.keys() | inspect.signature(type(estimator)).parameters.keys()
-        names += [n for n in accepted & {"n_jobs", "thread_count"} if given.get(n) in (None, -1)]
-    return names
 
 
 @storable
@@ -182,9 +130,17 @@ class Renumbered(Classifier):
         self.learner = learner
 
     def learn(self, data: Dataset) -> None:
-        data = data.without_empty_rows()
-        self.seen_, codes = np.unique(data.y, return_inverse=True)
-        self.estimator_ = _fit_estimator(resolve("learner", self.learner, data.task), data, codes)
+        data, rng = data.without_empty_rows(), np.random.default_rng(0)
+        self.fit_drawn(data, rows_by_weight(self.learner, data, rng), rng)
+
+    def fit_drawn(self, data: Dataset, drawn: Array | None, rng: np.random.Generator) -> Self:
+        """Fit as `fit_estimator` does."""
+        self.seen_ = np.unique(data.y if drawn is None else data.y[drawn])
+        codes = np.searchsorted(self.seen_, data.y).clip(max=len(self.seen_) - 1)
+        coded = replace(data, y=codes, classes=np.arange(len(self.seen_)))
+        estimator = resolve("learner", self.learner, data.task)
+        self.estimator_ = fit_estimator(estimator, coded, rng, drawn=drawn)
+        return self.mark_fitted(data.table.schema, data.classes)
 
     def predict_prepared(self, table: Table) -> Array:
         proba = np.zeros((table.n_rows, len(self.classes_)))
@@ -215,7 +171,7 @@ def roster_of(members: Mapping[str, Any], classes: Array | None, seed: int = 0) 
 
 def _has_scores(member: Any) -> bool:
     """Return whether it has a score for each class; one for each pair of classes is no use."""
-    is_by_pair = getattr(_last_step(member), "decision_function_shape", None) == "ovo"
+    is_by_pair = getattr(last_step(member), "decision_function_shape", None) == "ovo"
     return hasattr(member, "decision_function") and not is_by_pair
 
 
@@ -227,29 +183,22 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
     """
     if is_prepared(member):
         return from_prepared(predict_table(member, table), kind)
-    X = foreign_input(table)
+    with native_limit() if table.n_rows >= _ROWS_WORTH_LIMITING else nullcontext():
+        return _foreign_output(member, table, kind, classes)
+
+
+def _foreign_output(member: Any, table: Table, kind: OutputKind, classes: Array | None) -> Array:
+    X, options = foreign_input(table), prediction_options(member)
     if classes is None:
-        return np.asarray(member.predict(X), np.float64).reshape(table.n_rows)
+        return np.asarray(member.predict(X, **options), np.float64).reshape(table.n_rows)
     if kind != "label" and hasattr(member, "predict_proba"):
-        return by_label(member.predict_proba(X), "proba", member.classes_, classes)
+        return by_label(member.predict_proba(X, **options), "proba", member.classes_, classes)
     if kind == "score" and _has_scores(member):
         scores = np.asarray(member.decision_function(X))
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
         return by_label(scores, "score", member.classes_, classes)
-    votes = _positions(np.ravel(member.predict(X)), classes)
+    votes = _positions(np.ravel(member.predict(X, **options)), classes)
     return votes if kind == "label" else one_hot(votes, len(classes))
-
-
-def foreign_input(table: Table) -> Any:
-    """Return the input with the column names and the numbers that a foreign member knows."""
-
-    def prepare() -> Any:
-        X = table.source
-        if table.schema.names and isinstance(X, np.ndarray):
-            X = pd.DataFrame(X, columns=table.schema.names)
-        return table.schema.with_numbers(X)
-
-    return table.prepared("foreign input", prepare)
 
 
 def from_prepared(values: Array, kind: OutputKind) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ensemble_core.parts.learner import Learner
-from ensemble_core.parts.part import Part, Slot, slots
+from ensemble_core.parts.part import Part, Slot, named_specs, slots
 from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.errors import listed
 
@@ -92,10 +92,18 @@ def _members(model: Any) -> list[Summary]:
         return [Summary(alike.title, [f"{leaves:,.0f} leaves on average"])]
     weights = np.reshape(model.estimator_weights_, (len(members), -1)).mean(axis=1)
     notes = [f" (weight {w:.3g})" if np.ptp(weights) else "" for w in weights]
-    if len(members) > 1 and all(name.startswith("fold_") for name in model.member_names_):
+    if _is_fold_average(model):
         return [_alike(members, f"{len(members)} folds x ")]
     seats = zip(members, model.member_names_, notes, strict=True)
     return [_structure(member, f"{name}{note}: ") for member, name, note in seats]
+
+
+def _is_fold_average(committee: Any) -> bool:
+    """Return whether it is one learner fitted on each fold, as `refit=False` leaves a member."""
+    specs = named_specs(committee.members)
+    is_numbered = list(specs) == [f"fold_{fold}" for fold in range(len(specs))]
+    is_one_learner = len(set(map(repr, specs.values()))) == 1
+    return len(specs) > 1 and is_numbered and is_one_learner and not committee.columns
 
 
 def _alike(members: list[Any], prefix: str) -> Summary:

@@ -48,13 +48,29 @@ def map_members(function: Callable[[Item], Result], items: Sequence[Item]) -> li
     """Like `parallel_map`, and holds BLAS and OpenMP to each worker's share of the threads."""
     blas, openmp = _native_pools(len(sys.modules))
     share = max(1, n_threads() // max(1, len(items)))
+    # OpenMP keeps a limit for each thread, so the workers do not see the caller's.
+    openmp_share = min([share, *(pool.num_threads for pool in openmp)])
 
     def limited(item: Item) -> Result:
-        with openmp.limit(limits=share):  # OpenMP keeps a limit for each thread.
+        with _at_most(openmp, openmp_share):
             return function(item)
 
     with _blas_limit(blas, share):
         return parallel_map(limited, items, LEAST_SECONDS * (len(items) >= MANY_MEMBERS))
+
+
+def native_threads() -> int:
+    """Return the threads that another library may use: ours, unless OpenMP is held to fewer."""
+    openmp = _native_pools(len(sys.modules))[1]
+    return int(min([n_threads(), *(pool.num_threads for pool in openmp)]))
+
+
+@contextmanager
+def native_limit() -> Iterator[None]:
+    """Hold BLAS and OpenMP to the threads that the running code may keep busy."""
+    blas, openmp = _native_pools(len(sys.modules))
+    with _blas_limit(blas, n_threads()), _at_most(openmp, n_threads()):
+        yield
 
 
 def one_blas_thread() -> AbstractContextManager[None]:
@@ -63,21 +79,35 @@ def one_blas_thread() -> AbstractContextManager[None]:
 
 
 @lru_cache(maxsize=1)
-def _native_pools(n_modules: int) -> tuple[Any, Any]:
+def _native_pools(n_modules: int) -> tuple[list[Any], list[Any]]:
     """Scan the loaded libraries, which is slow, only after something new was imported."""
     controller = ThreadpoolController()
-    return controller.select(user_api="blas"), controller.select(user_api="openmp")
+    blas, openmp = (controller.select(user_api=api).lib_controllers for api in ("blas", "openmp"))
+    return blas, openmp
 
 
 @contextmanager
-def _blas_limit(blas: Any, share: int) -> Iterator[None]:
+def _at_most(pools: list[Any], limit: int) -> Iterator[None]:
+    """Lower the pools that have more threads. One that the user holds to fewer is left alone."""
+    lowered = [(pool, before) for pool in pools if (before := pool.num_threads or 0) > limit]
+    try:
+        for pool, _ in lowered:
+            pool.set_num_threads(limit)
+        yield
+    finally:
+        for pool, before in lowered:
+            pool.set_num_threads(before)
+
+
+@contextmanager
+def _blas_limit(blas: list[Any], share: int) -> Iterator[None]:
     # The limit is the whole process's. Were two callers to set it, the second would take the
     # first one's limit for the original, and put that back.
     if not _blas_is_limited.acquire(blocking=False):
         yield
         return
     try:
-        with blas.limit(limits=share):
+        with _at_most(blas, share):
             yield
     finally:
         _blas_is_limited.release()

@@ -1,6 +1,7 @@
 """Scikit-learn's estimators and splitters by name, as `sklearn.SVC`."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -48,6 +49,22 @@ def construct(cls: type, parameters: Mapping[str, Any]) -> Any:
         )
     except (ValueError, TypeError) as error:  # Splitters check their parameters at once.
         raise InputError(f"{cls.__name__}: {error}") from None
+
+
+def with_final_estimators(estimator: Any) -> Any:
+    """Spell out each stack's default final estimator. Until then it has no `predict` to show."""
+    if "sklearn.ensemble" not in sys.modules or not hasattr(estimator, "get_params"):
+        return estimator
+    from sklearn import ensemble, linear_model
+
+    for inner in (estimator, *estimator.get_params().values()):
+        if hasattr(inner, "final_estimator_"):  # Frozen, and so the user's own object.
+            continue
+        if isinstance(inner, ensemble.StackingClassifier) and inner.final_estimator is None:
+            inner.final_estimator = linear_model.LogisticRegression()
+        elif isinstance(inner, ensemble.StackingRegressor) and inner.final_estimator is None:
+            inner.final_estimator = linear_model.RidgeCV()
+    return estimator
 
 
 def value_faults(cls: type, parameters: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

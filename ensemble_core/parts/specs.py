@@ -93,6 +93,8 @@ def unknown_parameter(owner: str, key: Any, accepted: Any) -> str:
 
 
 def _checked(kind: Kind, part: Any, task: Task) -> Any:
+    if not isinstance(part, Part):
+        part = scikit.with_final_estimators(part)
     if kind == "learner" and not (hasattr(part, "fit") and hasattr(part, "predict")):
         raise InputError(f"{name_of(part)} is no learner, which needs fit and predict.")
     if kind != "learner" and not isinstance(part, _CONTRACTS[kind]):

@@ -11,6 +11,7 @@ from time import thread_time
 from typing import Any, TypeVar
 
 from joblib import cpu_count
+from sklearn import get_config, set_config
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,6 +25,7 @@ class Job:
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self._call: Callable[[], Any] | None = partial(copy_context().run, function, *arguments)
+        self._config = get_config()  # Scikit-learn keeps its own for each thread.
         self._running = Lock()
         self._error: BaseException | None = None
 
@@ -32,6 +34,8 @@ class Job:
             call, self._call = self._call, None
             try:
                 if call is not None:
+                    if self._config != get_config():
+                        set_config(**self._config)
                     call()
             except BaseException as error:
                 self._error = error
@@ -97,7 +101,7 @@ def thread_limit(n_jobs: int | None) -> Iterator[None]:
 
 
 def start(function: Callable[..., Any], *arguments: Any) -> Job:
-    """Run a function on another thread, in the caller's context."""
+    """Run a function on another thread, in the caller's context and scikit-learn configuration."""
     _pool().submit(job := Job(function, arguments))
     return job
 
@@ -107,7 +111,7 @@ def parallel_map(
 ) -> list[Result]:
     """Return `[function(item) for item in items]`, sharing out the thread budget.
 
-    A thread that helps the caller's stops once an item takes it less than `least_seconds`.
+    A thread that helps the caller's stops if its items take it under `least_seconds` each.
     """
     n_workers = min(n_threads(), len(items))
     if n_workers <= 1:
@@ -119,10 +123,11 @@ def parallel_map(
     def work(least_seconds: float) -> None:
         token = _budget.set(share)
         try:
-            for index in pending:
-                began = thread_time() if least_seconds else 0.0
+            began = thread_time() if least_seconds else 0.0
+            for n_done, index in enumerate(pending, start=1):
                 results[index] = function(items[index])
-                if least_seconds and thread_time() - began < least_seconds:
+                # A clock that has not moved says nothing: Windows' ticks every 15.6 ms.
+                if least_seconds and 0 < thread_time() - began < n_done * least_seconds:
                     return
         except BaseException:
             for _ in pending:  # After an error or Ctrl-C, leave the others nothing to start.

@@ -17,6 +17,9 @@ from ensemble_core.storage.values import FORMS, form_name
 Fields = dict[str, Any]
 Reference = dict[str, str]
 
+# In scikit-learn 1.6, every ColumnTransformer with columns left over holds this kind of list.
+_REMAINDER_COLUMNS = "sklearn.compose._column_transformer:_RemainderColsList"
+
 
 class Mould(NamedTuple):
     """How to store the instances of one class.
@@ -58,6 +61,10 @@ def mould_for(reference: Reference) -> Mould:
             lambda _, state: form.restore(*state.values()),
             is_foreign=form.module in foreign.LIBRARIES,
         )
+    if reference.get("foreign") == _REMAINDER_COLUMNS and not foreign.find_class(
+        _REMAINDER_COLUMNS
+    ):
+        return Mould(lambda _: ({}, {}), lambda _, fields: list(fields["state"]["data"]))
     cls = _find_class(reference)
     if issubclass(cls, Part):
         return _part_mould(cls)

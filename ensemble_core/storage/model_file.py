@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
+from io import BytesIO
 from operator import call
 from os import PathLike
 from pathlib import Path
@@ -23,6 +24,9 @@ from ensemble_core.storage.replacing import replacing
 from ensemble_core.storage.writer import Writer
 
 FilePath = str | PathLike[str]
+_PLUGIN_ADVICE = (
+    "Install the versions of the plugins that it was saved with, or fit the model again."
+)
 
 
 @runtime_checkable
@@ -38,9 +42,11 @@ def save(model: Any, path: FilePath) -> None:
         check_is_fitted(model)
     with _explained(path):
         entries = Writer().entries(model)
+    packed = BytesIO()
+    pack = partial(write_archive, packed, {"libraries": _versions()}, entries)
+    parallel_map(call, [partial(_rehearse_loading, entries, path), pack])
     with replacing(Path(path)) as file:
-        write = partial(write_archive, file, {"libraries": _versions()}, entries)
-        parallel_map(call, [partial(_rehearse_loading, entries, path), write])
+        file.write(packed.getbuffer())
 
 
 def _rehearse_loading(entries: Entries, path: FilePath) -> None:
@@ -80,26 +86,35 @@ def load(path: FilePath, *, allow_foreign: bool = True) -> Any:
 
 def load_as(expected: type, path: FilePath, *, allow_foreign: bool = True) -> Any:
     """Like `load`, for a file that holds an instance of `expected`."""
+    saved_with: dict[str, str] = {}  # Known once the file has proved to be as it was written.
     with open(path, "rb") as file:
         try:
             header, entries = read_archive(file)
+            if is_intact := checksum(entries) == header["sha256"]:
+                saved_with = dict(header["libraries"])
             reader = Reader(entries)
-            if checksum(entries) != header["sha256"]:
+            if not is_intact:
                 raise ValueError("its contents do not match their checksum")
             if reader.has_foreign and not allow_foreign:
+                saved_with = {}  # Versions play no part in this.
                 raise InputError("It holds objects of other libraries, and allow_foreign is off.")
             model, probes = reader.build()
-            if not isinstance(model, expected):
-                raise InputError(f"It holds a {type(model).__name__}, not a {expected.__name__}.")
-            if fault := _first_fault(probes):
-                raise InputError(f"On test rows, {fault}. {_version_advice(header['libraries'])}")
         except InputError as error:
-            raise InputError(f"Cannot load {path}. {error}") from None
+            message = f"Cannot load {path}. {error} {_version_changes(saved_with)}"
+            raise InputError(message.rstrip()) from None
         except Exception as error:  # Zip, JSON, NumPy and each library have errors of their own.
+            advice = _version_changes(saved_with) or "Copy or save it again."
             raise InputError(
-                f"Cannot load {path}. It is damaged, or not a model file "
-                f"({type(error).__name__}: {error!s:.200}). Copy or save it again."
+                f"Cannot load {path}. It is damaged, or not a model file that these libraries can "
+                f"read ({type(error).__name__}: {error!s:.200}). {advice}"
             ) from error
+    if not isinstance(model, expected):
+        raise InputError(
+            f"Cannot load {path}. It holds a {type(model).__name__}, not a {expected.__name__}."
+        )
+    if fault := _first_fault(probes):
+        advice = _version_changes(saved_with) or _PLUGIN_ADVICE
+        raise InputError(f"Cannot load {path}. On test rows, {fault}. {advice}")
     return model
 
 
@@ -114,12 +129,13 @@ def _versions() -> dict[str, str]:
     return {FORMAT: version(FORMAT), **versions}
 
 
-def _version_advice(saved: dict[str, str]) -> str:
+def _version_changes(saved: dict[str, str]) -> str:
+    """Return a sentence on the libraries that are not as they were at saving, if there are any."""
     changes = [
         f"{name} {saved[name]} (now {now})"
         for name, now in _versions().items()
         if saved.get(name, now) != now
     ]
-    if changes:
-        return f"It was saved with {', '.join(changes)}. Install that, or fit the model again."
-    return "Install the versions of the plugins that it was saved with, or fit the model again."
+    if not changes:
+        return ""
+    return f"It was saved with {', '.join(changes)}. Install that, or fit the model again."

@@ -1,8 +1,8 @@
 """Made-up rows on which a loaded model must answer as it did when it was saved."""
 
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
+from threading import RLock
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +10,16 @@ import pandas as pd
 
 from ensemble_core.data.schema import Schema
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.muting import muted
 from ensemble_core.runtime.storable import storable
 
 N_ROWS = 16
 # Another processor rounds differently, and that can tip a near tie on a row or two.
 TOLERANCE, MAX_ODD_ROWS = 1e-4, 2
 METHODS = ("predict_proba", "decision_function", "predict")
+
+# Scikit-learn and pandas swap the process's warning filters while they check input.
+_asking = RLock()
 
 
 @storable
@@ -62,7 +66,7 @@ class Probe:
 
 
 def _ask(estimator: Any, method: str, columns: Schema) -> Array:
-    with warnings.catch_warnings(action="ignore"):  # Such as of values unlike the training rows.
+    with _asking, muted():  # Such as of values unlike the training rows.
         answers = getattr(estimator, method)(made_up_rows(columns).copy())
     return np.array(answers).reshape(N_ROWS, -1)
 

@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from scipy import sparse
 from sklearn.utils import Bunch
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import if_imported
@@ -103,6 +104,18 @@ def _lightgbm_booster(model: bytes) -> Any:
     return import_module("lightgbm").Booster(model_str=model.decode())
 
 
+def _requests(request: Any) -> tuple[Any, ...]:
+    asked = {name: own.requests for name, own in vars(request).items() if hasattr(own, "requests")}
+    return ({method: dict(aliases) for method, aliases in asked.items() if aliases},)
+
+
+def _metadata_request(requests: dict[str, dict[str, Any]]) -> Any:
+    request = MetadataRequest(owner="a loaded estimator")
+    for method, aliases in requests.items():
+        getattr(request, method).requests.update(aliases)
+    return request
+
+
 def _spline(*fields: Any) -> Any:
     return import_module("scipy.interpolate").BSpline(*fields)
 
@@ -162,6 +175,7 @@ FORMS = {
         *(Form("scipy.sparse", name, _sparse_fields, partial(_sparse, name)) for name in _SPARSE),
         Form("scipy.interpolate", "BSpline", lambda v: (v.t, v.c, v.k, v.extrapolate), _spline),
         Form("sklearn.utils", "Bunch", lambda v: (dict(v),), lambda items: Bunch(**items)),
+        Form("sklearn.utils.metadata_routing", "MetadataRequest", _requests, _metadata_request),
         Form("xgboost", "Booster", lambda v: (bytes(v.save_raw("ubj")),), _xgboost_booster),
         Form("lightgbm", "Booster", lambda v: (v.model_to_string().encode(),), _lightgbm_booster),
     ]

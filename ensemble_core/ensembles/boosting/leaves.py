@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.members import foreign_input
+from ensemble_core.ensembles.adapter.inputs import foreign_input
 from ensemble_core.parts.learner import Classifier, Learner, Regressor
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.storable import storable

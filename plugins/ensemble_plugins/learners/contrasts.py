@@ -18,7 +18,8 @@ class _Contrasts(Deriving):
     """A learner that also sees the differences of the most correlated numeric columns.
 
     The columns are standardised first. A positive one with a long tail is taken as its
-    logarithm, so its differences are ratios. The target plays no part.
+    logarithm, so its differences are ratios. The target plays no part. A column with a monotonic
+    constraint is in no difference.
 
     Args:
         learner: What learns from the columns and their differences.
@@ -33,13 +34,14 @@ class _Contrasts(Deriving):
         self.max_pairs = max_pairs
         self.random_state = random_state
 
-    def learn_columns(self, data: Dataset, rng: np.random.Generator) -> Array:
+    def learn_columns(self, data: Dataset, is_free: Array, rng: np.random.Generator) -> Array:
         self.encoder_ = encoder = Encoder.of(data.table)
         sample = slice(None, None, 1 + data.n_rows // sample_size(data.table))
         matrix, weight = data.table.matrix[sample], weights_of(data)[sample]
         scaled = encoder.scaled(matrix)
         n_distinct = (np.diff(np.sort(scaled, axis=0), axis=0) > 0).sum(axis=0) + 1
-        measures = np.flatnonzero(n_distinct >= MIN_DISTINCT)[:MAX_COLUMNS]
+        measures = np.flatnonzero((n_distinct >= MIN_DISTINCT) & is_free[encoder.numeric])
+        measures = measures[:MAX_COLUMNS]
         values, _ = _standardised(scaled.take(measures, axis=1), weight)
         skew = weight @ (values * values * values) / weight.sum()
         self.is_logged_ = np.zeros(len(encoder.numeric), bool)

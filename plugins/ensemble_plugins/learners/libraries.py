@@ -1,7 +1,8 @@
 """XGBoost, LightGBM and CatBoost by name. Each is imported only when it is used."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from ensemble_core.kit import (
+    LIBRARY_NAMES,
     Array,
     Classifier,
     Dataset,
@@ -21,29 +23,33 @@ from ensemble_core.kit import (
     Task,
     counts_or_mean_one,
     deferred,
-    hold_back,
-    n_threads,
+    fit_estimator,
+    prediction_options,
     storable,
     suggestion,
 )
 from ensemble_plugins.learners.base import generator
 from ensemble_plugins.learners.blocks import cells_of, is_wide_and_sparse
+from ensemble_plugins.learners.constraints import directions, position_of
 from ensemble_plugins.learners.encoding import level_codes
 
 Library = Literal["xgboost", "lightgbm", "catboost"]
 _PREFIXES: dict[Library, str] = {"xgboost": "XGB", "lightgbm": "LGBM", "catboost": "CatBoost"}
-_VALIDATION_FRACTION = 0.1
+_VERBOSITY = {"verbose", "verbosity", "silent", "logging_level"}
+_CATEGORIES = ("cat_features", "categorical_feature")
+_LARGEST = 1e37  # XGBoost refuses infinity, and works in single precision.
 
 
 class LibraryLearner(Learner):
-    """Gives a library what it expects: classes from 0, categories as codes, its share of threads.
-
-    With `early_stopping_rounds` it validates on a tenth of its own training rows.
+    """Gives a library what it expects: classes from 0, categories as codes, columns by position.
 
     Attributes:
         model_: The library's estimator; None if the training rows had a single target.
+        categories_: The positions of the columns that it takes as categories, if the user named
+            some. Text columns always are.
     """
 
+    categories_: Sequence[int] = ()
     reads_sparse = True
 
     def __init__(
@@ -59,39 +65,81 @@ class LibraryLearner(Learner):
 
     def learn(self, data: Dataset) -> None:
         data = data.without_empty_rows()
-        rng, validation = generator(self.random_state), None
-        if self.parameters.get("early_stopping_rounds"):
-            train, held = hold_back(data, _VALIDATION_FRACTION, rng)
-            if data.classes is not None:
-                held = held[np.isin(data.y[held], data.y[train])]
-            data, validation = data.take(train), data.take(held)
         self.seen_ = np.unique(data.y)[: 2 if data.classes is None else None]
         self.model_: Any = None
         if len(self.seen_) == 1:
             return
+        rng = generator(self.random_state)
         seed = self.random_state if isinstance(self.random_state, int) else rng.integers(2**31 - 1)
+        given = self._by_position(self._by_class_code(self.parameters, data), data.table)
+        self.categories_ = [column for name in _CATEGORIES for column in given.pop(name, ())]
         settings, options = self._settings(data.table)
-        self.model_ = model = _estimator_class(self.library, data.task)(
-            **{"random_state": int(seed), **settings, **self.parameters}
+        self.model_ = _estimator_class(self.library, data.task)(
+            **{"random_state": int(seed), **settings, **given}
         )
-        if validation is not None and validation.n_rows:
-            X, y = self._arrays(validation)
-            is_apart = "eval_X" in inspect.signature(model.fit).parameters
-            options |= {"eval_X": X, "eval_y": y} if is_apart else {"eval_set": [(X, y)]}
-        weight = None if data.weight is None else counts_or_mean_one(data.weight)
-        model.fit(*self._arrays(data), sample_weight=weight, **options)
+        if data.classes is not None:
+            codes = np.searchsorted(self.seen_, data.y)
+            data = replace(data, y=codes, classes=np.arange(len(self.seen_)))
+        if data.weight is not None:
+            data = replace(data, weight=counts_or_mean_one(data.weight))
+        fit_estimator(self.model_, data, rng, features=self._features, **options)
+
+    def _by_class_code(self, parameters: Mapping[str, Any], data: Dataset) -> dict[str, Any]:
+        """Turn class weights by the user's labels into weights by the library's codes."""
+        given = dict(parameters)
+        for name in given.keys() & {"class_weight", "class_weights"}:
+            weights = given[name]
+            if data.classes is None or weights is None or isinstance(weights, str):
+                continue
+            if not isinstance(weights, Mapping):
+                labels = given.get("class_names") or data.classes.tolist()
+                if len(weights) != len(labels):
+                    raise InputError(f"{name} needs a weight for each of {len(labels)} classes.")
+                weights = dict(zip(labels, weights, strict=True))
+            each = replace(data, y=self.seen_, weight=None).with_class_weight(dict(weights)).weight
+            assert each is not None
+            given[name] = (
+                each.tolist() if name == "class_weights" else dict(enumerate(each.tolist()))
+            )
+        given.pop("class_names", None)
+        return given
+
+    def _by_position(self, parameters: Mapping[str, Any], table: Table) -> dict[str, Any]:
+        """Turn the user's columns into positions among those that the library gets."""
+        given, positions = dict(parameters), table.origin[1].tolist()
+
+        def among(columns: Any, name: str) -> list[int]:
+            wanted = [position_of(column, table, name) for column in columns]
+            return [positions.index(column) for column in wanted if column in positions]
+
+        for name, value in parameters.items():
+            if value is None or isinstance(value, str):
+                if name in _CATEGORIES:  # LightGBM's "auto" is what happens anyway.
+                    del given[name]
+            elif name == "monotone_constraints":
+                wanted = directions(value, table, name)
+                given[name] = wanted if self.library == "xgboost" else list(wanted)
+            elif name == "interaction_constraints":
+                sets = [own for columns in value if (own := among(columns, name))]
+                given[name] = str(sets) if self.library == "xgboost" else sets
+            elif name in (*_CATEGORIES, "ignored_features"):
+                given[name] = among(value, name)
+        return given
 
     def predict_prepared(self, table: Table) -> Array:
         return self._predict(table) if self._keeps_sparse(table) else table.map_rows(self._predict)
 
     def _predict(self, table: Table) -> Array:
+        options = prediction_options(self.model_)
         if "regression" in self.tasks:
             if self.model_ is None:
                 return np.full(table.n_rows, self.seen_[0])
-            return np.asarray(self.model_.predict(self._features(table)), np.float64)
+            return np.asarray(self.model_.predict(self._features(table), **options), np.float64)
         proba = np.zeros((table.n_rows, len(self.classes_)))
-        own = 1.0 if self.model_ is None else self.model_.predict_proba(self._features(table))
-        proba[:, self.seen_] = own
+        if self.model_ is None:
+            proba[:, self.seen_] = 1.0
+        else:
+            proba[:, self.seen_] = self.model_.predict_proba(self._features(table), **options)
         return np.asarray(proba / proba.sum(axis=1, keepdims=True))
 
     @property
@@ -100,7 +148,7 @@ class LibraryLearner(Learner):
 
     def _settings(self, table: Table) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the arguments of the library's constructor, and of its `fit`."""
-        categorical = np.flatnonzero(table.schema.n_levels).tolist()
+        categorical = self._categorical(table)
         if self.library == "xgboost":
             types = ["c" if n_levels else "q" for n_levels in table.schema.n_levels]
             own: dict[str, Any] = {}
@@ -108,30 +156,41 @@ class LibraryLearner(Learner):
                 own |= {"enable_categorical": True, "feature_types": types}
             if is_wide_and_sparse(table):  # To XGBoost, what a sparse matrix leaves out is missing.
                 own["missing"] = 0.0
-            return {"n_jobs": n_threads(), **own}, {"verbose": False}
+            return own, {"verbose": False}
+        is_quiet = not _VERBOSITY & {k for k, v in self.parameters.items() if v is not None}
         if self.library == "lightgbm":
-            return {"n_jobs": n_threads(), "verbose": -1}, {"categorical_feature": categorical}
-        quiet = {"allow_writing_files": False, "verbose": False}
-        return {"thread_count": n_threads(), **quiet}, {"cat_features": categorical}
+            return {"verbose": -1} if is_quiet else {}, {"categorical_feature": categorical}
+        own = {"allow_writing_files": False, "cat_features": categorical or None}
+        return own | ({"verbose": False} if is_quiet else {}), {}
 
-    def _arrays(self, data: Dataset) -> tuple[Any, Array]:
-        y = data.y if data.classes is None else np.searchsorted(self.seen_, data.y)
-        return self._features(data.table), y
+    def _categorical(self, table: Table) -> list[int]:
+        return sorted({*np.flatnonzero(table.schema.n_levels).tolist(), *self.categories_})
 
     def _keeps_sparse(self, table: Table) -> bool:
         """Return whether the library would take a table as it takes its dense copy, and gain."""
         return is_wide_and_sparse(table) and getattr(self.model_, "missing", 0) == 0
 
     def _features(self, table: Table) -> Any:
-        if self._keeps_sparse(table):
-            return sparse.csr_matrix(cells_of(table))
-        categorical = np.flatnonzero(table.schema.n_levels).tolist()
-        if self.library != "catboost" or not categorical:
-            return table.matrix
+        is_sparse = self._keeps_sparse(table)
+        X = sparse.csr_matrix(cells_of(table)) if is_sparse else table.matrix
+        if self.library == "xgboost" and not np.isinf(self.model_.missing):
+            return _finite(X)
+        categorical = self._categorical(table)
+        if self.library != "catboost" or not categorical or is_sparse:
+            return X
         frame = pd.DataFrame(table.matrix, copy=False)
         for column in categorical:  # CatBoost takes no floats for a category.
             frame[column] = pd.Categorical(level_codes(table.matrix[:, column]))
         return frame
+
+
+def _finite(X: Any) -> Any:
+    """Return X with the largest values that XGBoost takes in place of any beyond them."""
+    cells = X.data if sparse.issparse(X) else X
+    if not ((cells > _LARGEST).any() or (cells < -_LARGEST).any()):
+        return X
+    cells = cells.clip(-_LARGEST, _LARGEST)
+    return type(X)((cells, X.indices, X.indptr), X.shape) if sparse.issparse(X) else cells
 
 
 @storable
@@ -155,13 +214,21 @@ def _preset(library: Library) -> Callable[..., Any]:
     ) -> LibraryLearner:
         estimator = _estimator_class(library, task)
         known = {*estimator().get_params(), *inspect.signature(estimator).parameters}
-        for name in named.keys() - known - {"early_stopping_rounds"}:
+        names = LIBRARY_NAMES[library]
+        known |= {*names.seed, *names.threads, *names.stopping, "monotone_constraints"}
+        if library == "lightgbm":
+            known |= {"verbose", "verbosity", "interaction_constraints", "categorical_feature"}
+        for name in named.keys() - known:
             raise InputError(
                 f"{library!r} has no parameter {name!r}. {suggestion(name, sorted(known))} "
                 "Its native parameters go in options={...}."
             )
         learner = LibraryClassifier if task == "classification" else LibraryRegressor
-        return learner(library, (options or {}) | named, random_state)
+        parameters = (options or {}) | named
+        # Under whatever name it comes, the seed is one that bagging and boosting can replace.
+        seeds = [parameters.pop(name, None) for name in names.seed]
+        seed = next((own for own in (*seeds, random_state) if own is not None), None)
+        return learner(library, parameters, seed)
 
     preset.__doc__ = f"Boosted trees from {library}, with its scikit-learn parameters."
     return preset

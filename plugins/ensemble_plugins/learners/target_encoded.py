@@ -36,7 +36,7 @@ class _TargetEncoded(Deriving):
         self.smoothing = smoothing
         self.random_state = random_state
 
-    def learn_columns(self, data: Dataset, rng: np.random.Generator) -> Array:
+    def learn_columns(self, data: Dataset, is_free: Array, rng: np.random.Generator) -> Array:
         units = np.arange(data.n_rows) if data.groups is None else data.groups
         turns = np.random.default_rng(rng.integers(2**32)).permutation(units.max() + 1)[units]
         amounts, n_levels = _amounts(data), data.table.schema.n_levels

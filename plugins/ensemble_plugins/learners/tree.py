@@ -29,8 +29,8 @@ from ensemble_core.kit import (
     Table,
     Tree,
     find_leaves,
-    suggestion,
 )
+from ensemble_plugins.learners.constraints import directions
 
 Auto = Literal["auto"]
 Direction = Literal[-1, 0, 1]
@@ -213,26 +213,12 @@ class HistogramTree(Learner):
         return growth, kind, n_classes
 
     def _directions(self, table: Table, n_classes: int) -> tuple[int, ...]:
-        wanted = self.monotonic_cst
-        if wanted is None:
+        if self.monotonic_cst is None:
             return ()
-        schema, (whole, positions) = table.schema, table.origin  # A sampler may have left some out.
-        if isinstance(wanted, Mapping):
-            for name in wanted.keys() - set(whole.names or ()):
-                hint = suggestion(name, whole.names or ())
-                raise InputError(f"monotonic_cst names {name!r}, which is no column. {hint}")
-            wanted = [wanted.get(name, 0) for name in schema.names or ()]
-        elif len(wanted) == whole.n_columns != schema.n_columns:
-            wanted = np.take(wanted, positions)
-        if len(wanted) != schema.n_columns or not np.isin(wanted, (-1, 0, 1)).all():
-            raise InputError(
-                f"monotonic_cst needs -1, 0 or 1 for each of {schema.n_columns} columns."
-            )
-        if np.any(wanted) and n_classes > 2:
+        wanted = directions(self.monotonic_cst, table)
+        if any(wanted) and n_classes > 2:
             raise InputError("monotonic_cst has no meaning with more than two classes.")
-        if np.any(wanted * schema.n_levels):
-            raise InputError("monotonic_cst cannot apply to a column of categories.")
-        return tuple(map(int, wanted))
+        return wanted
 
 
 def _count_features(max_features: Any, n_columns: int) -> int | None:

@@ -1,0 +1,1 @@
+"""The adapter for other libraries' estimators. `fitting.py` puts its steps together."""

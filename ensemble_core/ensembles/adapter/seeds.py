@@ -1,0 +1,116 @@
+"""Seeding every source of chance in an estimator."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from threading import Condition, Lock
+from typing import Any
+
+import numpy as np
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.adapter.libraries import LIBRARY_NAMES, library_of, names_in_use
+from ensemble_core.ensembles.adapter.nesting import family, sklearn_classes
+from ensemble_core.parts.part import Part
+
+
+def seed_parameters(learner: Any) -> list[tuple[Any, str, Any]]:
+    """Return each estimator or splitter that is randomised, its parameter, and the value."""
+    found = []
+    for estimator in family(learner):
+        given = estimator.get_params(deep=isinstance(estimator, Part))
+        if library := library_of(estimator):
+            names = names_in_use(LIBRARY_NAMES[library].seed, given)
+        else:
+            names = [name for name in given if name.rpartition("__")[2] == "random_state"]
+        found += [(estimator, name, given.get(name)) for name in names]
+        splitter = None if isinstance(estimator, Part) else given.get("cv")
+        if hasattr(splitter, "random_state") and getattr(splitter, "shuffle", True):
+            found.append((splitter, "random_state", getattr(splitter, "random_state", None)))
+    return found
+
+
+def seeded(learner: Any, rng: np.random.Generator, keeps_given: bool) -> Any:
+    """Seed a learner from `rng`, in place; with `keeps_given`, only where the user did not."""
+    for owner, name, given in seed_parameters(learner):
+        if given is None or not keeps_given:
+            seed = int(rng.integers(2**31 - 1))
+            if hasattr(owner, "set_params"):
+                owner.set_params(**{name: seed})
+            else:
+                setattr(owner, name, seed)
+    return learner
+
+
+class _GlobalGenerator:
+    """Guards the one generator that liblinear or libsvm keeps for all threads.
+
+    Every fit seeds it, and some then draw from it. Those must run alone; the others may overlap.
+    """
+
+    def __init__(self) -> None:
+        self._door, self._left, self._n_inside = Lock(), Condition(), 0
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        with self._door:
+            with self._left:
+                self._left.wait_for(lambda: not self._n_inside)
+            yield
+
+    @contextmanager
+    def seeding(self) -> Iterator[None]:
+        with self._door, self._left:
+            self._n_inside += 1
+        try:
+            yield
+        finally:
+            with self._left:
+                self._n_inside -= 1
+                self._left.notify_all()
+
+
+_generator = _GlobalGenerator()
+_is_guarded: ContextVar[bool] = ContextVar("is_guarded", default=False)
+
+
+def undisturbed(estimator: Any, data: Dataset) -> AbstractContextManager[None]:
+    """Keep fits on other threads from changing the random numbers that this one draws."""
+    estimators = family(estimator)
+    # Only alone is it known what shape of table the solver will get.
+    is_tall = len(estimators) == 1 and data.n_rows >= data.table.schema.n_columns
+    draws = [_draws(inner, is_tall) for inner in estimators]
+    # A member may hold one of our ensembles, whose members must not wait for it in turn.
+    if all(own is None for own in draws) or _is_guarded.get():
+        return nullcontext()
+    return _guarded(_generator.drawing() if any(draws) else _generator.seeding())
+
+
+@contextmanager
+def _guarded(guard: AbstractContextManager[None]) -> Iterator[None]:
+    token = _is_guarded.set(True)
+    try:
+        with guard:
+            yield
+    finally:
+        _is_guarded.reset(token)
+
+
+def _draws(estimator: Any, is_tall: bool) -> bool | None:
+    """Return whether it draws from the global generator; None if it does not even seed it."""
+    classes = sklearn_classes(estimator)
+    if classes & {"LinearSVC", "LinearSVR"}:  # Only the primal L2 solver draws nothing.
+        is_dual = not is_tall if estimator.dual == "auto" else estimator.dual
+        is_plain = getattr(estimator, "multi_class", "ovr") == "ovr" and "squared" in estimator.loss
+        return bool(is_dual or not is_plain or getattr(estimator, "penalty", None) == "l1")
+    if "BaseLibSVM" in classes:
+        return getattr(estimator, "probability", None) is True
+    if "CalibratedClassifierCV" in classes and estimator.estimator is None:  # A LinearSVC.
+        return True
+    if "BaseSearchCV" in classes:
+        grids = getattr(estimator, "param_grid", getattr(estimator, "param_distributions", {}))
+        for grid in grids if isinstance(grids, list | tuple) else [grids]:
+            for name, values in grid.items():
+                if name.endswith("probability") or "liblinear" in str(values):
+                    return True
+    return True if getattr(estimator, "solver", None) == "liblinear" else None

@@ -1,0 +1,184 @@
+"""Folds from the validation plan, for members that cross-validate by themselves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils.metadata_routing import get_routing_for_object
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.timeline import Timeline
+from ensemble_core.ensembles.adapter.nesting import children, family, is_frozen, sklearn_classes
+from ensemble_core.parts.part import Part
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.imports import deferred
+from ensemble_core.validation.plan import ValidationPlan
+
+model_selection = deferred("sklearn.model_selection")
+
+Folds = list[tuple[Array, Array]]
+USUAL_FOLDS = 5  # What scikit-learn means by cv=None.
+_MIXINS = {"BaseEstimator", "ClassifierMixin", "RegressorMixin", "TransformerMixin"}
+
+
+class PlannedFolds:
+    """Stands in for an estimator's `cv` while it is fitted.
+
+    Inside another estimator that splits, it is asked about several subsets of the rows. A splitter
+    is not told which rows it has, so the subsets are made to differ in size.
+
+    Attributes:
+        given: The `cv` that it replaces, which still splits any other number of rows.
+    """
+
+    def __init__(self, given: Any, by_size: dict[int, Folds], has_classes: bool) -> None:
+        self.given, self._by_size, self._has_classes = given, by_size, has_classes
+
+    def __deepcopy__(self, memo: Any) -> "PlannedFolds":
+        return self
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        if folds := self._by_size.get(X.shape[0] if hasattr(X, "shape") else len(X)):
+            return iter(folds)
+        usual = model_selection.check_cv(self.given, y, classifier=self._has_classes)
+        return iter(list(usual.split(X, y)))
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        if X is None:
+            return max(map(len, self._by_size.values()))
+        return sum(1 for _ in self.split(X, y))
+
+
+@contextmanager
+def planned_folds(
+    estimator: Any, data: Dataset, drawn: Array | None, rng: np.random.Generator
+) -> Iterator[None]:
+    """Make the splits inside an estimator follow the plan, and leave none in it afterwards.
+
+    It will be fitted on the rows `drawn` of `data`, which may repeat, or on all for None.
+    """
+    if not any(map(_splits_rows, family(estimator))):
+        yield
+        return
+    rows = np.arange(data.n_rows) if drawn is None else drawn
+    is_plain = len(np.unique(rows)) == len(rows) and ValidationPlan(data).is_plain
+    if not is_plain:
+        _Planner(data, rng).plan(estimator, [rows])
+    try:
+        yield
+    finally:
+        if not is_plain:
+            _restore(estimator, set())
+
+
+def _splits_rows(estimator: Any) -> bool:
+    """Return whether it has a `cv` that takes a splitter, and that names no rows of its own."""
+    is_sklearn = any(name[0] != "_" for name in sklearn_classes(estimator) - _MIXINS)
+    if isinstance(estimator, Part) or not is_sklearn or not hasattr(estimator, "cv"):
+        return False
+    if is_frozen(getattr(estimator, "estimator", None)):
+        return False
+    # These options of RidgeCV exist only for its own leave-one-out.
+    if any(getattr(estimator, name, False) for name in ("store_cv_results", "alpha_per_target")):
+        return False
+    if "TargetEncoder" in sklearn_classes(estimator):  # Before 1.9, it takes only a number.
+        return "cv_object" in getattr(estimator, "_parameter_constraints", {}).get("cv", ())
+    cv = estimator.cv
+    is_splitter = hasattr(cv, "get_n_splits") and not hasattr(cv, "test_fold")
+    return cv is None or isinstance(cv, Real) or is_splitter
+
+
+def _predicts_every_row(estimator: Any) -> bool:
+    """Return whether its folds must hold out each row exactly once."""
+    classes = sklearn_classes(estimator)
+    if "CalibratedClassifierCV" in classes:
+        return estimator.ensemble is False
+    return bool(classes & {"StackingClassifier", "StackingRegressor", "TargetEncoder"})
+
+
+class _Planner:
+    def __init__(self, data: Dataset, rng: np.random.Generator) -> None:
+        self._data, self._rng = data, rng
+
+    def plan(self, estimator: Any, subsets: list[Array]) -> None:
+        """Plan for an estimator that may be fitted on any of these subsets of the rows."""
+        if _splits_rows(estimator):
+            by_size = {len(rows): self._folds(estimator, rows) for rows in subsets}
+            if any(map(_splits_rows, family(estimator)[1:])):
+                subsets = _with_training_sides(subsets, by_size)
+            estimator.cv = PlannedFolds(estimator.cv, by_size, self._data.classes is not None)
+        for child in children(estimator):
+            self.plan(child, subsets)
+
+    def _folds(self, estimator: Any, rows: Array) -> Folds:
+        """Split the distinct rows; a row's repeats go where it goes."""
+        distinct, place = np.unique(rows, return_inverse=True)
+        data = self._data if len(distinct) == self._data.n_rows else self._data.take(distinct)
+        try:
+            folds = self._distinct_folds(estimator, data)
+        except InputError:  # A single group, say. No split could do better than its own.
+            return []
+        if data.classes is not None and not _predicts_every_row(estimator):
+            folds = [fold for fold in folds if np.ptp(data.y[fold[0]])] or folds
+        return [
+            (np.flatnonzero(np.isin(place, train)), np.flatnonzero(np.isin(place, test)))
+            for train, test in folds
+            if len(train) and len(test)
+        ]
+
+    def _distinct_folds(self, estimator: Any, data: Dataset) -> Folds:
+        cv = USUAL_FOLDS if estimator.cv is None else estimator.cv
+        if hasattr(cv, "split"):  # The user's own choice stands.
+            is_silent = not hasattr(cv, "get_metadata_routing")
+            wants_groups = is_silent or get_routing_for_object(cv).consumes("split", ["groups"])
+            groups = data.groups if wants_groups else None
+            return list(cv.split(data.table.source, data.labels, groups))
+        if not isinstance(cv, Integral):
+            return [ValidationPlan(data).hold_back(cv, self._rng)]
+        times = data.timeline.times if data.timeline else None
+        if times is None or not _predicts_every_row(estimator):
+            return ValidationPlan(data).folds(int(cv), self._rng)
+        # Nothing comes before the first rows. Whole periods at least keep neighbours together.
+        periods = np.searchsorted(np.sort(times), times) * int(cv) // len(times)
+        groups = periods if data.groups is None else data.groups
+        return ValidationPlan(replace(data, groups=groups, timeline=Timeline())).folds(
+            int(cv), self._rng
+        )
+
+
+def _with_training_sides(subsets: list[Array], by_size: dict[int, Folds]) -> list[Array]:
+    """Add each fold's training rows, less the few that give it a size of its own."""
+    known = {len(rows): rows for rows in subsets}
+    for rows in subsets:
+        folds = by_size[len(rows)]
+        for number, (train, test) in enumerate(folds):
+            while len(train) in known and len(train) > 1:
+                train = np.delete(train, len(train) // 2)
+            folds[number], known[len(train)] = (train, test), rows[train]
+    return list(known.values())
+
+
+def _restore(value: Any, seen: set[int]) -> None:
+    """Put the user's `cv` back, also in the copies that fitting made of inner estimators."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        inside = list(np.asarray(value).flat)
+    elif isinstance(value, dict | list | tuple):
+        inside = list(value.values() if isinstance(value, dict) else value)
+    elif hasattr(value, "get_params") or sklearn_classes(value):
+        attributes = getattr(value, "__dict__", {})
+        for name, own in list(attributes.items()):
+            if isinstance(own, PlannedFolds):
+                setattr(value, name, own.given)
+        inside = list(attributes.values())
+    else:
+        return
+    for item in inside:
+        if not isinstance(item, str | int | float):
+            _restore(item, seen)
