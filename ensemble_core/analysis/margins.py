@@ -33,7 +33,9 @@ def margins(model: Any, X: Any, y: Any) -> Array:
     if not isinstance(model, Boosting) or model.combiner_ is not None:
         return _lead(model.predict_proba(X), data.y)
     additive = model.model_
-    return _normalised(additive.scores(data.table), data.y, _Reach(additive).at_end())
+    return _normalised(
+        additive.scores(data.table) + additive.shift, data.y, _Reach(additive).at_end()
+    )
 
 
 def margin_history(model: Any, X: Any, y: Any) -> pd.DataFrame:
@@ -41,7 +43,7 @@ def margin_history(model: Any, X: Any, y: Any) -> pd.DataFrame:
     additive, data = _boosted(model), _classified(model, X, y)
     rounds, reach = {}, _Reach(additive)
     for number, scores in _stages(additive, data):
-        own = _normalised(scores, data.y, reach.after(number))
+        own = _normalised(scores + additive.shift, data.y, reach.after(number))
         error = np.mean(winners(additive.link(scores)) != data.y)
         rounds[number + 1] = (error, own.min(), own.mean(), np.median(own))
     columns = ["error", "minimum", "mean", "median"]
@@ -101,7 +103,7 @@ def _weights(model: Boosting, data: Dataset, scores: Array, number: int) -> Arra
     additive, weights = model.model_, []
     if additive.schemes[0].combiner is not None:  # Its score is a sum that still needs dividing.
         scores = scores / sum(term.coefficient_after(number) for term in additive.terms)
-    for k, task in enumerate(tasks_of(additive.schemes[0], replace(data, weight=None))):
+    for k, task in enumerate(tasks_of(replace(data, weight=None), len(additive.schemes) > 1)):
         n_classes = 0 if task.classes is None else len(task.classes)
         own = scores if n_classes > 2 else scores[:, k]
         rows = Rows(slice(None), slice(None), task.y, None, own, n_classes)
@@ -115,7 +117,8 @@ class _Reach:
     """The largest lead that a model's members could give a class."""
 
     def __init__(self, additive: Additive) -> None:
-        self._terms, self._start = additive.terms, np.abs(additive.start) * bool(additive.terms)
+        self._terms = additive.terms
+        self._start = np.abs(additive.start + additive.shift) * bool(additive.terms)
         self._columns = np.array([_own_column(additive, term) + 1 for term in self._terms], int)
         self._steps = np.array([term.reach for term in self._terms])
         self._rounds = np.array([term.round for term in self._terms])

@@ -10,6 +10,7 @@ from ensemble_core.cli.console import print_table, say
 from ensemble_core.cli.options import (
     DataPath,
     Format,
+    Order,
     Overrides,
     Roles,
     Scheduler,
@@ -39,11 +40,19 @@ def fit(
     scheduler: Scheduler = None,
     *,
     roles: Roles,
+    order: Order,
     form: Format,
 ) -> None:
     """Fit a model to a table, print held-out scores and save it."""
     from ensemble_core import on_cluster, save
-    from ensemble_core.cli.models import assemble, fit_and_score, fit_stream
+    from ensemble_core.cli.models import (
+        assemble,
+        fit_and_score,
+        fit_stream,
+        roles_for,
+        time_of,
+        with_time,
+    )
     from ensemble_core.files.streaming import TrainingStream
     from ensemble_core.files.training import read_training
     from ensemble_core.files.writing import check_output
@@ -53,19 +62,24 @@ def fit(
     if time_budget is not None:
         overrides = [*(overrides or ()), f"time_budget={time_budget}"]
     check_output(out, data_path, config)
+    spec = config or use or ("boosting" if out_of_core else "auto")
+    roles, keep = roles_for(roles, [spec], overrides), [order.time] if order.time else []
     with on_cluster(scheduler) if scheduler else nullcontext():
         if out_of_core:
-            stream = TrainingStream(data_path, roles, form)
-            model = assemble(config or use or "boosting", stream.task, seed, overrides)
+            stream = TrainingStream(data_path, roles, form, keep=keep)
+            model = assemble(spec, stream.task, seed, overrides)
+            with_time(model, time_of(order, stream.kept))
             with show_progress(True):
                 title, scores = fit_stream(model, stream.batches())
             model.origin_, n_rows = stream.origin, stream.n_rows
         else:
-            training = read_training(data_path, roles, form)
-            model = assemble(config or use or "auto", training.data.task, seed, overrides)
+            training = read_training(data_path, roles, form, keep=keep)
+            model = assemble(spec, training.data.task, seed, overrides)
             training.describe()
             with show_progress(True), steps("Fitting", None):
-                title, scores = fit_and_score(model, training.data, seed)
+                title, scores = fit_and_score(
+                    model, training.data, time_of(order, training.kept), seed
+                )
             model.origin_, n_rows = training.origin, training.data.n_rows
     save(model, out)
     if len(scores):

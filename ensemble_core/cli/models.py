@@ -1,6 +1,8 @@
 """Building and scoring models, as several subcommands do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +10,15 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.analysis.scores import score_table
+from ensemble_core.cli.options import Order, Roles, TaskName
 from ensemble_core.cluster.session import current_client
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.dataset import TASKS, Dataset, Task
 from ensemble_core.parts import scikit
 from ensemble_core.parts.config import build, parse
 from ensemble_core.parts.resolved import to_config
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.validation.splits import hold_back
+from ensemble_core.validation.plan import ValidationPlan
+from ensemble_core.validation.time_order import TimeSpec, with_timeline
 
 HELD_BACK = 0.2
 
@@ -33,21 +37,51 @@ def assemble(
     return model
 
 
-def fit_and_score(model: Any, data: Dataset, seed: int) -> tuple[str, Any]:
-    """Fit a model to all rows; return how it was scored on held-out ones, and the scores."""
-    if scored := _fit_and_score_out_of_bag(model, data):
+def roles_for(roles: Roles, specs: Sequence[Path | str], overrides: list[str] | None) -> Roles:
+    """Return the roles with the task that the configs settle, as a loss for counts does."""
+    possible = []
+    for task in TASKS if roles.task is None else ():
+        with suppress(InputError):  # It shows again once the task is known.
+            for spec in specs:
+                build(spec, task, overrides=overrides or ())
+            possible.append(TaskName(task))
+    return replace(roles, task=possible[0]) if len(possible) == 1 else roles
+
+
+def time_of(order: Order, columns: Sequence[str]) -> TimeSpec:
+    """Return what the options say of time, given the file's own name for the column they name."""
+    return columns[0] if columns else order.in_order or (not order.shuffle and "auto")
+
+
+def with_time(model: Any, time: TimeSpec) -> TimeSpec:
+    """Give a model the time that the options name. Return that, or else the model's own."""
+    if "time" not in (parameters := model.get_params(deep=False)):
+        return time
+    own: TimeSpec = parameters["time"] if time == "auto" else time
+    model.set_params(time=own)
+    return own
+
+
+def fit_and_score(model: Any, data: Dataset, time: TimeSpec, seed: int) -> tuple[str, Any]:
+    """Fit a model to all rows; return which rows it was scored on, and the scores."""
+    plan = ValidationPlan(data := with_timeline(data, with_time(model, time)))
+    if plan.times is None and (scored := _fit_and_score_out_of_bag(model, data)):
         return scored
     _fit(model, data)
     if "cv" in model.get_params(deep=False) and hasattr(model, "oof_"):
-        scores = model.held_out_scores(default_metric(data))
-        return f"Held-out scores, on {len(model.oof_):,} rows out of fold", tidy(scores)
-    train, held = hold_back(data, HELD_BACK, np.random.default_rng(seed))
-    if not len(held):
+        scores = model.held_out_scores(model.oof_.metric or default_metric(data))
+        return _title(scores.attrs["n_rows"], scores.attrs["split"]), tidy(scores)
+    train, held = plan.hold_back(HELD_BACK, np.random.default_rng(seed))
+    if not len(held) or (data.classes is not None and not np.ptp(data.y[train])):
         return "Too few rows to hold any out", pd.DataFrame()
     held_data = data.take(held)
     trial = _fit(assemble(model, data.task, seed), data.take(train))
     scores = score_table(trial, held_data, trial.predict_prepared(held_data.table))
-    return f"Held-out scores, on {len(held):,} rows kept from a trial fit", scores
+    return _title(len(held), plan.describe()), scores
+
+
+def _title(n_rows: int, split: str) -> str:
+    return f"Held-out scores, on {n_rows:,} {split}"
 
 
 def fit_stream(model: Any, batches: Iterator[Any]) -> tuple[str, Any]:
@@ -84,11 +118,13 @@ def _fit_and_score_out_of_bag(model: Any, data: Dataset) -> tuple[str, Any] | No
     outputs = outputs if data.kept is None else outputs[data.kept]
     rows = np.flatnonzero(~np.isnan(outputs.reshape(data.n_rows, -1)[:, 0]))
     scores = score_table(model, data.take(rows), outputs[rows])
-    return f"Held-out scores, on {len(rows):,} rows out of bag", scores
+    return _title(len(rows), model.validation_split_), scores
 
 
 def tidy(scores: Any) -> Any:
     """Shorten a table from `compare_combiners` or `held_out_scores` for printing."""
     if "coverage" in scores and (scores["coverage"] == 1).all():
         scores = scores.drop(columns="coverage")
-    return scores.rename(columns={"root_mean_squared_error": "rmse"}).rename_axis(None)
+    return scores.rename(columns={"root_mean_squared_error": "rmse"}).rename_axis(
+        index=None, columns=None
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -21,6 +22,9 @@ from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import ending_together, show_progress
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.storage import model_file
+from ensemble_core.validation.given import GivenRows
+from ensemble_core.validation.metrics import MetricSpec, resolve_metric
+from ensemble_core.validation.time_order import TimeSpec, with_timeline
 
 Jobs = Annotated[int, Field(ge=1)] | Annotated[int, Field(le=-1)] | None
 ClassWeight = dict[Any, float] | Literal["balanced"] | None
@@ -32,26 +36,41 @@ class Ensemble(Learner):
     n_jobs: Jobs
     random_state: Seed
     verbose: int | bool
+    time: TimeSpec
+    metric: MetricSpec = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to a table X and its target y. Rows that share a group are never split up."""
         self.check_parameters()
+        return self._fit_in_memory(X, y, sample_weight, groups, None)
+
+    def _fit_in_memory(
+        self, X: Any, y: Any, weight: Any, groups: Any, given: GivenRows | None
+    ) -> Self:
         if is_stream(X):
             raise InputError(
                 f"Only boosting fits a file or batches; {type(self).__name__} needs a table in "
                 "memory. Read it first, as with pandas.read_parquet."
             )
         if not is_lazy(X):
-            return self.fit_prepared(Dataset.check(X, y, self.tasks[0], sample_weight, groups))
-        X, *others = computed(X, y, sample_weight, groups)  # Every member needs all rows.
-        X, others = split_off(X, others)
+            return self._fit_checked(Dataset.check(X, y, self.tasks[0], weight, groups), given)
+        X, *others = computed(X, y, weight, groups)  # Every member needs all rows.
+        X, (y, weight, groups) = split_off(X, others)
         client = current_client() or default_client()
         with on_cluster(client) if client else nullcontext():
-            return self.fit(X, *others)
+            return self._fit_in_memory(X, y, weight, groups, given)
 
     def fit_prepared(self, data: Dataset) -> Self:
-        with self._training(data) as weighted:
-            return super().fit_prepared(weighted)
+        return self._fit_checked(data, None)
+
+    def _fit_checked(self, data: Dataset, given: GivenRows | None) -> Self:
+        with self._training(data, given) as (data, validation):
+            self._learn(data, validation)
+            return self.mark_fitted(data.table.schema, data.classes)
+
+    def _learn(self, data: Dataset, validation: Dataset | None) -> None:
+        """Fit the model, with the validation rows that the user gave, if any."""
+        raise NotImplementedError
 
     def save(self, path: model_file.FilePath) -> None:
         """Write the fitted model to one file, for `ensemble_core.load`."""
@@ -92,17 +111,24 @@ class Ensemble(Learner):
         super().__setstate__({key: value for key, value in state.items() if key != "_courier"})
 
     @contextmanager
-    def _training(self, data: Dataset) -> Iterator[Dataset]:
-        """Yield the rows to learn from; put the earlier model back if learning fails."""
+    def _training(
+        self, data: Dataset, given: GivenRows | None, time: TimeSpec | None = None
+    ) -> Iterator[tuple[Dataset, Dataset | None]]:
+        """Yield the rows to learn from and to validate on; keep the earlier model if that fails."""
         if data.classes is not None and len(data.classes) < 2:
             raise InputError(f"y has one class, {data.classes[0]}; a classifier needs two or more.")
-        weighted = self._class_weighted(data.with_lifted_weight())
+        data = with_timeline(data.with_lifted_weight(), self.time if time is None else time)
+        weighted = self._class_weighted(data := self._with_metric(data))
+        validation = given and replace(given.checked(data, type(self).__name__), metric=data.metric)
+        if validation and weighted is not data:  # Balanced or not, a class weighs as in training.
+            after, plain = (np.bincount(d.y, d.weight, d.n_classes) for d in (weighted, data))
+            validation = validation.scaled((after / np.where(plain, plain, 1))[validation.y])
         before = dict(vars(self))
         for name in self.get_state():
             self.__dict__.pop(name, None)
         try:
             with thread_limit(self.n_jobs), show_progress(bool(self.verbose)), ending_together():
-                yield weighted.without_empty_rows()
+                yield weighted.without_empty_rows(), validation and validation.without_empty_rows()
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
@@ -111,13 +137,11 @@ class Ensemble(Learner):
     def _class_weighted(self, data: Dataset) -> Dataset:
         return data.with_class_weight(getattr(self, "class_weight", None))
 
-    def _validation_rows(self, data: Dataset, X_val: Any, y_val: Any) -> Dataset | None:
-        """Check the user's validation rows, if there are any, against the training rows."""
-        if X_val is None and y_val is None:
-            return None
-        if X_val is None or y_val is None:
-            raise InputError("Give both X_val and y_val, or neither.")
-        return self._class_weighted(data.held_out(X_val, y_val, type(self).__name__))
+    def _with_metric(self, data: Dataset) -> Dataset:
+        """Return the rows with this model's metric, or else the enclosing ensemble's."""
+        if self.metric is None:
+            return data
+        return replace(data, metric=resolve_metric(self.metric, data.classes))
 
     def _root_seed(self) -> int:
         """Return the seed from which this fit derives all others."""

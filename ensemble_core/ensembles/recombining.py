@@ -21,7 +21,9 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.given import GIVEN_ROWS
 from ensemble_core.validation.metrics import MetricSpec
+from ensemble_core.validation.plan import ValidationPlan
 
 
 class Recombinable(Ensemble):
@@ -32,6 +34,7 @@ class Recombinable(Ensemble):
     """
 
     combiner: CombinerSpec
+    validation_split_: str
     _panel: Panel
     _held_out: Predictions | None = None  # Stored outputs, with those of dropped members.
     _has_chosen = False  # Whether members were dropped for how they did on held-out rows.
@@ -141,15 +144,17 @@ class Recombinable(Ensemble):
             return held_out
         data = labelled(self.conform(X), y, roster.classes, weight, groups, needs_y=False)
         if y is not None:
-            data = self._class_weighted(data).without_empty_rows()
-        predictions = ask_all(self._members(), data, labels_only=labels_only).valued_as(roster)
+            data = self._with_metric(self._class_weighted(data)).without_empty_rows()
+        predictions = ask_all(self._members(), data, GIVEN_ROWS, labels_only=labels_only)
+        predictions = predictions.valued_as(roster)
         predictions.codes = None if y is None else predictions.codes
         return predictions
 
 
-def ask_all(members: Members, data: Dataset, **options: Any) -> Predictions:
+def ask_all(members: Members, data: Dataset, split: str, **options: Any) -> Predictions:
     """Return the members' outputs on some rows; the options are those of `ask_members`."""
-    return Predictions.on_rows(ask_members(members, data.table, data.classes, **options), data)
+    answers = ask_members(members, data.table, data.classes, **options)
+    return Predictions.on_rows(answers, ValidationPlan(data), split)
 
 
 def labelled(

@@ -1,5 +1,7 @@
 """From raw scores to class probabilities."""
 
+from typing import Literal
+
 import numpy as np
 
 from ensemble_core.runtime.arrays import Array
@@ -7,6 +9,9 @@ from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.mathematics import exp
 from ensemble_core.runtime.threads import even_slices, parallel_map
+
+# When a learned link replaces a part's own; see `Scheme.calibration`.
+Calibrating = Literal["never", "auto", "always", "training"]
 
 BLOCK_ROWS = 64
 CELLS_PER_TASK = 200_000

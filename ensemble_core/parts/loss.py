@@ -1,9 +1,11 @@
 """The loss contract."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from ensemble_core.parts.line_search import Line
-from ensemble_core.parts.links import probabilities
+from ensemble_core.parts.links import Calibrating, probabilities
 from ensemble_core.parts.part import Part
 from ensemble_core.parts.rounds import Run
 from ensemble_core.runtime.arrays import Array
@@ -25,11 +27,21 @@ class Loss(Part):
         is_curved: Whether the Hessian is positive everywhere. If not, Newton boosting fits its
             members to the gradient alone, and then asks for `best_steps`.
         needs_all_rows: Whether it gathers rows, as `Line.quantiles` does.
+        has_value: Whether `value` can be called, once `start` has been.
+        metric: A scorer that ranks models just as this loss does, under which name held-back
+            rows are then scored.
+        calibration: For classes, when `link` is replaced by one learned on held-back rows; as
+            for a `Scheme`.
+        hints: Values for the tree's parameters that suit this loss, over the scheme's.
     """
 
     multiclass = False
     is_curved = True
     needs_all_rows = False
+    has_value = True
+    metric: str | None = None
+    calibration: Calibrating = "never"
+    hints: Mapping[str, Any] = {}
 
     @property
     def max_step(self) -> float:

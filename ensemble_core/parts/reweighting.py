@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.parts.combiner import OutputKind
+from ensemble_core.parts.links import Calibrating
 from ensemble_core.parts.problems import Problem, Targets
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.scheme import Candidate, Scheme, Verdict
@@ -72,6 +73,7 @@ class Reweighting(Scheme):
     needs: OutputKind = "label"
     has_voters = True
     auto_rate = 0.3  # At full steps, noisy labels make one of the first few rounds the best.
+    calibration: Calibrating = "auto"
     tree_depth = 3  # For two classes, unless the user sets a size.
     row_weight_ = 1.0
 

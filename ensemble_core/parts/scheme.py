@@ -8,7 +8,8 @@ import numpy as np
 
 from ensemble_core.data.dataset import Task
 from ensemble_core.parts.combiner import OutputKind
-from ensemble_core.parts.links import probabilities
+from ensemble_core.parts.links import Calibrating, probabilities
+from ensemble_core.parts.loss import Loss
 from ensemble_core.parts.part import Part
 from ensemble_core.parts.problems import Problem
 from ensemble_core.parts.rounds import Rows, Run
@@ -96,6 +97,10 @@ class Scheme(Part):
         auto_rate: What replaces `default_rate` when `n_estimators` is "auto", if anything.
         max_rounds: Set if the scheme ends its own run. `n_estimators="auto"` then means at
             most this many rounds, and holds no rows back to stop early.
+        fitted_loss: The loss that it descends, if that is a part. Held-back rows are scored by it.
+        calibration: When `link` is replaced by one learned on held-back rows: "always" if the
+            score only ranks rows, or "auto" if rows are held back anyway to choose the rounds.
+            "training" learns it on the training rows, which suits a score with few values.
         hints: Values for the parameters that a learner with a `solver` leaves to the recipe.
     """
 
@@ -111,6 +116,8 @@ class Scheme(Part):
     default_rate = 1.0
     auto_rate: float | None = None
     max_rounds: int | None = None
+    fitted_loss: Loss | None = None
+    calibration: Calibrating = "never"
     hints: Mapping[str, Any] = {}
 
     n_classes_: int
@@ -132,8 +139,15 @@ class Scheme(Part):
         return ()
 
     def default_metric(self, n_classes: int) -> MetricSpec:
-        """Return what scores held-back rows, unless the user says; None for the likelihood."""
+        """Return what scores held-back rows, unless the user says.
+
+        None is the `fitted_loss` or, without one, the log loss or squared error.
+        """
         return None
+
+    def may_fail_on_many_classes(self, has_given_rounds: bool) -> bool:
+        """Say whether `multiclass="auto"` should also try each class against the rest."""
+        return False
 
     def setup(self, n_classes: int) -> None:
         """Adapt to the number of classes, 0 in regression, or refuse it. Called first."""

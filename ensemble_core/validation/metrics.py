@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -41,16 +42,15 @@ class Metric:
         name: What to call it in a table; a scorer's name loses its "neg_".
         measure: The same function with the sign that people expect under that name.
         greater_is_better: Whether that holds for `measure`.
+        is_mean: Whether it is known to be a weighted mean over the rows.
+        is_smooth: Whether it is known to change with every change of the outputs.
     """
 
     name: str
     measure: Measure
     greater_is_better: bool = False
-
-    @property
-    def is_mean(self) -> bool:
-        """Whether it is known to be a weighted mean over the rows."""
-        return self.measure in (_log_loss, _accuracy, _squared_error)
+    is_mean: bool = False
+    is_smooth: bool = False
 
     def __call__(self, y: Array, outputs: Array, weight: Array | None = None) -> float:
         value = self.measure(y, outputs, weight)
@@ -63,26 +63,54 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
     `spec` is None for log loss or squared error, the name of a scikit-learn scorer, a scorer,
     or a function `(y_true, y_pred)`. A function gets probabilities if it can use them (of the
     second class if there are two) and labels otherwise; its direction is found by trying it.
+    All see the user's labels. The metric is NaN on rows that lack the classes that it needs.
     """
+    if isinstance(spec, Metric):
+        return spec
     if spec is None:
         spec = "neg_mean_squared_error" if classes is None else "neg_log_loss"
+    candidates: list[Any]
     if isinstance(spec, str):
         _known(spec)
         name = spec.removeprefix("neg_")
         direct = _DIRECT_REGRESSION if classes is None else _DIRECT_CLASSIFICATION
         if spec in direct and (spec != "roc_auc" or (classes is not None and len(classes) == 2)):
-            return Metric(name, direct[spec], greater_is_better=name == spec)
-        codes = None if classes is None else np.arange(len(classes))
-        candidates = [
-            partial(_by_scorer, scorers.get_scorer(spec), codes, 1 if name == spec else -1)
-        ]
+            is_mean = direct[spec] in (_log_loss, _accuracy, _squared_error)
+            return Metric(
+                name, direct[spec], name == spec, is_mean, name not in ("accuracy", "roc_auc")
+            )
+        # Where no label is 1, as with text, the second class is the positive one.
+        labels = [None] if classes is None else [classes, np.arange(len(classes))]
+        scorer, sign = scorers.get_scorer(spec), 1 if name == spec else -1
+        candidates = [partial(_by_scorer, scorer, own, sign) for own in labels]
     else:
         name = getattr(spec, "__name__", "score")
-        if next(iter(inspect.signature(spec).parameters), None) == "estimator":
-            candidates = [partial(_by_scorer, spec, classes, 1)]
-        else:
-            candidates = [partial(_by_function, spec, classes, hard) for hard in (False, True)]
-    return _first_that_works(name, candidates, classes)
+        parameters = inspect.signature(spec).parameters.values()
+        n_needed = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
+        candidates = [partial(_by_function, spec, classes, hard) for hard in (False, True)]
+        candidates = candidates * (n_needed < 3) + [partial(_by_scorer, spec, classes, 1)]
+    metric = _first_that_works(name, candidates, classes)
+    if classes is None:
+        return metric
+    return replace(metric, measure=partial(_on_any_classes, metric.measure))
+
+
+def _on_any_classes(measure: Measure, y: Array, proba: Array, weight: Array | None) -> float:
+    """Score rows that may lack some classes, which many of scikit-learn's metrics refuse."""
+    n_classes = proba.shape[1]
+    counts = np.bincount(y, minlength=n_classes)
+    if counts.all():
+        return measure(y, proba, weight)
+    # A row of almost no weight makes a class known to the metric.
+    absent, weights = np.flatnonzero(counts == 0), np.ones(len(y)) if weight is None else weight
+    padded = np.append(y, absent), np.vstack([proba, np.eye(n_classes)[absent]])
+    attempts = [(y, proba, weight)] * int(np.count_nonzero(counts) > 1)
+    attempts += [(*padded, np.append(weights, np.full(len(absent), 1e-12 * weights.mean())))]
+    for arguments in attempts:
+        with suppress(ValueError):
+            if not np.isnan(value := measure(*arguments)):
+                return value
+    return np.nan
 
 
 def _log_loss(y: Array, proba: Array, weight: Array | None) -> float:
@@ -95,13 +123,12 @@ def _accuracy(y: Array, proba: Array, weight: Array | None) -> float:
 
 
 def _roc_auc(y: Array, proba: Array, weight: Array | None) -> float:
-    """Rows of one class have no ranking, so they are scored by accuracy."""
     # The odds keep their order where the larger probability has been rounded to 1.
     _, ranks = np.unique(proba[:, 1] / np.maximum(proba[:, 0], 1e-300), return_inverse=True)
     counts = np.bincount(2 * ranks + y, weight, 2 * ranks.max() + 2)
     negatives, positives = counts[::2], counts[1::2]
     if not (n_pairs := negatives.sum() * positives.sum()):
-        return _accuracy(y, proba, weight)
+        return np.nan
     return float((positives * (negatives.cumsum() - negatives / 2)).sum() / n_pairs)
 
 
@@ -158,7 +185,7 @@ def _by_scorer(
 ) -> float:
     echo = _EchoRegressor() if classes is None else _EchoClassifier(classes)
     truth = y if classes is None else classes[y]
-    return sign * float(scorer(echo, outputs, truth, **_weight_option(weight)))
+    return sign * float(scorer(echo, outputs, truth, **_weight_option(scorer, weight)))
 
 
 def _by_function(
@@ -170,13 +197,16 @@ def _by_function(
             outputs = classes[outputs.argmax(axis=1)]
         elif len(classes) == 2:
             outputs = outputs[:, 1]
-    if weight is not None and "sample_weight" not in inspect.signature(function).parameters:
+    return float(function(y, outputs, **_weight_option(function, weight)))
+
+
+def _weight_option(function: Any, weight: Array | None) -> dict[str, Array]:
+    if weight is None or np.ptp(weight) == 0:
+        return {}
+    parameters = inspect.signature(function).parameters.values()
+    if not any(own.name == "sample_weight" or own.kind is own.VAR_KEYWORD for own in parameters):
         raise InputError("The rows have weights, so the metric needs a sample_weight parameter.")
-    return float(function(y, outputs, **_weight_option(weight)))
-
-
-def _weight_option(weight: Array | None) -> dict[str, Array]:
-    return {} if weight is None or np.ptp(weight) == 0 else {"sample_weight": weight}
+    return {"sample_weight": weight}
 
 
 def _first_that_works(name: str, candidates: list[Any], classes: Array | None) -> Metric:
@@ -190,14 +220,15 @@ def _first_that_works(name: str, candidates: list[Any], classes: Array | None) -
         y = np.arange(2 * n_classes + 1) % n_classes
         good = 0.8 * np.eye(n_classes)[y] + 0.2 / n_classes
         bad = np.roll(good, 1, axis=1)
-    reason = "it scores right and wrong predictions alike"
+    reasons = []
     for measure in candidates:
         try:
             gain = measure(y, good, None) - measure(y, bad, None)
         except (ValueError, TypeError, AttributeError) as error:
-            reason = str(error)
+            reasons.append(str(error))
             continue
         if abs(gain) > 0:
             return Metric(name, measure, greater_is_better=gain > 0)
+        reasons.append("it scores right and wrong predictions alike")
     task = "regression" if classes is None else f"{len(classes)} classes"
-    raise InputError(f"The metric {name!r} cannot score {task}: {reason}")
+    raise InputError(f"The metric {name!r} cannot score {task}: {reasons[0]}")

@@ -1,27 +1,233 @@
-"""The validation plan: which rows are held out together."""
+"""The validation plan: how a fit's rows are split, so that held-out rows stand for new ones.
+
+Everything that holds rows out asks a plan. A `Dataset` carries all that a plan is made from, so
+members and nested ensembles inherit it with their rows.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.validation.splits import Split, hold_back, make_splits
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.imports import deferred, if_imported
+from ensemble_core.validation.copies import find_copies
+from ensemble_core.validation.splits import Split, deal_folds, draw_held
+from ensemble_core.validation.time_order import later_blocks
+
+model_selection = deferred("sklearn.model_selection")
+csgraph = deferred("scipy.sparse.csgraph")
+
+N_FOLDS = 5
+TIME_BLOCK, MOST_SCORED = 0.1, 0.5  # The shares of the rows in one fold in time, and in all.
+ENOUGH_HELD_ROWS = 1_000  # One trial's score is too noisy with fewer, so several are averaged.
+ROWS_PER_RARE_ROW = 5  # Rows of the commonest class beyond this many to one add little.
+SMALL_TABLE_ROWS = 200  # Below this, the trials score every row.
 
 
 class ValidationPlan:
-    """Splits a dataset so that held-out rows stand for new ones."""
+    """Splits a dataset by its groups, the copies among its rows, its classes and its time order."""
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
+        times = None if data.timeline is None else data.timeline.times
+        self.times = times if times is not None and np.ptp(times) > 0 else None
+
+    @cached_property
+    def copies(self) -> Array | None:
+        """A number for each row that only its copies share; None if there are hardly any."""
+        return None if self.data.table.home.is_bounded else find_copies(self.data)
+
+    @cached_property
+    def units(self) -> Array | None:
+        """A number for each row, shared by those that must stay on one side; None if none must."""
+        groups, copies = self.data.groups, self.copies
+        if groups is None or copies is None:
+            return copies if groups is None else groups
+        size = groups.max() + copies.max() + 2
+        links = sparse.coo_array(
+            (np.ones(len(groups), bool), (groups, groups.max() + 1 + copies)), (size, size)
+        )
+        joined: Array = csgraph.connected_components(links, directed=False)[1][groups]
+        # Equal rows that tie most groups together are common values rather than copies.
+        is_tangled = np.bincount(joined).max() > max(len(groups) / 4, np.bincount(groups).max())
+        return groups if is_tangled else joined
+
+    @property
+    def n_distinct(self) -> int:
+        """The number of rows, with copies counted once."""
+        return self.data.n_rows if self.copies is None else int(self.copies.max()) + 1
 
     @property
     def is_plain(self) -> bool:
         """Whether any split of the rows would do, such as another library's own."""
-        return self.data.groups is None
+        return self.times is None and self.units is None
 
-    def hold_back(self, fraction: float, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the sorted positions of rows to train on and of rows held back."""
-        return hold_back(self.data, fraction, rng)
+    def describe(self, when_random: str = "random rows", *, in_time: bool = True) -> str:
+        """Say in a few words which rows are scored."""
+        kind = when_random
+        if in_time and self.times is not None and self.data.timeline is not None:
+            column = self.data.timeline.column
+            kind = "later rows" + (" in the order given" if column is None else f" by {column!r}")
+        together = ["groups"] * (self.data.groups is not None)
+        together += ["copies"] * (self.copies is not None and self.units is not self.data.groups)
+        return f"{kind}, {' and '.join(together)} kept together" if together else kind
+
+    def hold_back(self, fraction: float, rng: np.random.Generator) -> Split:
+        """Return the sorted positions of rows to train on and of rows held back.
+
+        Each class gives up the same share and keeps a row or, in time order, the last rows are
+        held back: a fifth at least. With too little data, nothing is held back.
+        """
+        if self.times is not None and (splits := self._in_time(1, fraction, rng)):
+            return splits[0]
+        is_held = draw_held(self.data.n_rows, fraction, self._strata, self.units, rng)
+        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
     def folds(self, n_folds: int, rng: np.random.Generator) -> list[Split]:
-        """Return the rows to train on and to predict in each fold."""
-        return make_splits(n_folds, self.data, True, rng)
+        """Return the rows to train on and to predict in each fold.
+
+        In time order, each fold predicts one block of the last rows from those before it.
+        """
+        share = min(n_folds * TIME_BLOCK, MOST_SCORED)
+        if self.times is not None and (splits := self._in_time(n_folds, share, rng)):
+            return splits
+        n_folds = self._possible_folds(n_folds)
+        folds = deal_folds(self.data.n_rows, n_folds, self._strata, self.units, rng)
+        return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(n_folds)]
+
+    def fold_of_rows(self, rng: np.random.Generator) -> Array:
+        """Return a fold for every row. In time order, each fold follows the one before."""
+        if self.times is None:
+            return deal_folds(self.data.n_rows, N_FOLDS, self._strata, self.units, rng)
+        blocks = later_blocks(self.times, N_FOLDS - 1, 1 - 1 / N_FOLDS)
+        return np.asarray(sum(~is_earlier for is_earlier, _ in blocks))
+
+    def trials(
+        self, fraction: float, rng: np.random.Generator, enough: int = ENOUGH_HELD_ROWS
+    ) -> list[tuple[Dataset, Dataset]]:
+        """Return rows to train on and to score, for as many trial fits as score `enough` rows."""
+        data, n_rows = self.data, self.data.n_rows
+        if self._strata is not None:
+            n_rows = min(n_rows, ROWS_PER_RARE_ROW * (n_rows - np.bincount(self._strata).max()))
+        if data.n_rows < SMALL_TABLE_ROWS:
+            fraction = max(fraction, 1 / N_FOLDS)
+        n_trials = math.ceil(enough / (fraction * max(n_rows, 1)))
+        n_trials = min(n_trials, N_FOLDS, round(1 / fraction))
+        if self.times is not None:
+            splits = self._in_time(n_trials, min(n_trials * fraction, MOST_SCORED), rng)
+        elif n_trials > 1 and self._n_units > 1:
+            splits = self.folds(round(1 / fraction), rng)[:n_trials]
+        else:
+            splits = []
+        splits = splits or [self.hold_back(fraction, rng)]
+        return [rows for split in splits if (rows := self.sides(split))]
+
+    def sides(self, split: Split, *, rebin: bool = False) -> tuple[Dataset, Dataset] | None:
+        """Return a split's rows to train on, and those of the others that can be scored."""
+        data, (train, held) = self.data, split
+        if data.classes is not None:  # No choice changes the loss on a class that was never seen.
+            is_seen = np.bincount(data.y[train] + 1, minlength=data.n_classes + 1) > 0
+            held = held[is_seen[data.y[held] + 1] & (data.y[held] >= 0)]
+        return (data.take(train, rebin=rebin), data.take(held)) if len(held) else None
+
+    def as_given(self, cv: Any) -> list[Split]:
+        """Return the folds that `cv` means in scikit-learn, or refuse them if they would leak.
+
+        It is a splitter, pairs of positions in the user's input or, if any split of the rows would
+        do, a number of folds.
+        """
+        data = self.data
+        if isinstance(cv, Integral):
+            n_folds = self._possible_folds(int(cv))
+            can_stratify = data.classes is not None and np.bincount(data.y).max() >= n_folds
+            splitter = model_selection.StratifiedKFold if can_stratify else model_selection.KFold
+            return list(splitter(n_folds).split(data.y, data.y))
+        splits = [(train, test) for train, test in _pairs(cv, data) if len(test)]
+        if not splits or not all(len(train) for train, _ in splits):
+            raise InputError("cv must give at least one fold, with rows on both of its sides.")
+        units, what = (
+            (np.arange(data.n_rows), "row") if data.groups is None else (data.groups, "group")
+        )
+        if any(np.isin(units[test], units[train]).any() for train, test in splits):
+            raise InputError(
+                f"cv puts a {what} on both sides of a fold, which would leak its target. Give a "
+                f"number of folds, or a splitter that keeps each {what} on one side."
+            )
+        if not hasattr(cv, "split") or (copies := self.copies) is None:
+            return splits
+        splits = [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
+        if not all(len(train) for train, _ in splits):
+            raise InputError(
+                "cv makes a fold that learns from nothing but copies of the rows that it scores. "
+                "Give a number of folds, or drop the copies."
+            )
+        return splits
+
+    def runs_forward(self, splits: Sequence[Split]) -> bool:
+        """Return whether every fold learns from rows before those that it predicts."""
+        times = np.arange(self.data.n_rows) if self.times is None else self.times
+        return all(times[train].max() <= times[test].min() for train, test in splits)
+
+    @property
+    def _strata(self) -> Array | None:
+        y = self.data.y  # Rows without a label have -1, and are a stratum too.
+        return None if self.data.classes is None else y + 1 if y.min() < 0 else y
+
+    @property
+    def _n_units(self) -> int:
+        return self.data.n_rows if self.units is None else len(np.unique(self.units))
+
+    def _possible_folds(self, n_folds: int) -> int:
+        if (n_units := self._n_units) < 2:
+            what = "sample" if self.data.groups is None else "group"
+            raise InputError(f"Out-of-fold predictions need two rows or groups, not 1 {what}.")
+        return min(n_folds, n_units)
+
+    def _in_time(self, n_blocks: int, share: float, rng: np.random.Generator) -> list[Split]:
+        assert self.times is not None
+        splits, units = [], self.units
+        for is_train, is_held in later_blocks(self.times, n_blocks, share):
+            if units is not None:
+                shared = np.intersect1d(units[is_train], units[is_held])
+                # Where most groups go on all the time, scoring them all would leave no others.
+                if 2 * np.isin(units[is_train], shared).sum() > is_train.sum():
+                    scored = rng.permutation(shared)[: max(len(shared) // 3, 1)]
+                    is_held &= ~np.isin(units, np.setdiff1d(shared, scored))
+                is_train &= ~np.isin(units, units[is_held])
+            if is_train.any() and is_held.any():
+                splits.append((np.flatnonzero(is_train), np.flatnonzero(is_held)))
+        return splits
+
+
+def hold_back(data: Dataset, fraction: float, rng: np.random.Generator) -> Split:
+    """Return the sorted positions of rows to train on and of rows held back, by the plan."""
+    return ValidationPlan(data).hold_back(fraction, rng)
+
+
+def _pairs(cv: Any, data: Dataset) -> list[Split]:
+    if isinstance(cv, if_imported("sklearn.model_selection", "PredefinedSplit")):
+        cv = list(cv.split())
+    if not hasattr(cv, "split"):
+        return [(_among(train, data), _among(test, data)) for train, test in cv]
+    try:
+        return list(cv.split(data.table.source, data.labels, data.groups))
+    except ValueError as error:
+        raise InputError(f"cv={cv!r} cannot split these rows: {error}") from None
+
+
+def _among(positions: Any, data: Dataset) -> Array:
+    """Translate positions in the user's input, from which `data` may have dropped rows."""
+    positions = np.asarray(positions)
+    positions = np.flatnonzero(positions) if positions.dtype == bool else positions.astype(np.intp)
+    if data.kept is not None:
+        return np.flatnonzero(np.isin(data.kept, positions))
+    if ((positions < 0) | (positions >= data.n_rows)).any():
+        raise InputError(f"cv names rows outside the {data.n_rows:,} that X has.")
+    return np.asarray(positions)

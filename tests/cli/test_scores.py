@@ -36,8 +36,8 @@ def frame(tmp_path, monkeypatch):
     ("config", "how", "name", "column"),
     [
         (COMMITTEE, "out of fold", "ensemble", 2),
-        (BAGGING, "out of bag", "model", 1),
-        (ONE, "trial fit", "model", 1),
+        (BAGGING, "out-of-bag rows", "model", 1),
+        (ONE, "random rows", "model", 1),
     ],
 )
 def test_fit_scores_random_labels_at_chance(tmp_path, config, how, name, column):

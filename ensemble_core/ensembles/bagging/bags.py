@@ -1,8 +1,8 @@
 """The samples of a bagged ensemble, and its members' outputs on the rows that they missed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from ensemble_core.parts.combiner import WeightedSum, add_output, as_if_all_pres
 from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.threads import n_threads, parallel_map
+from ensemble_core.validation.plan import ValidationPlan
 
+MANY_COPIES = 0.2  # As a share of the rows.
 MAX_HELD_VALUES = 2**25  # The most out-of-bag outputs that are held at once.
 
 
@@ -25,17 +27,36 @@ class Bags:
     """Draws each member's sample from the seed and its name, a number, so none need be stored."""
 
     sampler: Sampler
-    data: Dataset
+    plan: ValidationPlan
     seed: int
+
+    def __post_init__(self) -> None:
+        _ = self._drawn_from  # Before the threads that draw would each work it out.
+
+    @property
+    def data(self) -> Dataset:
+        return self.plan.data
+
+    @property
+    def split(self) -> str:
+        """Says which rows are out of bag."""
+        return self.plan.describe("out-of-bag rows", in_time=False)
+
+    @cached_property
+    def _drawn_from(self) -> Dataset:
+        """Many copies are drawn together, as a group is, or few would ever all be out of bag."""
+        data, copies = self.data, self.plan.copies
+        is_repeated = copies is not None and np.mean(np.bincount(copies)[copies] > 1) > MANY_COPIES
+        return replace(data, groups=self.plan.units) if is_repeated else data
 
     def draw(self, name: str) -> tuple[Sample, np.random.Generator]:
         """Return a member's sample, and the generator for the rest of its fit."""
         rng = np.random.default_rng([self.seed, int(name)])
-        return self.sampler.draw(self.data, rng), rng
+        return self.sampler.draw(self._drawn_from, rng), rng
 
     def missed(self, name: str) -> Array:
-        """Return the mask of the rows that a member saw nothing of, not even their group."""
-        counts, groups = self.draw(name)[0].counts, self.data.groups
+        """Return the mask of the rows of which a member saw neither a copy nor the group."""
+        counts, groups = self.draw(name)[0].counts, self.plan.units
         if counts is None:
             return np.zeros(self.data.n_rows, bool)
         return np.asarray((counts if groups is None else np.bincount(groups, counts)[groups]) == 0)
@@ -92,7 +113,8 @@ class Bags:
         for rows in blocks:
             data = self.data if len(rows) == self.data.n_rows else self.data.take(rows)
             present = partial(_unpack, packed, rows >> 3, (128 >> (rows & 7)).astype(np.uint8))
-            yield ask_all(members, data, present=present, labels_only=labels_only)
+            data = replace(data, timeline=None)  # Out of bag, every member has seen later rows.
+            yield ask_all(members, data, self.split, present=present, labels_only=labels_only)
 
 
 def _unpack(packed: dict[str, Array], byte: Array, bit: Array, name: str) -> Array:

@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.remembered import Remembered
@@ -28,16 +29,19 @@ from ensemble_core.ensembles.recombining import Rejecting, ask_all
 from ensemble_core.ensembles.workers import train_members
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner, Roster
 from ensemble_core.parts.learner import Regressor
-from ensemble_core.parts.part import CombinerSpec, Count, LearnerSpec, SamplerSpec, Seed, Share
+from ensemble_core.parts.part import CombinerSpec, LearnerSpec, SamplerSpec, Seed, Share
 from ensemble_core.parts.sampler import Sampler
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.parts.tables import parameters_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.imports import deferred
-from ensemble_core.validation.splits import hold_back
+from ensemble_core.validation.metrics import resolve_metric
+from ensemble_core.validation.plan import ValidationPlan
+from ensemble_core.validation.time_order import TimeSpec
 
-metrics = deferred("sklearn.metrics")
+MAX_MEMBERS = 100_000
+
+Size = Annotated[int, Field(ge=1, le=MAX_MEMBERS)]
 
 
 class Bagging(Combining):
@@ -49,9 +53,12 @@ class Bagging(Combining):
         combiner: By default `average`, `soft`, or `plurality` if the learner has no
             probabilities. One that learns gets out-of-bag outputs if it can use them.
         n_estimators: The number of members.
-        oob_score: Compute `oob_score_`: accuracy or R² of out-of-bag predictions.
+        oob_score: Compute `oob_score_`: accuracy or R² of out-of-bag predictions or, for rows in
+            time order, of a trial fit's predictions for the last rows.
+        time: The column that orders the rows in time, True if they are in order as given, or
+            False. "auto" takes a date column that the rows are sorted by.
         validation_fraction: The share of rows held back for a combiner that learns and cannot
-            use out-of-bag outputs.
+            use out-of-bag outputs, or to be scored in time order.
         n_jobs: The threads that members share; by default, every usable core.
         random_state: Seeds the samples and the members.
         verbose: Show progress.
@@ -65,9 +72,10 @@ class Bagging(Combining):
         learner: LearnerSpec = "tree",
         sampler: SamplerSpec = "bootstrap",
         combiner: CombinerSpec = None,
-        n_estimators: Count = 100,
+        n_estimators: Size = 100,
         *,
         oob_score: bool = False,
+        time: TimeSpec = "auto",
         validation_fraction: Share = 0.2,
         n_jobs: Jobs = None,
         random_state: Seed = None,
@@ -78,6 +86,7 @@ class Bagging(Combining):
         self.combiner = combiner
         self.n_estimators = n_estimators
         self.oob_score = oob_score
+        self.time = time
         self.validation_fraction = validation_fraction
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -105,13 +114,14 @@ class Bagging(Combining):
         fitted = vars(self).get("estimators_")
         return fitted[:1] if fitted else [resolve("learner", self.learner, self.tasks[0])]
 
-    def learn(self, data: Dataset) -> None:
+    def _learn(self, data: Dataset, validation: Dataset | None) -> None:
         learner, sampler, combiner, roster = self._parts(data.task, data.classes)
         learner = suited(learner, self.learner, data.table)
-        bags = Bags(sampler, data, self._root_seed())
+        plan = ValidationPlan(data)
+        bags = Bags(sampler, plan, self._root_seed())
         roster = replace(roster, seed=bags.seed)
         learns, held_back = must_learn(combiner, roster), None
-        if learns or self.oob_score:
+        if learns or (self.oob_score and plan.times is None):
             misses_rows = any(bags.missed(name).any() for name in roster.names)
             if learns and not (misses_rows and can_mask(combiner)):
                 bags, held_back = self._hold_back(bags)
@@ -125,15 +135,25 @@ class Bagging(Combining):
         self.forget_rows()
         held_out: Predictions | None
         if held_back is not None:
-            held_out = self._held_out = ask_all(members, held_back)
+            held_out = self._held_out = ask_all(members, held_back, plan.describe())
         else:
             self._remembered, self._drawn_by = Remembered(data), (sampler, bags.seed)
             held_out = bags.outputs(members, labels_only) if learns else None
         self._seat_new(members, Blend.fit(combiner, roster, held_out), data.table.schema)
+        if self.oob_score and held_back is None and plan.times is not None:
+            held_out = self._later_outputs(bags, roster.names)
+        if held_out is not None or self.oob_score:
+            self.validation_split_ = bags.split if held_out is None else held_out.split
         if self.oob_score and held_out is None:
             verdicts = bags.verdicts(members, self._panel.blend)
             rows = np.arange(data.n_rows) if data.kept is None else data.kept
             self._score_out_of_bag(verdicts, rows, data.y, data)
+            if n_missed := np.count_nonzero(~verdicts.answered):
+                warnings.warn(
+                    f"{n_missed:,} rows were in every sample, and are left out of oob_score_. "
+                    "More members would cover them.",
+                    stacklevel=2,
+                )
         elif self.oob_score and held_out is not None:
             verdicts = cross_fit(held_out, self.combiner_)
             self._score_out_of_bag(verdicts, held_out.rows, held_out.targets, data)
@@ -149,18 +169,36 @@ class Bagging(Combining):
 
     def _hold_back(self, bags: Bags) -> tuple[Bags, Dataset]:
         rng = np.random.default_rng(bags.seed)
-        train, held = hold_back(bags.data, self.validation_fraction, rng)
+        train, held = bags.plan.hold_back(self.validation_fraction, rng)
         if not len(held):
             raise InputError("The combiner needs held-back rows, and 1 sample or group is too few.")
-        return replace(bags, data=bags.data.take(train)), bags.data.take(held)
+        return replace(bags, plan=ValidationPlan(bags.data.take(train))), bags.data.take(held)
+
+    def _later_outputs(self, bags: Bags, names: list[str]) -> Predictions:
+        """Fit the members again without the last rows, and return their outputs on those.
+
+        Out of bag, a row is predicted by members that have seen what came after it.
+        """
+        data, (earlier, later) = bags.data, self._hold_back(bags)
+        learner = suited(resolve("learner", self.learner, data.task), self.learner, data.table)
+        return ask_all(_fit_members(learner, earlier, names), later, bags.plan.describe())
+
+    def _bags(self) -> Bags | None:
+        if self._remembered is None:
+            return None
+        sampler, seed = self._drawn_by
+        return Bags(sampler, ValidationPlan(self._remembered.recall()), seed)
 
     def _kept_outputs(self, labels_only: bool) -> Predictions | None:
-        if self._remembered is None:
+        if (bags := self._bags()) is None:
             return super()._kept_outputs(labels_only)
-        sampler, seed = self._drawn_by
-        bags = Bags(sampler, self._remembered.recall(), seed)
         outputs = bags.outputs(self._members(), labels_only)
         return outputs if outputs.present().any() else None
+
+    def _outputs_to_score(self) -> Predictions:
+        if (bags := self._bags()) is None or bags.plan.times is None:
+            return super()._outputs_to_score()
+        return self._later_outputs(bags, self.member_names_)
 
     def _score_out_of_bag(self, verdicts: Verdicts, rows: Array, y: Array, data: Dataset) -> None:
         """Set `oob_score_`, from verdicts on some rows of the user's input."""
@@ -170,12 +208,6 @@ class Bagging(Combining):
                 "Too few rows or groups were left out to score the combiner on some that it did "
                 "not learn from. Raise validation_fraction, or set oob_score=False."
             )
-        if not answered.all():
-            warnings.warn(
-                f"{(~answered).sum():,} rows were in every sample, and are left out of "
-                "oob_score_. More members would cover them.",
-                stacklevel=2,
-            )
         n_given = data.n_rows if data.kept is None else data.kept.max() + 1
         weight = np.ones(n_given)
         if data.weight is not None:
@@ -184,7 +216,7 @@ class Bagging(Combining):
         self._oob[rows[answered]] = combined[answered]
         y, combined, weight = y[answered], combined[answered], weight[rows[answered]]
         if data.classes is None:
-            self.oob_score_ = float(metrics.r2_score(y, combined, sample_weight=weight))
+            self.oob_score_ = resolve_metric("r2", None).measure(y, combined, weight)
         else:
             is_right = (combined.argmax(axis=1) == y) & ~rejected[answered]
             self.oob_score_ = float(np.average(is_right, weights=weight))
@@ -214,9 +246,10 @@ class BaggingClassifier(Rejecting, Bagging):
         learner: LearnerSpec = "tree",
         sampler: SamplerSpec = "bootstrap",
         combiner: CombinerSpec = None,
-        n_estimators: Count = 100,
+        n_estimators: Size = 100,
         *,
         oob_score: bool = False,
+        time: TimeSpec = "auto",
         validation_fraction: Share = 0.2,
         class_weight: ClassWeight = None,
         n_jobs: Jobs = None,
@@ -229,6 +262,7 @@ class BaggingClassifier(Rejecting, Bagging):
             combiner,
             n_estimators,
             oob_score=oob_score,
+            time=time,
             validation_fraction=validation_fraction,
             n_jobs=n_jobs,
             random_state=random_state,

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.data.table import Table
+from ensemble_core.ensembles.boosting.calibration import Calibration
 from ensemble_core.ensembles.members import from_prepared, member_output
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.rows import shares, winners
 from ensemble_core.runtime.storable import storable
 from ensemble_core.scoring.tree_sum import TreeSum
@@ -71,6 +73,7 @@ class Additive:
         start: The score before any member, one number per column.
         terms: In the order of their rounds.
         notes: For each scheme, the notes of each of its rounds.
+        calibration: What replaces the schemes' link, if anything.
     """
 
     schemes: list[Scheme]
@@ -78,6 +81,19 @@ class Additive:
     start: Array
     terms: list[Term]
     notes: list[list[dict[str, float]]] = field(default_factory=list)
+    calibration: Calibration | None = None
+
+    def check(self) -> None:
+        """Refuse a calibration, as from a damaged file, that does not fit the score."""
+        if self.calibration is not None and self.calibration.shift.shape != self.start.shape:
+            raise InputError("The calibration does not match the score.")
+
+    @property
+    def shift(self) -> Array:
+        """What is added to the raw scores before they decide a label."""
+        calibration = self.calibration
+        is_moved = calibration is not None and not calibration.keeps_labels
+        return calibration.shift if calibration and is_moved else np.zeros(len(self.start))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -134,6 +150,8 @@ class Additive:
 
     def link(self, scores: Array) -> Array:
         """Turn raw scores into probabilities or predictions."""
+        if self.calibration is not None:
+            return self.calibration.link(scores)
         if len(self.schemes) == 1:
             return self.schemes[0].link(scores[:, 0] if scores.shape[1] == 1 else scores)
         own = np.column_stack([s.link(scores[:, k])[:, 1] for k, s in enumerate(self.schemes)])
@@ -142,6 +160,8 @@ class Additive:
 
     def decision(self, scores: Array) -> Array:
         """Turn raw scores into what `decision_function` shows."""
+        if self.calibration is not None and not self.calibration.keeps_labels:
+            scores = self.calibration.decision(scores)
         if len(self.schemes) > 1:
             return scores
         return self.schemes[0].decision(scores[:, 0] if scores.shape[1] == 1 else scores)

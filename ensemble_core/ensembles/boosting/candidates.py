@@ -182,7 +182,8 @@ class MemberFitter:
     ) -> None:
         self._learner, self._sampler, self._scheme, self._data = learner, sampler, scheme, data
         classes = AGAINST_REST if scheme.has_binary_members else data.classes
-        self._of_members = replace(data, classes=None if scheme.needs == "value" else classes)
+        classes = None if scheme.needs == "value" else classes
+        self._of_members = replace(data, classes=classes, metric=None)  # They learn other targets.
         self._idle_solvers: list[Solver] = []  # Those that see every column.
 
     def fit(self, problem: Problem, run: Run, rng: np.random.Generator) -> Fitted:

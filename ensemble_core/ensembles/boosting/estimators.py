@@ -1,7 +1,7 @@
 """Boosting as scikit-learn estimators."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from ensemble_core.data.lazy import by_partition, is_lazy
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.boosting.additive import Term
+from ensemble_core.ensembles.boosting.assembly import Multiclass
 from ensemble_core.ensembles.boosting.early_exit import EarlyExit
 from ensemble_core.ensembles.boosting.large import LargeTraining
 from ensemble_core.ensembles.boosting.training import CallbackSpec, Rounds
@@ -22,6 +23,7 @@ from ensemble_core.parts.part import (
     CombinerSpec,
     Count,
     LearnerSpec,
+    LossSpec,
     Positive,
     SamplerSpec,
     SchemeSpec,
@@ -31,7 +33,9 @@ from ensemble_core.parts.part import (
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.given import given_rows
 from ensemble_core.validation.metrics import SMALLEST_PROBABILITY, MetricSpec
+from ensemble_core.validation.time_order import TimeSpec
 
 
 class Boosting(LargeTraining):
@@ -44,12 +48,17 @@ class Boosting(LargeTraining):
         combiner: Joins the members; None for the scheme's own way.
         n_estimators: The number of rounds, or "auto" to stop early on held-back rows.
         learning_rate: Scales each member; None for the scheme's default.
+        loss: Short for the scheme's loss: a part, or a function `(y, score)` that returns the
+            gradient and the Hessian, as for LightGBM, and perhaps each row's loss.
+        time: The column that orders the rows in time, True if they are in order as given, or
+            False to shuffle. "auto" takes a date column that the rows are sorted by.
         validation_fraction: The share of rows that "auto" holds back, unless `fit` gets `X_val`.
         patience: How many rounds without a better validation score end the run.
         refit: Whether "auto" only chooses the number of rounds on held-back rows, and then
-            learns from all rows. If False, the run that stopped early is the model.
+            learns from all rows. If False, the run that stopped early is the model. "auto" is
+            False, unless the rows held back are the latest.
         metric: Scores the validation rows: a scikit-learn scorer's name or a function; None for
-            the scheme's default.
+            the loss that is being fitted, or the scheme's default.
         warm_start: Whether `fit` adds rounds to the fitted model, up to `n_estimators` in all.
         callback: Called after each round with its row of the history, as a dict. A true result
             ends the run.
@@ -60,6 +69,7 @@ class Boosting(LargeTraining):
     Attributes:
         n_estimators_: The number of rounds kept.
         stop_reason_: Why training ended.
+        validation_split_: Which rows were scored, if any were held back.
     """
 
     reads_sparse = True
@@ -73,9 +83,11 @@ class Boosting(LargeTraining):
         n_estimators: Rounds = "auto",
         learning_rate: Positive | None = None,
         *,
+        loss: LossSpec = None,
+        time: TimeSpec = "auto",
         validation_fraction: Share = 0.1,
         patience: Count = 40,
-        refit: bool = True,
+        refit: bool | Literal["auto"] = True,
         metric: MetricSpec = None,
         warm_start: bool = False,
         callback: CallbackSpec = None,
@@ -89,6 +101,8 @@ class Boosting(LargeTraining):
         self.combiner = combiner
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
+        self.loss = loss
+        self.time = time
         self.validation_fraction = validation_fraction
         self.patience = patience
         self.refit = refit
@@ -108,6 +122,8 @@ class Boosting(LargeTraining):
         *,
         X_val: Any = None,
         y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups_val: Any = None,
     ) -> Self:
         """Fit to a table X and its target y, stopping early on `X_val` and `y_val` if given.
 
@@ -115,14 +131,15 @@ class Boosting(LargeTraining):
         `sample_weight` and `groups` may name its columns.
         """
         self.check_parameters()
+        given = given_rows(X_val, y_val, sample_weight_val, groups_val, groups)
         if is_stream(X) or is_lazy(X) or current_client() is not None:
-            self.fit_in_batches(Batch(X, y, sample_weight, groups), X_val, y_val)
+            self.fit_in_batches(Batch(X, y, sample_weight, groups), given)
         else:
-            self._fit(Dataset.check(X, y, self.tasks[0], sample_weight, groups), X_val, y_val)
+            self._fit(Dataset.check(X, y, self.tasks[0], sample_weight, groups), given)
         return self
 
     def fit_prepared(self, data: Dataset) -> Self:
-        self._fit(data, None, None)
+        self._fit(data, None)
         return self
 
     def predict_prepared(self, table: Table) -> Array:
@@ -179,6 +196,9 @@ def _no_scores(n_classes: int) -> Array:
 class BoostingClassifier(Rejecting, Boosting):
     """`Boosting` for classes. `class_weight` maps labels to weights, or is "balanced".
 
+    `multiclass` is "native" for one run on all classes, or "one_vs_rest" for a run on each.
+    "auto" is native where the scheme has such a form, unless trial runs show that it fails.
+
     With `early_exit`, `predict` stops asking members about a row once the rest could not change
     its label. That pays when members are slow.
     """
@@ -192,13 +212,16 @@ class BoostingClassifier(Rejecting, Boosting):
         n_estimators: Rounds = "auto",
         learning_rate: Positive | None = None,
         *,
+        loss: LossSpec = None,
+        time: TimeSpec = "auto",
         validation_fraction: Share = 0.1,
         patience: Count = 40,
-        refit: bool = True,
+        refit: bool | Literal["auto"] = True,
         metric: MetricSpec = None,
         warm_start: bool = False,
         callback: CallbackSpec = None,
         class_weight: ClassWeight = None,
+        multiclass: Multiclass = "auto",
         early_exit: bool = False,
         n_jobs: Jobs = None,
         random_state: Seed = None,
@@ -211,6 +234,8 @@ class BoostingClassifier(Rejecting, Boosting):
             combiner,
             n_estimators,
             learning_rate,
+            loss=loss,
+            time=time,
             validation_fraction=validation_fraction,
             patience=patience,
             refit=refit,
@@ -222,6 +247,7 @@ class BoostingClassifier(Rejecting, Boosting):
             verbose=verbose,
         )
         self.class_weight = class_weight
+        self.multiclass = multiclass
         self.early_exit = early_exit
 
     @by_partition(lambda model: model._decide(np.empty((0, len(model.classes_)))))

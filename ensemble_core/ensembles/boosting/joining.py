@@ -18,6 +18,7 @@ from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn, started
 from ensemble_core.ensembles.boosting.additive import Additive, Term
+from ensemble_core.ensembles.boosting.loop import Assembly
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.members import member_output, richest_output
 from ensemble_core.ensembles.panel import Members, Panel
@@ -32,25 +33,30 @@ from ensemble_core.validation.metrics import SMALLEST_PROBABILITY
 _NUDGE = 1e-5
 
 
-def has_voters(scheme: Scheme, classes: Array | None) -> bool:
+def has_voters(scheme: Scheme, classes: Array | None, one_vs_rest: bool) -> bool:
     """Return whether each member predicts the whole target, not one class against the rest."""
     if classes is None:
         return scheme.has_voters
-    is_whole = len(classes) == 2 or (scheme.multiclass and not scheme.has_binary_members)
+    is_whole = len(classes) == 2 or not (one_vs_rest or scheme.has_binary_members)
     return scheme.has_voters and scheme.member_task == "classification" and is_whole
 
 
+def _has_voters(model: Additive) -> bool:
+    return has_voters(model.schemes[0], model.classes, len(model.schemes) > 1)
+
+
 def check_joining(
-    spec: Any, scheme: Scheme, learner: Any, n_rounds: int, task: Task, classes: Array | None = None
+    spec: Any, parts: Assembly, n_rounds: int, task: Task, classes: Array | None = None
 ) -> bool:
     """Refuse a combiner that cannot join these members; return whether it needs held-back rows."""
+    scheme = parts.scheme
     if (spec := scheme.combiner if spec is None else spec) is None:
         return False
     classes = STAND_IN_CLASSES if task == "classification" and classes is None else classes
-    gives = [richest_output(learner, scheme.member_task)] * n_rounds
+    gives = [richest_output(parts.learner, scheme.member_task)] * n_rounds
     roster = Roster(list(map(str, range(n_rounds))), gives, classes, np.ones(n_rounds))
     roster = replace(roster, by_votes=scheme.needs == "label")
-    if not has_voters(scheme, classes):
+    if not has_voters(scheme, classes, parts.one_vs_rest):
         return _for_increments(spec, scheme, roster).learns
     return must_learn(choose_combiner(spec, roster), roster)
 
@@ -98,7 +104,7 @@ class Joining(Recombinable):
 
     def _apply_combiner(self, X: Any, y: Any, weight: Any, groups: Any) -> None:
         model, scheme = self.model_, self.model_.schemes[0]
-        if self.combiner is not None and not has_voters(scheme, model.classes):
+        if self.combiner is not None and not _has_voters(model):
             self.model_ = self._select_rounds(X, y, weight)
             return
         if self.combiner is not None:
@@ -109,7 +115,7 @@ class Joining(Recombinable):
                 return
             terms = _named(model.terms)
             kept = [replace(terms[name], coefficient=w) for name, w in blend.weights.items()]
-            self.model_ = replace(model, terms=kept)
+            self.model_ = _with_fewer_voters(model, kept)
         if scheme.combiner is not None:
             self._seat(self._fit_blend(scheme.combiner, X, y, weight, groups))
 
@@ -146,15 +152,19 @@ class Joining(Recombinable):
 
     def _roster(self) -> Roster:
         self._require_fitted()
-        if not has_voters(self.model_.schemes[0], self.model_.classes):
+        if not _has_voters(self.model_):
             raise _not_voters(self.model_.schemes[0])
         return _roster_of(self.model_, self.model_.terms)
 
     def _kept_outputs(self, labels_only: bool) -> Predictions | None:
         model = self.model_
-        if self._validation is None or not has_voters(model.schemes[0], model.classes):
+        if self._validation is None or not _has_voters(model):
             return None
-        held_out = ask_all(self._members(), self._validation.recall(), labels_only=labels_only)
+        rows, split = (
+            self._validation.recall(),
+            vars(self).get("validation_split_", "held-out rows"),
+        )
+        held_out = ask_all(self._members(), rows, split, labels_only=labels_only)
         return held_out.valued_as(self._roster())
 
     def _staged_by_combiner(self, table: Table) -> Iterator[Array]:
@@ -192,6 +202,15 @@ class Stages:
         return blend.combiner.combine(Outputs(np.array(self._outputs), n_classes, self._table))
 
 
+def _with_fewer_voters(model: Additive, kept: list[Term]) -> Additive:
+    """The calibration goes by the share of the vote, which fewer voters hardly change."""
+    if (calibration := model.calibration) is not None:
+        after, before = (sum(abs(t.coefficient) for t in own) or 1 for own in (kept, model.terms))
+        slope, shift = calibration.slope * before / after, calibration.shift * after / before
+        calibration = replace(calibration, slope=slope, shift=shift)
+    return replace(model, terms=kept, calibration=calibration)
+
+
 def _named(terms: Sequence[Term]) -> dict[str, Term]:
     """Name members after their rounds, so that pruning renames none."""
     named, seen = {}, Counter[int]()
@@ -224,7 +243,7 @@ def _not_voters(scheme: Scheme) -> InputError:
     return InputError(
         f"The members of the scheme {name_of(scheme)} {reason}, so they can only be summed. "
         "Use no combiner, or 'prune' to keep fewer rounds or refit their coefficients; or choose "
-        "a scheme whose members vote, such as 'adaboost'."
+        "a scheme whose members vote, such as 'adaboost' with multiclass='native'."
     )
 
 
@@ -235,15 +254,21 @@ def _increments(model: Additive, rounds: list[list[Term]], rows: Dataset) -> Out
     weight = np.ones(rows.n_rows) if rows.weight is None else rows.weight / rows.weight.mean()
     nudge = _NUDGE * (float(np.abs(steps.sum(axis=0)).mean()) or 1)
 
+    scheme = model.schemes[0]
+    fitted_loss = scheme.fitted_loss if scheme.default_metric(0) is None else None
+
     def row_losses(total: Array) -> Array:
         predicted = model.link(model.start + total)
+        if model.classes is None and fitted_loss is not None:
+            return np.asarray(weight * fitted_loss.value(rows.y, (model.start + total)[:, 0]))
         if model.classes is None:
             return np.asarray(weight * (predicted - rows.y) ** 2)
         likelihood = predicted[np.arange(rows.n_rows), rows.y]
         return np.asarray(-weight * np.log(np.maximum(likelihood, SMALLEST_PROBABILITY)))
 
     # Squared error becomes a log-likelihood once it is measured against the noise.
-    scale = 1.0 if model.classes is not None else 2 * row_losses(steps.sum(axis=0)).mean() or 1.0
+    noise = 2 * abs(row_losses(steps.sum(axis=0)).mean())
+    scale = 1.0 if model.classes is not None else noise or 1.0
 
     def loss(total: Array) -> tuple[float, Array]:
         # A link acts on each row alone, so one nudge to a column gives every row's slope.

@@ -10,32 +10,33 @@ from functools import partial
 from typing import Any
 
 from ensemble_core.cluster.session import current_client, default_client
-from ensemble_core.data.batches import Batch, open_batches
+from ensemble_core.data.batches import Batch
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.home import Home
-from ensemble_core.data.lazy import computed, is_lazy
+from ensemble_core.data.lazy import is_lazy
 from ensemble_core.data.mapped import MappedHome
 from ensemble_core.data.streamed import Intake, Piece, numbered, one_row_per_class
-from ensemble_core.data.survey import Layout, Survey, layout_of, merge_surveys
+from ensemble_core.data.survey import Layout, survey_batches
+from ensemble_core.ensembles.boosting.fitting import SMALL_TABLE_ROWS, wants_held_rows
 from ensemble_core.ensembles.boosting.loop import Assembly
-from ensemble_core.ensembles.boosting.training import SMALL_TABLE_ROWS, Training
+from ensemble_core.ensembles.boosting.training import Training
+from ensemble_core.files.sources import open_batches
 from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import show_progress, steps
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.given import GivenRows
 
 
 class LargeTraining(Training):
     """The part of `Boosting` that takes files, batches and Dask collections."""
 
-    def fit_in_batches(self, given: Batch, X_val: Any, y_val: Any) -> None:
+    def fit_in_batches(self, given: Batch, validation: GivenRows | None) -> None:
         """Fit out of core or, if there is a cluster, on its workers."""
         parts, seed = self._assemble(self.tasks[0]), self._root_seed()
         client = current_client() or (default_client() if is_lazy(given.X) else None)
         self._check_fits_in_batches(parts, given, is_shared=client is not None)
-        if is_lazy(X_val) or is_lazy(y_val):
-            X_val, y_val = computed(X_val, y_val)
-        learn = partial(self._learn_from, parts, seed, X_val, y_val)
+        learn = partial(self._learn_from, parts, seed, validation)
         with thread_limit(self.n_jobs), show_progress(bool(self.verbose)):
             if client is None:
                 _out_of_core(given, self.tasks[0], parts.learner.max_bins, learn)
@@ -63,15 +64,15 @@ class LargeTraining(Training):
             )
 
     def _learn_from(
-        self, parts: Assembly, seed: int, X_val: Any, y_val: Any, layout: Layout, run: Any
+        self, parts: Assembly, seed: int, validation: GivenRows | None, layout: Layout, run: Any
     ) -> None:
         """Have `run` call the fit wherever the rows are, and take over what it learned."""
-        scheme, class_weight = parts.scheme, getattr(self, "class_weight", None)
-        with self._training(classes := one_row_per_class(layout)):
-            given = self._validation_rows(classes, X_val, y_val)
-            is_open = self.n_estimators == "auto" and scheme.max_rounds is None
-            judges = (is_open or scheme.choices()) and layout.n_rows >= SMALL_TABLE_ROWS
-            holds = given is None and (judges or self._combiner_learns(parts, layout.classes))
+        class_weight = getattr(self, "class_weight", None)
+        with self._training(one_row_per_class(layout), validation, time=False) as (classes, given):
+            settings = self._settings(parts, classes, can_stop=bool(given or self.callback))
+            judges = wants_held_rows(parts, settings, classes.n_classes)
+            judges = judges and layout.n_rows >= SMALL_TABLE_ROWS
+            holds = given is None and (judges or settings.combiner_learns)
             intake = Intake.plan(layout, class_weight, self.validation_fraction * bool(holds), seed)
             self.__dict__.update(run(partial(copy.copy(self)._learn_here, parts, intake, given)))
             self._warn_if_constant()
@@ -87,6 +88,7 @@ class LargeTraining(Training):
     ) -> dict[str, Any]:
         with thread_limit(self.n_jobs):
             data, held = intake.take_in(pieces, n_rows, home)
+            data = self._with_metric(data)
             if home.is_shared and self.callback:
                 self.callback = partial(_ask_first_worker, self.callback, home)
             self._boost(parts, data, given, None, intake.seed, held)
@@ -100,8 +102,7 @@ def _ask_first_worker(callback: Callable[..., Any], home: Home, notes: Any) -> b
 
 def _out_of_core(given: Batch, task: Task, max_bins: int, learn: Any) -> None:
     with open_batches(given, task) as batches, MappedHome() as home:
-        surveys = (Survey.of(batch, task, max_bins) for batch in _shown("Reading", batches()))
-        layout = layout_of(merge_surveys(surveys))
+        layout = survey_batches(lambda: _shown("Reading", batches()), task, max_bins)
         pieces = numbered(_shown("Binning", batches()))
         learn(layout, lambda job: job(pieces, layout.n_rows, home))
 

@@ -23,12 +23,17 @@ N_RETRIES = 10
 
 @dataclass(frozen=True)
 class Assembly:
-    """The resolved parts of a boosting ensemble, and its learning rate."""
+    """The resolved parts of a boosting ensemble, and its learning rate.
+
+    Attributes:
+        one_vs_rest: Whether more than two classes are each boosted against the rest.
+    """
 
     learner: Any
     scheme: Scheme
     sampler: Sampler | None
     rate: float
+    one_vs_rest: bool
 
     @property
     def is_random(self) -> bool:
@@ -37,9 +42,9 @@ class Assembly:
         return self.sampler is not None or resamples or bool(seed_parameters(self.learner))
 
 
-def tasks_of(scheme: Scheme, data: Dataset) -> list[Dataset]:
-    """Return the data or, for a two-class scheme on more classes, each class against the rest."""
-    if data.classes is None or len(data.classes) <= 2 or scheme.multiclass:
+def tasks_of(data: Dataset, one_vs_rest: bool) -> list[Dataset]:
+    """Return the data or, if asked and there are more than two, each class against the rest."""
+    if data.classes is None or len(data.classes) <= 2 or not one_vs_rest:
         return [data]
     return [
         replace(data, y=np.where(data.y < 0, -1, data.y == k).astype(np.int8), classes=AGAINST_REST)
@@ -169,7 +174,7 @@ class Chain:
 
 
 class Loop:
-    """Advances one chain or, for a two-class scheme on more classes, one per class.
+    """Advances one chain or, for each class against the rest, one per class.
 
     Attributes:
         model: The model so far.
@@ -179,7 +184,7 @@ class Loop:
     def __init__(
         self, parts: Assembly, data: Dataset, seed: int, earlier: Additive | None = None
     ) -> None:
-        tasks, self._home = tasks_of(parts.scheme, data), data.table.home
+        tasks, self._home = tasks_of(data, parts.one_vs_rest), data.table.home
         self._chains = [Chain(parts, own, seed, k, len(tasks)) for k, own in enumerate(tasks)]
         terms = []
         if earlier is not None:

@@ -3,34 +3,49 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.home import Home
-from ensemble_core.ensembles.boosting.additive import Term
+from ensemble_core.ensembles.boosting.additive import Additive, Term
 from ensemble_core.ensembles.boosting.joining import Stages
 from ensemble_core.ensembles.boosting.loop import Loop
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.progress import steps
-from ensemble_core.validation.metrics import Metric
+from ensemble_core.validation.metrics import Metric, resolve_metric
 
-LEAST_PROGRESS = 1e-7  # Relative to the loss, so that the target's units do not matter.
+# Relative to the loss or, if less, to its fall so far: outliers can add a large constant to it.
+LEAST_PROGRESS = 1e-7
 SHARE_OF_A_ROW = 0.05
 
 Callback = Callable[[dict[str, float]], Any]
 
 
+class Reading(NamedTuple):
+    """A round's loss on held-out rows; NaN if the metric cannot score them.
+
+    Attributes:
+        likelihood: Gives the log loss or squared error, for as long as the metric says nothing.
+    """
+
+    loss: float
+    likelihood: Callable[[], float]
+
+
 class Progress:
     """Remembers each round's validation score, and which is the best.
+
+    A metric such as recall may not move for many rounds. Until it does, the likelihood decides.
 
     Args:
         metric: The score.
         patience: How many rounds without progress are a stall.
         least_share: Of all progress so far, what that many rounds must add to count as any.
-        n_earlier_rounds: Those that have no score.
+        n_earlier_rounds: Those of a warm start. The first score is that of the last of them.
 
     Attributes:
         curve: The scores, with the sign that people expect.
@@ -40,14 +55,25 @@ class Progress:
         self, metric: Metric, patience: int, least_share: float = 0.0, n_earlier_rounds: int = 0
     ) -> None:
         self.metric, self._patience, self._least_share = metric, patience, least_share
-        self.curve, self.best_n_rounds = [math.nan] * n_earlier_rounds, 0
+        self.curve, self.best_n_rounds = [math.nan] * max(0, n_earlier_rounds - 1), 0
         self._bests: list[float] = []  # The least loss up to each round.
+        self._first: float | None = None
+        self._has_moved = metric.is_smooth
 
-    def note(self, loss: float) -> None:
-        """Take the next round's loss."""
+    def note(self, readings: Sequence[Reading]) -> None:
+        """Take the next round's losses, one for each trial."""
+        losses = [own.loss for own in readings if not math.isnan(own.loss)]
+        loss = sum(losses) / len(losses) if losses else math.nan
         self.curve.append(-loss if self.metric.greater_is_better else loss)
+        if not self._has_moved:
+            self._first = loss if self._first is None else self._first
+            if losses and loss != self._first:
+                self._has_moved = True
+                self._bests = [] if math.isnan(self._first) else [self._first]
+            else:
+                loss = sum(own.likelihood() for own in readings)
         best = self._bests[-1] if self._bests else math.inf
-        if not self._bests or loss < best - LEAST_PROGRESS * abs(best):
+        if not self._bests or loss < best - LEAST_PROGRESS * min(abs(best), self._bests[0] - best):
             best, self.best_n_rounds = loss, len(self.curve)
         self._bests.append(best)
 
@@ -70,32 +96,52 @@ def least_share_for(held: Sequence[Dataset]) -> float:
     return SHARE_OF_A_ROW / n_rows if n_rows and held[0].classes is not None else 0.0
 
 
-class EarlyStopping(Progress):
-    """Follows a growing model on rows that it is not trained on."""
+class Monitor:
+    """Scores a growing model on rows that it is not trained on.
+
+    Without a metric, it takes the scheme's or else the loss that is being fitted.
+    """
 
     def __init__(
-        self, loop: Loop, rows: Dataset, metric: Metric, patience: int, least_share: float = 0.0
+        self, model: Additive, rows: Dataset, metric: Metric | None, patience: int, home: Home
     ) -> None:
-        super().__init__(metric, patience, least_share, max(0, loop.n_rounds - 1))
-        model = loop.model
-        self._model, self._rows, self._loss = model, rows, math.nan
+        scheme = model.schemes[0]
+        spec = scheme.default_metric(rows.n_classes)
+        self._reads_scores = metric is None and spec is None and scheme.fitted_loss is not None
+        if self._reads_scores:
+            metric = Metric("loss", partial(_fitted_loss, model), is_mean=True, is_smooth=True)
+        self.metric = _on_all_workers(metric or resolve_metric(spec, rows.classes), home)
+        self._likelihood = _on_all_workers(resolve_metric(None, rows.classes), home)
+        self._model, self._rows, self._patience = model, rows, patience
         self._scores = np.tile(model.start, (rows.n_rows, 1))
-        combiner = model.schemes[0].combiner
+        combiner = scheme.combiner
         self._stages = None if combiner is None else Stages(model, combiner, rows.table)
         self._coefficients: list[float] = []
-        if model.terms:
-            self.observe(model.terms)
+        self._last: Reading | None = None
+        self._n_observed = 0
 
-    def observe(self, added: list[Term]) -> float:
-        """Score the round that added these terms, and return its loss."""
-        combined = self._summed(added) if self._stages is None else self._combined(added)
-        if combined is not None:
-            self._loss = self.metric(self._rows.y, combined, self._rows.weight)
-        self.note(self._loss)
-        return self._loss
+    def observe(self, added: list[Term]) -> Reading:
+        """Score the round that added these terms. A run that has ended adds none."""
+        is_due = self._advance(added)
+        if self._last is None or is_due:
+            y, weight, scores = self._rows.y, self._rows.weight, self._scores
+            if self._stages is not None and self._model.terms:
+                outputs = self._stages.combine()
+            else:
+                outputs = scores if self._reads_scores else self._model.link(scores)
+            likelihood = partial(self._likelihood, y, outputs, weight)
+            self._last = Reading(self.metric(y, outputs, weight), likelihood)
+        return self._last
 
-    def _summed(self, added: list[Term]) -> Array:
-        model = self._model
+    def _advance(self, added: list[Term]) -> bool:
+        """Take the terms in, and say whether the round is to be scored."""
+        model, n_observed = self._model, self._n_observed
+        self._n_observed += 1
+        if self._stages is not None:  # A combiner goes through all members, so it skips rounds.
+            self._stages.add(added)
+            return bool(added) and not n_observed % max(
+                1, min(n_observed // 20, self._patience // 4)
+            )
         if model.schemes[0].revises:
             added = added + [
                 replace(term, coefficient=term.coefficient - before)
@@ -103,17 +149,22 @@ class EarlyStopping(Progress):
                 if term.coefficient != before
             ]
             self._coefficients = [term.coefficient for term in model.terms]
-        return model.link(model.add(self._scores, self._rows.table, added))
-
-    def _combined(self, added: list[Term]) -> Array | None:
-        """A combiner goes through all members each time, so late in a run it skips rounds."""
-        assert self._stages is not None
-        self._stages.add(added)
-        gap = max(1, min(len(self._bests) // 20, self._patience // 4))
-        return None if len(self._bests) % gap else self._stages.combine()
+        model.add(self._scores, self._rows.table, added)
+        return bool(added)
 
 
-def shared_metric(metric: Metric, home: Home) -> Metric:
+def _fitted_loss(model: Additive, y: Array, scores: Array, weight: Array | None) -> float:
+    losses = []
+    for column, scheme in enumerate(model.schemes):
+        assert scheme.fitted_loss is not None
+        target, score = y, scores if scheme.n_classes_ > 2 else scores[:, column]
+        if scheme.n_classes_ == 2:
+            target = np.where(y == (column if len(model.schemes) > 1 else 1), 1, -1).astype(np.int8)
+        losses.append(np.average(scheme.fitted_loss.value(target, score), weights=weight))
+    return float(sum(losses) / len(losses))
+
+
+def _on_all_workers(metric: Metric, home: Home) -> Metric:
     """Return the metric of all workers' validation rows together."""
 
     def of_totals(y: Array, outputs: Array, weight: Array | None) -> float:
@@ -127,26 +178,45 @@ def shared_metric(metric: Metric, home: Home) -> Metric:
         joined: list[Any] = [None if a[0] is None else np.concatenate(a) for a in parts]
         return metric.measure(*joined)
 
+    if not home.is_shared:
+        return metric
     return replace(metric, measure=of_totals if metric.is_mean else of_outputs)
 
 
+class EarlyStopping(Progress):
+    """The progress of one run on its validation rows."""
+
+    def __init__(self, loop: Loop, monitor: Monitor, patience: int, least_share: float) -> None:
+        super().__init__(monitor.metric, patience, least_share, loop.n_rounds)
+        self._monitor = monitor
+        if loop.model.terms:
+            self.observe(loop.model.terms)
+
+    def observe(self, added: list[Term]) -> None:
+        """Score the round that added these terms."""
+        self.note([self._monitor.observe(added)])
+
+
 def run_rounds(
-    loop: Loop, n_rounds: int, judge: EarlyStopping | None = None, callback: Callback | None = None
+    loop: Loop,
+    n_rounds: int,
+    stopping: EarlyStopping | None = None,
+    callback: Callback | None = None,
 ) -> str | None:
     """Advance the loop to `n_rounds`, or return why it stopped sooner."""
     reason = None
-    with steps("Boosting", None if judge else n_rounds - loop.n_rounds) as step_done:
+    with steps("Boosting", None if stopping else n_rounds - loop.n_rounds) as step_done:
         while reason is None and loop.n_rounds < n_rounds:
             added = loop.advance()
             reason = loop.stop_reason
-            if judge and added:
-                judge.observe(added)
-                if judge.has_stalled:
+            if stopping and added:
+                stopping.observe(added)
+                if stopping.has_stalled:
                     reason = "the validation score stopped improving"
             if callback and added:
                 notes = {"round": loop.n_rounds, **loop.notes_of(loop.n_rounds - 1)}
-                if judge:
-                    notes[f"validation_{judge.metric.name}"] = judge.curve[-1]
+                if stopping:
+                    notes[f"validation_{stopping.metric.name}"] = stopping.curve[-1]
                 if callback(notes):
                     reason = reason or "the callback asked for it"
             if seconds_left() <= 0:

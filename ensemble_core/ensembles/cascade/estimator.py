@@ -11,8 +11,10 @@ from pydantic import Field
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs
+from ensemble_core.ensembles.boosting.assembly import assemble
+from ensemble_core.ensembles.boosting.calibration import HeldScores
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
-from ensemble_core.ensembles.boosting.training import assemble
+from ensemble_core.ensembles.cascade.calibration import fit_curve
 from ensemble_core.ensembles.cascade.growing import balanced, grow_stage, split_for_thresholds
 from ensemble_core.ensembles.cascade.stages import Stage, Stages
 from ensemble_core.ensembles.preprocessing import suited
@@ -24,12 +26,15 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.progress import steps
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.given import GIVEN_ROWS, given_rows
+from ensemble_core.validation.plan import ValidationPlan
+from ensemble_core.validation.time_order import TimeSpec
 
 
 class CascadeClassifier(Classifier, Ensemble):
     """Finds a rare class cheaply: most other rows are turned away by the first, small stages.
 
-    A row is positive only if it passes every stage. The probabilities only rank the rows.
+    A row is positive only if it passes every stage.
 
     Args:
         learner: What fits each member.
@@ -43,6 +48,8 @@ class CascadeClassifier(Classifier, Ensemble):
             which later stages are topped up. None for all.
         positive: The label to detect; None for the rarer.
         learning_rate: Scales each member; None for the scheme's default.
+        time: The column that orders the rows in time, True if they are in order as given, or
+            False. "auto" takes a date column that the rows are sorted by.
         validation_fraction: The share of rows that sets the thresholds, unless `fit` gets `X_val`.
         class_weight: Maps labels to weights. The share of positives that a stage may miss is
             divided by their weight over the negatives'.
@@ -54,6 +61,9 @@ class CascadeClassifier(Classifier, Ensemble):
         positive_: The label that is detected.
         stop_reason_: Why no further stage was added.
     """
+
+    predicts_likeliest = False
+    curve_: Array | None = None
 
     def __init__(
         self,
@@ -68,6 +78,7 @@ class CascadeClassifier(Classifier, Ensemble):
         max_negatives: Count | None = None,
         positive: Any = None,
         learning_rate: Positive | None = None,
+        time: TimeSpec = "auto",
         validation_fraction: Share = 0.3,
         class_weight: ClassWeight = None,
         n_jobs: Jobs = None,
@@ -84,6 +95,7 @@ class CascadeClassifier(Classifier, Ensemble):
         self.max_negatives = max_negatives
         self.positive = positive
         self.learning_rate = learning_rate
+        self.time = time
         self.validation_fraction = validation_fraction
         self.class_weight = class_weight
         self.n_jobs = n_jobs
@@ -99,27 +111,26 @@ class CascadeClassifier(Classifier, Ensemble):
         *,
         X_val: Any = None,
         y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups_val: Any = None,
     ) -> Self:
         """Fit to a table X and its labels y, setting thresholds on `X_val` and `y_val` if given."""
-        if X_val is None and y_val is None:
-            return super().fit(X, y, sample_weight, groups)
         self.check_parameters()
-        with self._training(Dataset.check(X, y, "classification", sample_weight, groups)) as data:
-            self._add_stages(data, self._validation_rows(data, X_val, y_val))
-            return self.mark_fitted(data.table.schema, data.classes)
+        given = given_rows(X_val, y_val, sample_weight_val, groups_val, groups)
+        return self._fit_in_memory(X, y, sample_weight, groups, given)
 
     def check_parts(self, task: Task) -> None:
         self._assemble()
-
-    def learn(self, data: Dataset) -> None:
-        self._add_stages(data, None)
 
     def decision_function(self, X: Any) -> Array:
         """Return a score, above 0 for the second class, that orders rows by how far they got."""
         return self.conform(X).map_rows(self._scores)
 
     def predict_prepared(self, table: Table) -> Array:
-        return probabilities(self._scores(table))
+        if self.curve_ is None:
+            return probabilities(self._scores(table))
+        second = np.interp(self._scores(table), *self.curve_)
+        return np.column_stack([1 - second, second])
 
     def predict(self, X: Any) -> Array:
         """Return each row's label."""
@@ -186,18 +197,49 @@ class CascadeClassifier(Classifier, Ensemble):
             )
         return parts
 
-    def _add_stages(self, data: Dataset, validation: Dataset | None) -> None:
-        parts, seed = self._assemble(), self._root_seed()
-        parts = replace(parts, learner=suited(parts.learner, self.learner, data.table))
-        rng, positive = np.random.default_rng(seed), self._find_positive(data)
+    def _learn(self, data: Dataset, validation: Dataset | None) -> None:
+        seed, positive, plan = self._root_seed(), self._find_positive(data), ValidationPlan(data)
+        rng, rate = np.random.default_rng(seed), self._detection_rate(data, positive)
         assert data.classes is not None
         self.positive_ = data.classes[positive]
         self.prior_ = float(np.average(data.y, weights=data.weight))
-        rates = self._detection_rate(data, positive), self.false_positive_rate
+        self.validation_split_ = GIVEN_ROWS if validation else plan.describe()
         if validation is None:
-            data, validation = split_for_thresholds(data, self.validation_fraction, rng)
+            data, validation = split_for_thresholds(plan, self.validation_fraction, rng)
         elif not np.ptp(validation.y):
             raise InputError("y_val has one class, but the stages' rates need rows of both.")
+        held = []
+        if validation is data:  # Too few rows to spare any, so trial fits show how sure it can be.
+            self.validation_split_ = "the training rows"
+            for train, rows in plan.trials(self.validation_fraction, rng):
+                if np.ptp(train.y):
+                    self._add_stages(train, train, positive, rate, seed, rng)
+                    held.append(self._held_scores(rows))
+        self._add_stages(data, validation, positive, rate, seed, rng)
+        if not self.cascade_.stages:
+            warnings.warn(
+                "No stage could turn a negative away, so the cascade predicts the commoner class. "
+                "A stronger learner or a lower detection_rate may work.",
+                stacklevel=2,
+            )
+        else:
+            held = held or [self._held_scores(validation)]
+            self.curve_ = fit_curve(held, self.prior_, len(self.cascade_.stages))
+
+    def _held_scores(self, rows: Dataset) -> HeldScores:
+        return HeldScores(rows.table.map_rows(self._scores)[:, None], rows.y, rows.weight)
+
+    def _add_stages(
+        self,
+        data: Dataset,
+        validation: Dataset,
+        positive: int,
+        detection_rate: float,
+        seed: int,
+        rng: np.random.Generator,
+    ) -> None:
+        parts, rates = self._assemble(), (detection_rate, self.false_positive_rate)
+        parts = replace(parts, learner=suited(parts.learner, self.learner, data.table))
         stages: list[Stage] = []
         self.cascade_ = cascade = Stages(stages, 2.0 * positive - 1)
         self.stop_reason_, overall = "all stages were added", 1.0
@@ -225,12 +267,6 @@ class CascadeClassifier(Classifier, Ensemble):
                 if not np.ptp(data.y):
                     self.stop_reason_ = "no negatives were left to train on"
                     break
-        if not stages:
-            warnings.warn(
-                "No stage could turn a negative away, so the cascade predicts the commoner class. "
-                "A stronger learner or a lower detection_rate may work.",
-                stacklevel=2,
-            )
 
     def _find_positive(self, data: Dataset) -> int:
         assert data.classes is not None

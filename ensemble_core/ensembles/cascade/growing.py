@@ -3,20 +3,20 @@
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.boosting.fitting import SMALL_TABLE_ROWS
 from ensemble_core.ensembles.boosting.loop import Loop
-from ensemble_core.ensembles.boosting.training import SMALL_TABLE_ROWS
 from ensemble_core.ensembles.cascade.stages import Stage
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.validation.splits import hold_back
+from ensemble_core.validation.plan import ValidationPlan
 
 ROUNDING = 1e-9  # Scores that are summed in another order must still reach their threshold.
 
 
 def split_for_thresholds(
-    data: Dataset, fraction: float, rng: np.random.Generator
+    plan: ValidationPlan, fraction: float, rng: np.random.Generator
 ) -> tuple[Dataset, Dataset]:
     """Return rows to train on and to set thresholds on; the same if there are too few for both."""
-    kept, held = hold_back(data, fraction, rng)
+    data, (kept, held) = plan.data, plan.hold_back(fraction, rng)
     has_both = len(held) and np.ptp(data.y[held]) and np.ptp(data.y[kept])
     if data.n_rows < SMALL_TABLE_ROWS or not has_both:
         return data, data

@@ -11,10 +11,12 @@ from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
 from ensemble_core.ensembles.combining import Combining
 from ensemble_core.ensembles.committee.seating import columns_for
+from ensemble_core.ensembles.committee.shared_loss import as_metric, with_loss
 from ensemble_core.ensembles.committee.sizing import (
     Limits,
     check_cv,
     choose_splits,
+    is_explicit,
     needs_refit,
     within_limits,
 )
@@ -23,16 +25,27 @@ from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sheet import check_new_name
 from ensemble_core.ensembles.members import richest_output, roster_of
 from ensemble_core.ensembles.preprocessing import suited
-from ensemble_core.ensembles.recombining import Rejecting, labelled
+from ensemble_core.ensembles.recombining import Rejecting, ask_all, labelled
 from ensemble_core.parts.combiner import STAND_IN_CLASSES
 from ensemble_core.parts.learner import Regressor
-from ensemble_core.parts.part import CombinerSpec, MembersSpec, Positive, Seed, named_specs
-from ensemble_core.parts.specs import resolve
+from ensemble_core.parts.part import (
+    CombinerSpec,
+    LossSpec,
+    MembersSpec,
+    Positive,
+    Seed,
+    named_specs,
+)
+from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import time_limit
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.validation.given import GIVEN_ROWS, given_rows
+from ensemble_core.validation.metrics import MetricSpec
+from ensemble_core.validation.plan import ValidationPlan
 from ensemble_core.validation.splits import Split
+from ensemble_core.validation.time_order import TimeSpec, with_timeline
 
 Columns = dict[str, list[str] | list[int]] | None
 
@@ -49,6 +62,11 @@ class Committee(Combining):
             table and else five, of which a large table uses only as many as hold out 10,000 rows.
         shuffle: Whether a number of folds deals the rows at random. By default it does unless
             `cv` is given, which then means what it does in scikit-learn.
+        time: The column that orders the rows in time, True if they are in order as given, or
+            False. "auto" takes a date column that the rows are sorted by, unless `cv` or `shuffle`
+            says how to split them.
+        metric: What the members stop on, the combiner optimises and comparisons show.
+        loss: What every member fits. Only boosting can, by itself or inside another learner.
         refit: Fit each member again on all rows. If False, average its fold models instead;
             a member without probabilities is refitted all the same. "auto" averages if the
             folds leave out no more than about a tenth of the rows.
@@ -75,6 +93,9 @@ class Committee(Combining):
         cv: Any = None,
         *,
         shuffle: bool | None = None,
+        time: TimeSpec = "auto",
+        metric: MetricSpec = None,
+        loss: LossSpec = None,
         refit: bool | Literal["auto"] = True,
         columns: Columns = None,
         limits: Limits = None,
@@ -87,6 +108,9 @@ class Committee(Combining):
         self.combiner = combiner
         self.cv = cv
         self.shuffle = shuffle
+        self.time = time
+        self.metric = metric
+        self.loss = loss
         self.refit = refit
         self.columns = columns
         self.limits = limits
@@ -95,6 +119,25 @@ class Committee(Combining):
         self.random_state = random_state
         self.verbose = verbose
 
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups_val: Any = None,
+    ) -> Self:
+        """Fit to a table X and its target y. `X_val` and `y_val` take the place of the folds."""
+        self.check_parameters()
+        given = given_rows(X_val, y_val, sample_weight_val, groups_val, groups)
+        if given and is_explicit(self.cv, None):
+            raise InputError("X_val takes the place of the folds, so leave cv out, or X_val.")
+        return self._fit_in_memory(X, y, sample_weight, groups, given)
+
     def check_parameters(self) -> None:
         if isinstance(self.cv, Iterator):  # It could be neither copied nor used again.
             raise InputError("cv is a generator, which can be read only once. Pass list(cv).")
@@ -102,13 +145,23 @@ class Committee(Combining):
 
     def check_parts(self, task: Task) -> None:
         classes = None if task == "regression" else STAND_IN_CLASSES
-        choose_combiner(self.combiner, roster_of(self._learners(task), classes))
+        combiner = choose_combiner(self.combiner, roster_of(self._learners(task), classes))
+        if self.shuffle and self.time not in ("auto", False):
+            raise InputError("shuffle=True contradicts time. Leave one of them out.")
+        is_steered = self.metric is not None or (self.loss is not None and classes is None)
+        if is_steered and combiner.learns and not combiner.follows_metric:
+            raise InputError(
+                f"The combiner {name_of(combiner)} cannot optimise the committee's metric or loss. "
+                "Use one that can, such as 'greedy', or give them to the members."
+            )
 
     def _learners(self, task: Task) -> dict[str, Any]:
         learners = {}
         for name, spec in named_specs(self.members).items():
             try:
                 learners[name] = resolve("learner", spec, task)
+                if self.loss is not None:
+                    learners[name] = with_loss(learners[name], self.loss, task)
             except InputError as error:
                 raise InputError(f"Member {name!r}: {error}") from None
         if not learners:
@@ -123,7 +176,7 @@ class Committee(Combining):
     def _typical_members(self) -> Iterable[Any]:
         return vars(self).get("estimators_") or self._learners(self.tasks[0]).values()
 
-    def learn(self, data: Dataset) -> None:
+    def _learn(self, data: Dataset, validation: Dataset | None) -> None:
         learners = within_limits(self._learners(data.task), self.limits, data)
         seed = self._root_seed()
         roster = roster_of(learners, data.classes, seed)
@@ -132,16 +185,27 @@ class Committee(Combining):
             self._plan(name, learner, data, (seed, position))
             for position, (name, learner) in enumerate(learners.items())
         ]
+        is_overridden = self.time == "auto" and is_explicit(self.cv, self.shuffle)
+        plan = ValidationPlan(with_timeline(data, False) if is_overridden else data)
         splits: Sequence[Split] = ()
-        if self.cv is not None or must_learn(combiner, roster) or not self.refit:
-            splits = choose_splits(self.cv, self.shuffle, data, np.random.default_rng(seed))
+        wants_folds = self.cv is not None or must_learn(combiner, roster) or not self.refit
+        if wants_folds and validation is None:
+            splits = choose_splits(self.cv, self.shuffle, plan, np.random.default_rng(seed))
+        if is_overridden and not (splits and ValidationPlan(data).runs_forward(splits)):
+            data = plan.data
         members, trained = self._train(seats, data, splits)
         if len(members) < len(learners):  # Time ran out.
             roster = roster_of({name: learners[name] for name in members}, data.classes, seed)
             combiner = choose_combiner(self.combiner, roster)
         self.forget_rows()
-        pieces = {name: own.answers for name, own in trained.items()}
-        self._held_out = Predictions.out_of_fold(pieces, data, splits) if splits else None
+        if validation is not None:
+            self._held_out = ask_all(members, validation, GIVEN_ROWS)
+        elif splits:
+            pieces = {name: own.answers for name, own in trained.items()}
+            self._held_out = Predictions.out_of_fold(pieces, plan, splits)
+        if self._held_out is not None:
+            self._held_out.metric = data.metric or as_metric(self.loss, data)
+            self.validation_split_ = self._held_out.split
         self._seat_new(members, Blend.fit(combiner, roster, self._held_out), data.table.schema)
 
     def with_member(
@@ -152,7 +216,9 @@ class Committee(Combining):
         check_new_name(name, self.member_names_)
         classes = self._panel.blend.classes
         data = labelled(self.conform(X), y, classes, sample_weight, groups, needs_y=True)
-        data = self._class_weighted(data).without_empty_rows()
+        data = self._with_metric(self._class_weighted(data)).without_empty_rows()
+        is_shuffled = self.time == "auto" and is_explicit(self.cv, self.shuffle)
+        data = with_timeline(data, False if is_shuffled else self.time)
         if held_out is not None:
             held_out.check_extension(name, data)
         elif must_learn(self.combiner_, self._roster()) or not self.refit:
@@ -184,7 +250,7 @@ class Committee(Combining):
     def _train(
         self, seats: Sequence[Seat], data: Dataset, splits: Sequence[Split]
     ) -> tuple[dict[str, tuple[Any, Array | None]], dict[str, Trained]]:
-        refit = needs_refit(self.refit, data.n_rows, splits)
+        refit = not splits or needs_refit(self.refit, data.n_rows, splits)
         refitted = {
             seat.name
             for seat in seats
@@ -225,6 +291,9 @@ class CommitteeClassifier(Rejecting, Committee):
         cv: Any = None,
         *,
         shuffle: bool | None = None,
+        time: TimeSpec = "auto",
+        metric: MetricSpec = None,
+        loss: LossSpec = None,
         refit: bool | Literal["auto"] = True,
         columns: Columns = None,
         limits: Limits = None,
@@ -239,6 +308,9 @@ class CommitteeClassifier(Rejecting, Committee):
             combiner,
             cv,
             shuffle=shuffle,
+            time=time,
+            metric=metric,
+            loss=loss,
             refit=refit,
             columns=columns,
             limits=limits,

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.held_out.folds import N_FOLDS
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.validation.splits import Split, hold_back, make_splits
+from ensemble_core.validation.plan import N_FOLDS, ValidationPlan
+from ensemble_core.validation.splits import Split
 
 Bound = Literal[
     "min_rows",
@@ -26,6 +26,7 @@ Limits = dict[str, dict[Bound, int]] | None
 TEN_FOLD_ROWS = 1_000
 ENOUGH_HELD_ROWS = 10_000  # For a combiner to learn from.
 MAX_HELD_ROWS = 50_000
+LAST_ROWS = 0.25  # In time order, the first fifth of these only teaches the combiner.
 NEARLY_ALL = 0.88  # A model of this share of the rows is about as good as one of all.
 
 
@@ -71,25 +72,38 @@ def check_cv(cv: Any) -> None:
         )
 
 
+def is_explicit(cv: Any, shuffle: bool | None) -> bool:
+    """Return whether the user has said how the rows are split."""
+    return shuffle is not None or not (cv is None or isinstance(cv, str))
+
+
 def choose_splits(
-    cv: Any, shuffle: bool | None, data: Dataset, rng: np.random.Generator
+    cv: Any, shuffle: bool | None, plan: ValidationPlan, rng: np.random.Generator
 ) -> list[Split]:
     """Return the folds that a committee's parameters ask for."""
-    is_auto = isinstance(cv, str)
-    shuffle = (cv is None or is_auto) if shuffle is None else shuffle
-    if is_auto:
-        return sized_splits(data, shuffle, rng)
-    return make_splits(N_FOLDS if cv is None else cv, data, shuffle, rng)
-
-
-def sized_splits(data: Dataset, shuffle: bool, rng: np.random.Generator) -> list[Split]:
-    """Return what `cv="auto"` means: ten folds or five, and only as many of them as are needed."""
-    n_folds = 10 if data.n_rows <= TEN_FOLD_ROWS else N_FOLDS
-    if data.n_rows > n_folds * MAX_HELD_ROWS:
-        train, held = hold_back(data, MAX_HELD_ROWS / data.n_rows, rng)
+    n_rows, is_auto = plan.data.n_rows, isinstance(cv, str)
+    if not (cv is None or is_auto or isinstance(cv, Integral)):
+        splits = plan.as_given(cv)
+        if plan.times is not None and not plan.runs_forward(splits):
+            raise InputError(
+                "cv learns from rows that come after those that it scores, which time forbids. "
+                "Give a number of folds, or leave time out."
+            )
+        return splits
+    n_folds = N_FOLDS if cv is None or is_auto else int(cv)
+    if plan.times is not None:
+        is_large = is_auto and LAST_ROWS * n_rows >= ENOUGH_HELD_ROWS
+        return [plan.hold_back(LAST_ROWS, rng)] if is_large else plan.folds(n_folds, rng)
+    if is_auto and n_rows > N_FOLDS * MAX_HELD_ROWS:
+        train, held = plan.hold_back(MAX_HELD_ROWS / n_rows, rng)
         if len(held):
             return [(train, held)]
-    splits = make_splits(n_folds, data, shuffle, rng)
+    n_folds = 10 if is_auto and n_rows <= TEN_FOLD_ROWS else n_folds
+    shuffles = (cv is None or is_auto) if shuffle is None else shuffle
+    is_dealt = shuffles or plan.units is not None
+    splits = plan.folds(n_folds, rng) if is_dealt else plan.as_given(n_folds)
+    if not is_auto:
+        return splits
     n_held = np.cumsum([len(held) for _, held in splits])
     return splits[: 1 + n_held.searchsorted(ENOUGH_HELD_ROWS)]
 
@@ -98,4 +112,4 @@ def needs_refit(refit: bool | Literal["auto"], n_rows: int, splits: Sequence[Spl
     """Return whether members are fitted again on all rows."""
     if refit != "auto":
         return refit
-    return not splits or min(len(train) for train, _ in splits) < NEARLY_ALL * n_rows
+    return min(len(train) for train, _ in splits) < NEARLY_ALL * n_rows

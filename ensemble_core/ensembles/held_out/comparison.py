@@ -1,6 +1,5 @@
 """Scoring combiners on rows that they did not learn from."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.rows import winners
-from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
+from ensemble_core.validation.metrics import MetricSpec, resolve_metric
 from ensemble_core.validation.splits import Split, deal_folds
 
 MAX_FOLDS = 10  # More, as from leave-one-out, are merged with their neighbours.
@@ -96,7 +95,7 @@ def _splits(held_out: AnswerSheet, combiner: Combiner) -> Iterator[Split]:
 
 def compare_combiners(held_out: AnswerSheet, combiners: Any, metric: MetricSpec) -> pd.DataFrame:
     """Return a row for each combiner and one for the best member, best first."""
-    judge = _Judge(held_out, resolve_metric(metric, held_out.classes))
+    judge = _Judge(held_out, metric)
     rows = judge.combiner_rows(_usable(held_out) if combiners is None else combiners)
     if len(held_out.names) > FEW_MEMBERS:
         return judge.table([*rows, judge.row("best member", "member", judge.best_member())])
@@ -106,15 +105,16 @@ def compare_combiners(held_out: AnswerSheet, combiners: Any, metric: MetricSpec)
 
 def score_all(held_out: AnswerSheet, combiners: Any, metric: MetricSpec) -> pd.DataFrame:
     """Return a row for each combiner and member, best first."""
-    judge = _Judge(held_out, resolve_metric(metric, held_out.classes))
+    judge = _Judge(held_out, metric)
     return judge.table(judge.combiner_rows(combiners) + judge.member_rows())
 
 
 class _Judge:
     """Scores verdicts by one metric, overall and fold by fold."""
 
-    def __init__(self, held_out: AnswerSheet, metric: Metric) -> None:
-        self._held_out, self._metric, self._folds = held_out, metric, _folds(held_out)
+    def __init__(self, held_out: AnswerSheet, metric: MetricSpec) -> None:
+        self._held_out, self._folds = held_out, _folds(held_out)
+        self._metric = resolve_metric(metric or held_out.metric, held_out.classes)
 
     def combiner_rows(self, combiners: Any) -> list[dict[str, Any]]:
         is_table = isinstance(combiners, dict) and "use" in combiners
@@ -162,6 +162,9 @@ class _Judge:
 
     def table(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
         table, ascending = pd.DataFrame(rows).set_index("name"), not self._metric.greater_is_better
+        n_rows = int(np.count_nonzero(self._folds >= self._held_out.ordered))
+        table.attrs.update(split=self._held_out.split, n_rows=n_rows)
+        table.columns.name = self._held_out.split
         return table.sort_values(self._metric.name, ascending=ascending, kind="stable")
 
     def _measure(self, verdicts: Verdicts, rows: Array) -> float:
@@ -172,8 +175,7 @@ class _Judge:
             return self._accuracy(verdicts, rows)
         y, weight = self._held_out.targets[rows], self._held_out.weight[rows]
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return self._metric.measure(y, verdicts.combined.compress(rows, axis=0), weight)
+            return self._metric.measure(y, verdicts.combined.compress(rows, axis=0), weight)
         except InputError:
             raise
         except ValueError:

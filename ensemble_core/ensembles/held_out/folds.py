@@ -19,7 +19,6 @@ from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.threads import n_threads
 from ensemble_core.validation.splits import Split
 
-N_FOLDS = 5
 TIME_SHARE = 0.4  # Of the time that is left, what a member may take if others are waiting.
 
 

@@ -12,7 +12,7 @@ from ensemble_core.data.remembered import Remembered
 from ensemble_core.ensembles.blend import Blend, choose_combiner
 from ensemble_core.ensembles.held_out import comparison
 from ensemble_core.ensembles.held_out.answers import Answers
-from ensemble_core.ensembles.held_out.folds import N_FOLDS, Seat, held_rows, join_folds, train_seats
+from ensemble_core.ensembles.held_out.folds import Seat, held_rows, join_folds, train_seats
 from ensemble_core.ensembles.held_out.imported import infer_task, labels_in, read_answers
 from ensemble_core.ensembles.held_out.sheet import AnswerSheet, check_new_name
 from ensemble_core.ensembles.members import counts_or_mean_one
@@ -21,7 +21,9 @@ from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.storage import model_file
 from ensemble_core.validation.metrics import MetricSpec
-from ensemble_core.validation.splits import Split, deal_folds
+from ensemble_core.validation.plan import ValidationPlan
+from ensemble_core.validation.splits import Split
+from ensemble_core.validation.time_order import with_timeline
 
 
 class Predictions(AnswerSheet):
@@ -65,7 +67,7 @@ class Predictions(AnswerSheet):
                 data = replace(data, y=read_answers("y", data.labels, data.n_rows, classes).values)
         data = replace(data, classes=classes)
         answers = {name: read_answers(name, v, n_rows, classes) for name, v in outputs.items()}
-        self._describe(data, {})
+        self._describe(ValidationPlan(data), {})
         self.answers = {name: own.take(self.rows) for name, own in answers.items()}
         self.codes = None if y is None else self.codes
         if folds is not None:
@@ -74,33 +76,44 @@ class Predictions(AnswerSheet):
             self.folds = np.unique(np.asarray(folds)[self.rows], return_inverse=True)[1]
 
     @classmethod
-    def on_rows(cls, answers: dict[str, Answers], data: Dataset) -> Self:
-        """Return members' answers for all rows of some data."""
+    def on_rows(cls, answers: dict[str, Answers], plan: ValidationPlan, split: str) -> Self:
+        """Return members' answers for all rows of a plan, which `split` describes."""
         predictions = cls.__new__(cls)
-        predictions._describe(data, answers)
-        predictions._features = Remembered(data)
-        predictions._feature_rows = np.arange(data.n_rows)
+        predictions._describe(plan, answers)
+        predictions.split = split
+        predictions._features = Remembered(plan.data)
+        predictions._feature_rows = np.arange(plan.data.n_rows)
         return predictions
 
     @classmethod
     def out_of_fold(
-        cls, pieces: Mapping[str, Sequence[Answers]], data: Dataset, splits: Sequence[Split]
+        cls, pieces: Mapping[str, Sequence[Answers]], plan: ValidationPlan, splits: Sequence[Split]
     ) -> Self:
         """Return members' answers fold by fold, for the rows that are ever held out."""
         rows, folds = held_rows(splits)
-        oof = cls.on_rows({}, data).take(rows)
+        is_forward = plan.runs_forward(splits)
+        kind = (
+            "rows out of fold" if len(splits) == 1 or not is_forward else "later rows out of fold"
+        )
+        oof = cls.on_rows({}, plan, plan.describe(kind)).take(rows)
         oof.answers = {name: join_folds(p, splits, oof.n_classes) for name, p in pieces.items()}
-        oof.folds, oof.splits = folds, splits
-        oof.ordered = len(splits) > 1 and all(train.max() < test.min() for train, test in splits)
+        oof.folds, oof.splits, oof.ordered = folds, splits, is_forward and len(splits) > 1
+        if len(splits) == 1 and plan.times is not None:
+            later = ValidationPlan(plan.data.take(rows))
+            oof.folds = later.fold_of_rows(np.random.default_rng(0))
+            oof.ordered = later.times is not None
         return oof
 
-    def _describe(self, data: Dataset, answers: dict[str, Answers]) -> None:
+    def _describe(self, plan: ValidationPlan, answers: dict[str, Answers]) -> None:
+        data = plan.data
         self.answers, self.classes, self.codes = answers, data.classes, data.y
         weight = np.ones(data.n_rows) if data.weight is None else data.weight
-        self.weight, self.groups = counts_or_mean_one(weight), data.groups
+        self.weight, self.groups, self.metric = counts_or_mean_one(weight), plan.units, data.metric
         self.rows = np.arange(data.n_rows) if data.kept is None else data.kept
-        strata = None if data.classes is None else data.y
-        self.folds = deal_folds(data.n_rows, N_FOLDS, strata, data.groups, np.random.default_rng(0))
+        self.folds, self.ordered = (
+            plan.fold_of_rows(np.random.default_rng(0)),
+            plan.times is not None,
+        )
 
     def __repr__(self) -> str:
         return f"Predictions({len(self):,} rows of {listed(self.names, 10)})"
@@ -146,6 +159,7 @@ class Predictions(AnswerSheet):
         task = self.roster().task
         data = Dataset.check(X, y, task, sample_weight, groups)
         self.check_extension(name, data)
+        data = replace(with_timeline(data, "auto" if self.ordered else False), metric=self.metric)
         seat = Seat(
             name,
             suited(resolve("learner", learner, task), learner, data.table),

@@ -18,6 +18,7 @@ from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 from ensemble_core.runtime.storable import storable
+from ensemble_core.validation.metrics import Metric
 from ensemble_core.validation.splits import Split
 
 PER_ROW = ("codes", "weight", "groups", "folds", "rows", "_feature_rows")
@@ -46,6 +47,8 @@ class AnswerSheet:
         ordered: Whether the folds follow in time, so that none may learn from a later one.
         by_votes: As in `Roster`.
         splits: What made the outputs, as positions in the training rows.
+        split: Which rows these are, in a few words.
+        metric: What their ensemble is judged by, if the user named anything. It is not saved.
     """
 
     answers: dict[str, Answers]
@@ -58,6 +61,8 @@ class AnswerSheet:
     ordered: bool = False
     by_votes: bool = False
     splits: Sequence[Split] = ()
+    split: str = "held-out rows"
+    metric: Metric | None = field(default=None, init=False)
     _features: Remembered | None = field(default=None, init=False)
     _feature_rows: Array | None = field(default=None, init=False)
 
@@ -200,7 +205,8 @@ class AnswerSheet:
         if blind:
             return outputs
         weight = counts_or_mean_one(self.weight)
-        return replace(outputs, y=self.targets, weight=weight, groups=self.groups, folds=self.folds)
+        known: dict[str, Any] = {"weight": weight, "groups": self.groups, "folds": self.folds}
+        return replace(outputs, y=self.targets, metric=self.metric, **known)
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)

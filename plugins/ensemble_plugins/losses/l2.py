@@ -9,6 +9,7 @@ class SquaredError(Loss):
     """Half the squared residual. Its best constant is the mean."""
 
     tasks = ("regression",)
+    metric = "neg_mean_squared_error"
 
     def value(self, y: Array, score: Array) -> Array:
         losses = np.asarray(score - y, np.float64)

@@ -19,6 +19,7 @@ class LogLoss(Loss):
 
     tasks = ("classification",)
     multiclass = True
+    metric = "neg_log_loss"
 
     def __init__(self, exact_steps: bool = False) -> None:
         self.exact_steps = exact_steps

@@ -10,6 +10,7 @@ LARGEST_EXPONENT = 300.0
 class Exponential(Loss):
     """AdaBoost's loss."""
 
+    calibration = "auto"
     tasks = ("classification",)
 
     def value(self, y: Array, score: Array) -> Array:
@@ -23,6 +24,7 @@ class Exponential(Loss):
 class CappedExponential(Loss):
     """MadaBoost's loss: exponential for rows that are right, and linear for those that are not."""
 
+    calibration = "auto"
     tasks = ("classification",)
     is_curved = False
 
@@ -40,8 +42,9 @@ class CappedExponential(Loss):
 
 
 class Hinge(Loss):
-    """The loss of support vector machines. Its probabilities only rank the rows."""
+    """The loss of support vector machines."""
 
+    calibration = "always"
     tasks = ("classification",)
     is_curved = False
 
@@ -55,6 +58,7 @@ class Hinge(Loss):
 class ModifiedHuber(Loss):
     """The squared hinge, continued as a line below a margin of -1 (Zhang 2004)."""
 
+    calibration = "auto"
     tasks = ("classification",)
     is_curved = False
 

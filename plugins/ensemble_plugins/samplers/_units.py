@@ -1,10 +1,14 @@
 """Drawing units: whole groups where there are groups, and rows otherwise."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ensemble_core.kit import Array, Dataset
+
+Multiple = Annotated[float, Field(gt=0, le=1_000)]  # Of the number of units.
 
 
 @dataclass(frozen=True)

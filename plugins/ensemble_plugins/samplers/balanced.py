@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ensemble_core.kit import Dataset, Positive, Sample, Sampler
-from ensemble_plugins.samplers._units import Units
+from ensemble_core.kit import Dataset, Sample, Sampler
+from ensemble_plugins.samplers._units import Multiple, Units
 
 
 class Balanced(Sampler):
@@ -18,7 +18,7 @@ class Balanced(Sampler):
 
     tasks = ("classification",)
 
-    def __init__(self, fraction: Positive = 1.0, replace: bool = True) -> None:
+    def __init__(self, fraction: Multiple = 1.0, replace: bool = True) -> None:
         self.fraction = fraction
         self.replace = replace
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ensemble_core.kit import Dataset, Positive, Sample, Sampler
-from ensemble_plugins.samplers._units import Units
+from ensemble_core.kit import Dataset, Sample, Sampler
+from ensemble_plugins.samplers._units import Multiple, Units
 
 
 class Bootstrap(Sampler):
@@ -13,7 +13,7 @@ class Bootstrap(Sampler):
         fraction: The number of draws, as a share of the rows or groups.
     """
 
-    def __init__(self, fraction: Positive = 1.0) -> None:
+    def __init__(self, fraction: Multiple = 1.0) -> None:
         self.fraction = fraction
 
     def is_blind(self, has_weights: bool) -> bool:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ensemble_core.kit import Dataset, InputError, Positive, Sample, Sampler
-from ensemble_plugins.samplers._units import Units
+from ensemble_core.kit import Dataset, InputError, Sample, Sampler
+from ensemble_plugins.samplers._units import Multiple, Units
 
 
 class Weighted(Sampler):
@@ -14,7 +14,7 @@ class Weighted(Sampler):
         replace: Draw with replacement. Without, heavy rows are favoured but count only once.
     """
 
-    def __init__(self, fraction: Positive = 1.0, replace: bool = True) -> None:
+    def __init__(self, fraction: Multiple = 1.0, replace: bool = True) -> None:
         self.fraction = fraction
         self.replace = replace
 

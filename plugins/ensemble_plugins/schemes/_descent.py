@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from ensemble_core.kit import (
     Array,
@@ -26,10 +27,12 @@ class Descent(Scheme):
     Attributes:
         uses_hessian: Whether members are fitted to Newton steps, which need no search. If not,
             they are fitted to the gradient, and the loss then chooses how far to go.
+        tree: The scheme's `hints`, before those of the loss.
     """
 
     default_rate = 0.1
     uses_hessian: bool
+    tree: Mapping[str, Any]
 
     loss_: Loss
 
@@ -47,6 +50,21 @@ class Descent(Scheme):
     @property
     def needs_all_rows(self) -> bool:  # type: ignore[override]
         return self.loss_.needs_all_rows
+
+    @property
+    def fitted_loss(self) -> Loss | None:  # type: ignore[override]
+        return self.loss_ if self.loss_.has_value else None
+
+    @property
+    def calibration(self) -> Any:  # type: ignore[override]
+        return self.loss_.calibration
+
+    @property
+    def hints(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return {**self.tree, **self.loss_.hints}
+
+    def default_metric(self, n_classes: int) -> str | None:
+        return self.loss_.metric
 
     def start(self, run: Run) -> Array | float:
         return self.loss_.start(run)
@@ -72,7 +90,7 @@ class Descent(Scheme):
         return Verdict(coefficients) if has_moved else Verdict(None, "no step lowers the loss")
 
     def measure(self, rows: Rows) -> Mapping[str, Array]:
-        return {"loss": self.loss_.value(rows.target, rows.score)}
+        return {"loss": self.loss_.value(rows.target, rows.score)} if self.loss_.has_value else {}
 
     def link(self, score: Array) -> Array:
         return self.loss_.link(score)

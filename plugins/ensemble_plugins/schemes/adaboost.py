@@ -13,6 +13,9 @@ class AdaBoostM1(Reweighting):
 
     multiclass = True
 
+    def may_fail_on_many_classes(self, has_given_rounds: bool) -> bool:
+        return not (has_given_rounds or self.has_binary_members)
+
     def log_weight(self, margin: Array) -> Array:
         return -margin if self.n_classes_ == 2 else -2 * margin
 

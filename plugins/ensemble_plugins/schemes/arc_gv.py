@@ -8,6 +8,8 @@ from ensemble_core.kit import LEAST_ERROR, Array, Reweighting, Run, Verdict
 class ArcGV(Reweighting):
     """AdaBoost with its steps shortened so as to raise the smallest margin."""
 
+    calibration = "always"
+
     def log_weight(self, margin: Array) -> Array:
         return -margin
 

@@ -49,6 +49,7 @@ class BrownBoost(Reweighting):
     """
 
     takes_rate = False
+    calibration = "always"
     max_rounds = 1_000
 
     def __init__(

@@ -61,6 +61,10 @@ class Filtering(Reweighting):
     def needs_all_rows(self) -> bool:  # type: ignore[override]
         return self.sample_size is not None
 
+    @property
+    def calibration(self) -> Any:  # type: ignore[override]
+        return "training" if self.by == "vote" else "never"
+
     def member_spec(self, learner: Any) -> Any:
         if self.depth == 1:
             return learner

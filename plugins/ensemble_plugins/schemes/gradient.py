@@ -11,4 +11,4 @@ class Gradient(Descent):
     """
 
     uses_hessian = False
-    hints = {"max_depth": 3, "category_smoothing": 10.0}
+    tree = {"max_depth": 3, "category_smoothing": 10.0}

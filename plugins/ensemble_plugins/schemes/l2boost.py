@@ -9,6 +9,7 @@ class L2Boost(Scheme):
     """Each member is fitted to the residuals. To classify, the targets are -1 and +1."""
 
     default_rate = 0.1
+    calibration = "auto"
     hints = {"max_depth": 3, "category_smoothing": 10.0}
 
     def start(self, run: Run) -> float:

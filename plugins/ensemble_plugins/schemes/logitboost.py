@@ -36,6 +36,7 @@ class LogitBoost(Scheme):
     tasks = ("classification",)
     multiclass = True
     auto_rate = 0.3
+    calibration = "auto"
     hints = {"max_depth": 3}
 
     def __init__(self, max_response: Positive = 4.0) -> None:

@@ -34,6 +34,7 @@ class LPBoost(Reweighting):
     revises = True
     needs_all_rows = True
     takes_rate = False
+    calibration = "always"
     tree_depth = 1  # With no rate to slow them, deeper trees soon fit wrong labels.
     max_rounds = 100
     attention = Scheme.attention

@@ -11,7 +11,7 @@ class Newton(Descent):
             are fitted to the gradient and their steps are found by search.
     """
 
-    hints = {
+    tree = {
         "max_depth": 6,
         "l2_regularization": 1.0,
         "min_child_weight": 0.01,

@@ -39,6 +39,9 @@ class RealAdaBoost(RealValued):
     def hints(self) -> Mapping[str, Any]:  # type: ignore[override]
         return {**super().hints, "criterion": "exponential" if self.n_classes_ == 2 else "gini"}
 
+    def may_fail_on_many_classes(self, has_given_rounds: bool) -> bool:
+        return True
+
     def weigh(self, run: Run, members: Sequence[Candidate]) -> Verdict:
         member, width = members[0], run.n_classes
 

@@ -1,0 +1,89 @@
+"""Probabilities for a boosted score that only ranks rows, learned from held-out rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+
+from ensemble_core.parts.links import probabilities
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.imports import deferred
+from ensemble_core.runtime.storable import storable
+
+optimize = deferred("scipy.optimize")
+
+LEAST_SLOPE = 1e-3  # In log-odds a standard deviation. Even a useless score keeps its order.
+SHIFT_PENALTY = 0.1  # Holds a class that few held-out rows have near its share of the training.
+NEAR_EVEN = 1e-6
+
+
+class HeldScores(NamedTuple):
+    """Raw scores (n_rows, width) on held-out rows, with their classes' positions and weights."""
+
+    scores: Array
+    y: Array
+    weight: Array | None
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The logistic or softmax link of `slope * (score + shift)` (Platt 1999; Guo et al. 2017).
+
+    Attributes:
+        shift: A number for each column of the score.
+        keeps_labels: Whether the raw score still decides the label.
+    """
+
+    slope: float
+    shift: Array
+    keeps_labels: bool
+
+    def decision(self, scores: Array) -> Array:
+        """Return half the log-odds, or a softmax score for each class, from (n_rows, width)."""
+        moved: Array = self.slope * (scores + self.shift)
+        if not self.keeps_labels:
+            return moved
+        # Where calibration would overrule the label, the odds stay just on its side.
+        return np.where(moved * scores > 0, moved, NEAR_EVEN * scores)
+
+    def link(self, scores: Array) -> Array:
+        """Return probabilities (n_rows, n_classes)."""
+        moved = self.decision(scores)
+        return probabilities(moved[:, 0] if moved.shape[1] == 1 else moved)
+
+
+def fit_calibration(held: Sequence[HeldScores], priors: Array, keeps_labels: bool) -> Calibration:
+    """Return the calibration of least log loss, given each class's share of the training rows."""
+    scores, y = (
+        np.concatenate([own.scores for own in held]),
+        np.concatenate([own.y for own in held]),
+    )
+    weight = np.concatenate([np.ones(len(h.y)) if h.weight is None else h.weight for h in held])
+    weight, n_classes = weight / weight.mean(), len(priors)
+    scores = np.hstack([-scores, scores]) if n_classes == 2 else scores
+    is_shifted = n_classes == 2 or not keeps_labels
+    centre = np.average(scores, 0, weight) * is_shifted
+    spread = float(scores.std(axis=0 if is_shifted else 1).mean())
+    spread = spread if spread > 1e-9 * np.abs(scores).max() else 1.0
+    scores, base = (scores - centre) / spread, np.log(np.maximum(priors, 1e-12)) * is_shifted
+    # One row's worth of doubt keeps the slope finite where the classes separate.
+    doubt = 1 / (len(y) + 1)
+    wanted = weight[:, None] * ((1 - doubt) * np.eye(n_classes)[y] + doubt * priors)
+
+    def loss(point: Array) -> tuple[float, Array]:
+        slope, shifts = point[0], point[1:] * is_shifted
+        logs = log_softmax(slope * scores + base + shifts, axis=1)
+        misses = weight[:, None] * np.exp(logs) - wanted
+        value = SHIFT_PENALTY / 2 * shifts @ shifts - (wanted * logs).sum()
+        by_shift = (misses.sum(axis=0) + SHIFT_PENALTY * shifts) * is_shifted
+        return value / len(y), np.append((misses * scores).sum(), by_shift) / len(y)
+
+    bounds = [(LEAST_SLOPE, None), *[(None, None)] * n_classes]
+    start = np.append(1.0, np.zeros(n_classes))
+    best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    slope = float(best[0]) / spread
+    shift = (base + best[1:]) / slope - centre
+    return Calibration(slope, np.diff(shift) / 2 if n_classes == 2 else shift, keeps_labels)

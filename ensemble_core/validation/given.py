@@ -1,0 +1,52 @@
+"""Validation rows that the user gives to `fit`."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ensemble_core.data.dataset import Dataset, check_groups, check_weight
+from ensemble_core.data.lazy import computed, is_lazy
+from ensemble_core.runtime.errors import InputError, listed
+
+GIVEN_ROWS = "the rows given"
+
+
+class GivenRows(NamedTuple):
+    """`X_val`, `y_val`, `sample_weight_val` and `groups_val`."""
+
+    X: Any
+    y: Any
+    weight: Any
+    groups: Any
+
+    def checked(self, data: Dataset, owner: str) -> Dataset:
+        """Return the rows, checked against the training rows' columns and classes."""
+        rows = data.held_out(self.X, self.y, owner)
+        if self.groups is not None:
+            rows = replace(rows, groups=check_groups(self.groups, rows.n_rows))
+        if self.weight is not None:
+            rows = rows.scaled(check_weight(self.weight, rows.n_rows, "sample_weight_val"))
+        return rows
+
+
+def given_rows(X: Any, y: Any, weight: Any, groups: Any, training_groups: Any) -> GivenRows | None:
+    """Return the validation arguments, if there are any, or refuse those that would leak."""
+    if X is None and y is None:
+        if weight is not None or groups is not None:
+            raise InputError("sample_weight_val and groups_val need X_val and y_val.")
+        return None
+    if X is None or y is None:
+        raise InputError("Give both X_val and y_val, or neither.")
+    given = GivenRows(X, y, weight, groups)
+    if any(map(is_lazy, given)):
+        given = GivenRows(*computed(*given))
+    if groups is not None and training_groups is not None and not isinstance(training_groups, str):
+        known, new = (pd.Series(np.ravel(own)) for own in (training_groups, given.groups))
+        if len(shared := new[new.isin(known)].unique()):
+            raise InputError(
+                f"groups and groups_val share {listed(shared, 5)}, which would leak their targets "
+                "into the validation. Keep each group on one side."
+            )
+    return given
