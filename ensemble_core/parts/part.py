@@ -1,10 +1,12 @@
 """What all parts share: checked parameters, slots for other parts, and saving."""
 
 import inspect
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, Any, Self, get_type_hints
 
 import numpy as np
@@ -34,6 +36,9 @@ SchemeSpec = Annotated[Any, Slot("scheme")]
 SamplerSpec = Annotated[Any, Slot("sampler")]
 LossSpec = Annotated[Any, Slot("loss")]
 CombinerSpec = Annotated[Any, Slot("combiner")]
+
+# For any parameter. Kernels count in 64 bits, and the square of a number must stay finite.
+LARGEST_INTEGER, LARGEST_FLOAT = 2**63 - 1, 1e100
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -159,6 +164,24 @@ def value_faults(
             _validator(factory, name).validate_python(plain, strict=True)
         except ValidationError as error:
             yield name, _reason(error, f"Parameter {name!r} of {owner}", value)
+            continue
+        if name == "random_state" or name in slots(factory) or not (fault := _absurdity(plain)):
+            continue
+        declared = parameters_of(factory)[0].get(name)
+        if declared is None or repr(declared.default) != repr(plain):
+            yield name, f"Parameter {name!r} of {owner} {fault}."
+
+
+def _absurdity(value: Any) -> str | None:
+    """Say what is wrong with a number, or one in a collection, that no kernel could work with."""
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return next(filter(None, map(_absurdity, items)), None)
+    if isinstance(value, int) and abs(value) > LARGEST_INTEGER:
+        return f"is too large: {Decimal(value):.3g}, where a whole number may be up to 2**63 - 1"
+    if isinstance(value, float) and LARGEST_FLOAT < abs(value) < math.inf:
+        return f"is too large: {value:.3g}, where a number may be up to {LARGEST_FLOAT:g}"
+    return None
 
 
 def _reason(error: ValidationError, parameter: str, value: Any) -> str:

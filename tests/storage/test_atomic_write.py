@@ -71,3 +71,13 @@ def test_bad_paths_are_named(saved):
     for action in (model.save, load):
         with pytest.raises(FileNotFoundError, match=r"nowhere.+churn'"):
             action(path.parent / "nowhere" / "churn")
+
+
+def test_a_model_that_would_not_load_never_touches_the_disk(saved, monkeypatch):
+    model, path, _ = saved
+    folder = path.parent.stat().st_mtime_ns - 10**10
+    os.utime(path.parent, ns=(folder, folder))
+    monkeypatch.setattr(type(model), "set_state", lambda self, state: None)
+    with pytest.raises(InputError, match="Cannot save"):
+        model.save(path)
+    assert path.parent.stat().st_mtime_ns == folder  # No file came and went.
