@@ -64,8 +64,7 @@ from ensemble_core.scoring.tree_sum import find_leaves
 from ensemble_core.trees.grower import Grower, Growth
 from ensemble_core.trees.tree import Tree
 from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
-from ensemble_core.validation.plan import ValidationPlan
-from ensemble_core.validation.splits import hold_back
+from ensemble_core.validation.plan import ValidationPlan, hold_back
 
 __all__ = [
     "LEAST_ERROR",

@@ -74,8 +74,11 @@ def _structure(model: Any, prefix: str = "") -> Summary:
         facts.append(f"{size}; ended because {model.stop_reason_}")
     if (combiner := getattr(model, "combiner_", None)) is not None:
         facts.append(f"joined by {_title(combiner)}")
+    split = getattr(model, "validation_split_", None)
     if hasattr(model, "oob_score_"):
-        facts.append(f"out-of-bag score {model.oob_score_:.4f}")
+        facts.append(f"score {model.oob_score_:.4f} on {split or 'out-of-bag rows'}")
+    elif split:
+        facts.append(f"validated on {split}")
     members = _members(model) if hasattr(model, "summary") else []
     return Summary(prefix + _title(model), facts, members)
 

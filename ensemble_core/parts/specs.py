@@ -11,6 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 from ensemble_core.data.dataset import Task
 from ensemble_core.parts import scikit
 from ensemble_core.parts.combiner import Combiner
+from ensemble_core.parts.function_loss import FunctionLoss
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.loss import Loss
 from ensemble_core.parts.part import Part, check_values, slots, unfitted, value_faults
@@ -120,6 +121,8 @@ def _checked(kind: Kind, part: Any, task: Task) -> Any:
 def _construct(kind: Kind, spec: Any, task: Task) -> Any:
     if hasattr(spec, "get_params") and not inspect.isclass(spec):
         return unfitted(spec)
+    if kind == "loss" and callable(spec) and not inspect.isclass(spec):
+        return FunctionLoss(spec, task)
     name, given = as_table(kind, spec)
     factory = factory_for(kind, name, task)
     for _, reason in parameter_faults(repr(name), factory, given):

@@ -230,6 +230,32 @@ def test_groups_reach_an_estimator_that_takes_them(holder):
         assert_array_equal(groups, GROUPS[rows])
 
 
+@pytest.mark.parametrize("holder", SPLITTING)
+def test_copies_of_a_row_stay_on_one_side_of_a_members_own_split(holder):
+    CommitteeClassifier([HOLDERS[holder](Spy())]).fit(np.tile(X, (2, 1)), np.tile(Y, 2))
+    for train, test in held_out():
+        assert not set(train) & set(test)
+
+
+@pytest.mark.parametrize("holder", SPLITTING)
+def test_in_time_a_member_is_scored_on_later_rows_or_on_whole_periods(holder):
+    order = np.random.default_rng(0).permutation(N_ROWS)
+    CommitteeClassifier([HOLDERS[holder](Spy())], time=0).fit(X[order], Y[order])
+    for train, test in held_out():
+        if holder in ("stack", "stack of searches", "calibrated pipeline"):
+            assert not ((test.min() <= train) & (train <= test.max())).any()
+        else:
+            assert train.max() < test.min()
+
+
+def test_our_ensemble_in_a_pipeline_inherits_time_and_groups():
+    order = np.random.default_rng(0).permutation(N_ROWS)
+    member = piped(CommitteeClassifier([Spy()], "stacking"))
+    CommitteeClassifier([member], time=0).fit(X[order], Y[order], groups=ROWS[order] // 7)
+    for train, test in held_out():
+        assert train.max() // 7 < test.min() // 7
+
+
 def test_on_plain_rows_a_member_splits_as_it_would_alone():
     member = GridSearchCV(LogisticRegression(), {"C": [0.01, 1]})
     fitted = CommitteeClassifier([member]).fit(X, Y).estimators_[0]

@@ -16,7 +16,7 @@ from ensemble_core.ensembles.adapter.settings import (
     limit_threads,
     match_class_weights,
 )
-from ensemble_core.ensembles.adapter.splits import planned_folds
+from ensemble_core.ensembles.adapter.splits import planned_folds, with_time_told
 from ensemble_core.ensembles.adapter.stopping import held_back, validation_arguments
 from ensemble_core.ensembles.adapter.weights import fit_with, takes_weights
 from ensemble_core.ensembles.workers import native_limit, native_threads
@@ -53,8 +53,10 @@ def fit_estimator(
         options: More arguments for the `fit` of an estimator that holds no others.
     """
     held = None
-    if drawn is None and (split := held_back(last_step(estimator), data, rng)):
-        data, held = data.take(split[0]), data.take(split[1])
+    if drawn is None:
+        data = with_time_told(estimator, data)
+        if split := held_back(last_step(estimator), data, rng):
+            data, held = data.take(split[0]), data.take(split[1])
     rows = data if drawn is None else replace(data.take(drawn), weight=None)
     match_class_weights(estimator, rows)
     limit_threads(estimator, native_threads())

@@ -72,9 +72,14 @@ def match_class_weights(estimator: Any, data: Dataset) -> None:
 
 
 def names_classes(estimator: Any) -> bool:
-    """Return whether a parameter of it, at any depth, is keyed by labels."""
-    parameters = [inner.get_params(deep=False) for inner in family(estimator)]
-    return any(isinstance(own.get(name), Mapping) for own in parameters for name in CLASS_WEIGHTS)
+    """Return whether a learner has class weights by label, at any depth."""
+    parameters = [inner.get_params() for inner in family(estimator)]
+    parameters += [own for given in parameters for own in given.values() if isinstance(own, dict)]
+    return any(
+        str(name).rpartition("__")[2] in CLASS_WEIGHTS and isinstance(value, Mapping)
+        for given in parameters
+        for name, value in given.items()
+    )
 
 
 def keep_output_type(estimator: Any) -> None:

@@ -53,6 +53,18 @@ class PlannedFolds:
         return sum(1 for _ in self.split(X, y))
 
 
+def with_time_told(estimator: Any, data: Dataset) -> Dataset:
+    """Tell our own ensembles inside an estimator of time order; return the rows in that order."""
+    ours = [own for own in family(estimator) if isinstance(own, Part)]
+    undecided = [own for own in ours if getattr(own, "time", None) == "auto"]
+    if not undecided or data.timeline is None:
+        return data
+    times = data.timeline.times
+    for ensemble in undecided:
+        ensemble.set_params(time=times is not None)
+    return data if times is None else data.take(np.argsort(times, kind="stable"))
+
+
 @contextmanager
 def planned_folds(
     estimator: Any, data: Dataset, drawn: Array | None, rng: np.random.Generator
@@ -137,17 +149,15 @@ class _Planner:
             wants_groups = is_silent or get_routing_for_object(cv).consumes("split", ["groups"])
             groups = data.groups if wants_groups else None
             return list(cv.split(data.table.source, data.labels, groups))
+        plan = ValidationPlan(data)
         if not isinstance(cv, Integral):
-            return [ValidationPlan(data).hold_back(cv, self._rng)]
-        times = data.timeline.times if data.timeline else None
-        if times is None or not _predicts_every_row(estimator):
-            return ValidationPlan(data).folds(int(cv), self._rng)
-        # Nothing comes before the first rows. Whole periods at least keep neighbours together.
-        periods = np.searchsorted(np.sort(times), times) * int(cv) // len(times)
-        groups = periods if data.groups is None else data.groups
-        return ValidationPlan(replace(data, groups=groups, timeline=Timeline())).folds(
-            int(cv), self._rng
-        )
+            return [plan.hold_back(cv, self._rng)]
+        if (times := plan.times) is not None and _predicts_every_row(estimator):
+            # Nothing comes before the first rows. Whole periods at least keep neighbours together.
+            periods = np.searchsorted(np.sort(times), times) * int(cv) // len(times)
+            groups = periods if data.groups is None else data.groups
+            plan = ValidationPlan(replace(data, groups=groups, timeline=Timeline()))
+        return plan.folds(int(cv), self._rng)
 
 
 def _with_training_sides(subsets: list[Array], by_size: dict[int, Folds]) -> list[Array]:
