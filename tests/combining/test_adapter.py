@@ -1,6 +1,7 @@
 """What reaches a scikit-learn estimator that is a member: weights, folds, seeds and settings."""
 
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +14,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.feature_selection import RFE, RFECV
-from sklearn.linear_model import LassoCV, LogisticRegression, LogisticRegressionCV, Ridge, RidgeCV
+from sklearn.linear_model import (
+    LassoCV,
+    LinearRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeCV,
+)
 from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.multiclass import OneVsRestClassifier
@@ -173,7 +181,7 @@ def test_a_step_that_the_user_routes_weights_to_gets_them(tmp_path):
         GridSearchCV(piped(SVC()), {"svc": [LogisticRegression(), KNeighborsClassifier()]}, cv=2),
         ensemble.VotingClassifier([("a", LogisticRegression()), ("b", KNeighborsClassifier())]),
         ensemble.StackingClassifier([("a", piped(SVC()))], piped(LogisticRegression()), cv=2),
-        piped(LogisticRegressionCV(Cs=2, cv=2, scoring="accuracy")),
+        piped(LogisticRegressionCV(Cs=2, cv=2)),
         CalibratedClassifierCV(cv=2),
     ],
     ids=lambda member: type(member).__name__,
@@ -184,6 +192,12 @@ def test_weights_count_however_they_must_travel(member, is_routed):
         model = CommitteeClassifier([member], random_state=0)
         model.fit(X[:, 2:], Y, sample_weight=1 + 9.0 * Y, groups=GROUPS)
     assert model.predict(X[:, 2:]).mean() > 0.85
+
+
+def test_weights_reach_a_regressor_that_is_left_to_its_default():
+    with config_context(enable_metadata_routing=True):
+        model = CommitteeRegressor([TransformedTargetRegressor()]).fit(X, Y, WEIGHT)
+    assert_allclose(model.predict(X), LinearRegression().fit(X, Y, WEIGHT).predict(X))
 
 
 def held_out():
@@ -282,6 +296,18 @@ def test_a_target_encoder_works_with_groups():
     member = make_pipeline(TargetEncoder(), Ridge())
     model = CommitteeRegressor([member]).fit(ROWS[:, None] % 3, ROWS % 3 * 1.0, groups=GROUPS)
     assert_allclose(model.predict([[0], [1], [2]]), [0, 1, 2], atol=0.1)
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize("recipe", [CommitteeRegressor, BaggingRegressor])
+def test_a_search_over_a_target_encoder_takes_weights_and_a_seed(recipe):
+    member = GridSearchCV(make_pipeline(TargetEncoder(), Ridge()), {}, cv=2, error_score="raise")
+    model = recipe([member] if recipe is CommitteeRegressor else member, random_state=0)
+    model.set_params(**{"n_estimators": 2} if recipe is BaggingRegressor else {})
+    codes = ROWS[:, None] % 7
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of unweighted scores.
+        first, second = (model.fit(codes, X[:, 1], WEIGHT).predict(codes) for _ in range(2))
+    assert_array_equal(first, second)
 
 
 def test_the_folds_are_not_left_in_the_model(tmp_path):

@@ -42,7 +42,11 @@ def children(estimator: Any) -> list[Any]:
     """Return the estimators that one holds. Our own parts look after theirs."""
     if isinstance(estimator, Part):
         return []
-    return list(estimators_among(estimator.get_params(deep=False)))
+    # Parameters are attributes, and `get_params` takes as long as fitting a small tree.
+    attributes = getattr(estimator, "__dict__", {}).items()
+    return list(
+        estimators_among([own for name, own in attributes if "_" not in name[0] + name[-1]])
+    )
 
 
 def family(estimator: Any) -> list[Any]:

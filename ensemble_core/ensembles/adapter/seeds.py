@@ -23,7 +23,8 @@ def seed_parameters(learner: Any) -> list[tuple[Any, str, Any]]:
             names = names_in_use(LIBRARY_NAMES[library].seed, given)
         else:
             names = [name for name in given if name.rpartition("__")[2] == "random_state"]
-        found += [(estimator, name, given.get(name)) for name in names]
+        # A parameter on its way out has a word for its default, and warns of any other value.
+        found += [(estimator, n, given.get(n)) for n in names if not isinstance(given.get(n), str)]
         splitter = None if isinstance(estimator, Part) else given.get("cv")
         if hasattr(splitter, "random_state") and getattr(splitter, "shuffle", True):
             found.append((splitter, "random_state", getattr(splitter, "random_state", None)))

@@ -32,11 +32,12 @@ class PlannedFolds:
     is not told which rows it has, so the subsets are made to differ in size.
 
     Attributes:
-        given: The `cv` that it replaces, which still splits any other number of rows.
+        given: The `cv` that it replaces.
+        usual: What splits any other number of rows.
     """
 
-    def __init__(self, given: Any, by_size: dict[int, Folds], has_classes: bool) -> None:
-        self.given, self._by_size, self._has_classes = given, by_size, has_classes
+    def __init__(self, given: Any, by_size: dict[int, Folds], usual: Any) -> None:
+        self.given, self._by_size, self.usual = given, by_size, usual
 
     def __deepcopy__(self, memo: Any) -> "PlannedFolds":
         return self
@@ -44,12 +45,11 @@ class PlannedFolds:
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
         if folds := self._by_size.get(X.shape[0] if hasattr(X, "shape") else len(X)):
             return iter(folds)
-        usual = model_selection.check_cv(self.given, y, classifier=self._has_classes)
-        return iter(list(usual.split(X, y)))
+        return iter(list(self.usual.split(X, y)))
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         if X is None:
-            return max(map(len, self._by_size.values()))
+            return max(map(len, self._by_size.values()), default=0) or self.usual.get_n_splits()
         return sum(1 for _ in self.split(X, y))
 
 
@@ -77,14 +77,15 @@ def planned_folds(
         yield
         return
     rows = np.arange(data.n_rows) if drawn is None else drawn
-    is_plain = len(np.unique(rows)) == len(rows) and ValidationPlan(data).is_plain
-    if not is_plain:
-        _Planner(data, rng).plan(estimator, [rows])
+    planner = _Planner(data, rng)
+    if len(np.unique(rows)) == len(rows) and ValidationPlan(data).is_plain:
+        planner.seed_encoders(estimator)
+    else:
+        planner.plan(estimator, [rows])
     try:
         yield
     finally:
-        if not is_plain:
-            _restore(estimator, set())
+        _restore(estimator, set())
 
 
 def _splits_rows(estimator: Any) -> bool:
@@ -102,6 +103,13 @@ def _splits_rows(estimator: Any) -> bool:
     cv = estimator.cv
     is_splitter = hasattr(cv, "get_n_splits") and not hasattr(cv, "test_fold")
     return cv is None or isinstance(cv, Real) or is_splitter
+
+
+def _is_unseeded_encoder(estimator: Any) -> bool:
+    if "TargetEncoder" not in sklearn_classes(estimator) or hasattr(estimator.cv, "split"):
+        return False
+    has_no_seed = getattr(estimator, "random_state", "deprecated") == "deprecated"
+    return has_no_seed and getattr(estimator, "shuffle", True) and _splits_rows(estimator)
 
 
 def _predicts_every_row(estimator: Any) -> bool:
@@ -122,9 +130,25 @@ class _Planner:
             by_size = {len(rows): self._folds(estimator, rows) for rows in subsets}
             if any(map(_splits_rows, family(estimator)[1:])):
                 subsets = _with_training_sides(subsets, by_size)
-            estimator.cv = PlannedFolds(estimator.cv, by_size, self._data.classes is not None)
+            estimator.cv = PlannedFolds(estimator.cv, by_size, self._usual(estimator))
         for child in children(estimator):
             self.plan(child, subsets)
+
+    def seed_encoders(self, estimator: Any) -> None:
+        """From 1.9, TargetEncoder shuffles its rows and can be seeded only through its `cv`."""
+        for inner in filter(_is_unseeded_encoder, family(estimator)):
+            inner.cv = PlannedFolds(inner.cv, {}, self._usual(inner))
+
+    def _usual(self, estimator: Any) -> Any:
+        cv, has_classes = estimator.cv, self._data.classes is not None
+        if hasattr(cv, "split"):
+            return cv
+        if cv is not None and not isinstance(cv, Integral):
+            return model_selection.StratifiedShuffleSplit(1, test_size=cv, random_state=0)
+        splitter = model_selection.StratifiedKFold if has_classes else model_selection.KFold
+        if _is_unseeded_encoder(estimator):
+            return splitter(cv or USUAL_FOLDS, shuffle=True, random_state=self._rng.integers(2**31))
+        return splitter(cv or USUAL_FOLDS)
 
     def _folds(self, estimator: Any, rows: Array) -> Folds:
         """Split the distinct rows; a row's repeats go where it goes."""
@@ -190,5 +214,5 @@ def _restore(value: Any, seen: set[int]) -> None:
     else:
         return
     for item in inside:
-        if not isinstance(item, str | int | float):
+        if not isinstance(item, str | int | float | np.generic):
             _restore(item, seen)

@@ -68,7 +68,7 @@ def fit_with(
                 given.pop("groups", None)
             wanted = get_routing_for_object(estimator).consumes("fit", given)
             estimator.fit(X, y, **{k: v for k, v in given.items() if k != "groups" or k in wanted})
-    elif given:
+    elif given or groups is not None:
         keywords = {_keyword(estimator, name): values for name, values in given.items()}
         with config_context(enable_metadata_routing=False):
             estimator.fit(X, y, **{key: values for key, values in keywords.items() if key})
@@ -78,7 +78,7 @@ def fit_with(
 
 def _fit_alone(estimator: Any, X: Any, y: Array, arguments: dict[str, Any]) -> None:
     # One that uses weights itself, as AdaBoost does, would refuse them for want of a request.
-    is_router = arguments and (hasattr(estimator, "estimator") or hasattr(estimator, "cv"))
+    is_router = arguments and any(hasattr(estimator, n) for n in ("estimator", "regressor", "cv"))
     with config_context(enable_metadata_routing=False if is_router else None):
         estimator.fit(X, y, **arguments)
 
@@ -125,8 +125,8 @@ def _keyword(estimator: Any, name: str = "sample_weight") -> str | None:
         return keywords[0] and f"{estimator.steps[-1][0]}__{keywords[0]}"
     if name == "groups" or classes & _HAND_ON_IF_ROUTED:
         return None
-    if classes & _HAND_ON_ALL:  # After a search's own estimator come those in its grid.
-        return keywords[0]
+    if classes & _HAND_ON_ALL:  # Not by the estimators in a search's grid, which replace steps.
+        return _keyword(getattr(estimator, "estimator", inner[0]), name)
     if "CalibratedClassifierCV" in classes and not has_fit_parameter(inner[0], name):
         return None
     return name if set(keywords) == {name} else None
@@ -141,6 +141,8 @@ def _needs_routing(estimator: Any, given: Mapping[str, Array], groups: Array | N
 
 
 def _can_route(estimator: Any) -> bool:
+    if _holds(estimator, "TargetEncoder"):  # In 1.9 it fails under routing, unless it gets groups.
+        return False
     return bool(_inner(estimator)) and all(
         hasattr(own, "set_fit_request") and not (children(own) or hasattr(own, "estimator"))
         for own in _predictors(estimator)
@@ -176,6 +178,8 @@ def _is_undecided(estimator: Any, method: str, name: str) -> bool:
 def _scoring_of(search: Any) -> Any:
     """Spell out the default score where routing would not weight it."""
     classes = sklearn_classes(search)
+    if search.scoring == "warn":  # LogisticRegressionCV's default, while that is changing.
+        return "accuracy"
     if search.scoring is not None or not classes & {"BaseSearchCV", "RFECV"}:
         return search.scoring
     own = last_step(search.estimator)
