@@ -13,9 +13,11 @@ from ensemble_core.runtime.errors import InputError
 @with_groups
 def blend(
     files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Predictions, one file a model.")
+        list[Path], Argument(metavar="FILE...", help="One file a model, or a saved oof_ table.")
     ],
-    id: Annotated[str, Option("--id", metavar="COL", help="The column that names the rows.")],
+    id: Annotated[
+        str, Option("--id", metavar="COL", help="The column that names the rows.")
+    ] = "row",
     truth: Annotated[
         Path | None, Option(metavar="FILE", help="The true targets, to learn from and to score.")
     ] = None,
@@ -36,7 +38,8 @@ def blend(
 ) -> None:
     """Combine prediction files from any tool, matched by id and class name."""
     from ensemble_core.cli.models import tidy
-    from ensemble_core.cli.prediction_files import read_predictions
+    from ensemble_core.ensembles.held_out.prediction_files import read_predictions
+    from ensemble_core.ensembles.held_out.predictions import Predictions
     from ensemble_core.files.writing import check_output, write_table
 
     check_output(out, *files, *(apply or ()), truth)
@@ -44,15 +47,17 @@ def blend(
         raise InputError(f"Give --apply once for each of the {len(files)} files, in their order.")
     spec, tasks = _read_combiner(combiner)
     wanted = task.value if task else tasks[0] if len(tasks) == 1 else None
-    ids, given = read_predictions(files, id, form, wanted, truth=truth, target=target)
+    ids, found = read_predictions(files, id, form, wanted, truth=truth, target=target)
+    given, has_truth = Predictions(**found), found["y"] is not None
     say(f"Task: {given.roster().task}" + ("." if wanted else " (inferred; --task overrides it)."))
-    fitted = _fit(given, spec, has_truth=truth is not None)
-    if truth is not None:
+    fitted = _fit(given, spec, has_truth)
+    if has_truth:
         title = "Scores on rows that the combiner did not learn from, best first"
         scores = tidy(given.scores({"blend": spec}))
         print_table(title, scores, is_result=out is not None)
     if apply:
-        ids, given = read_predictions(apply, id, form, given.roster().task, like=given)
+        ids, found = read_predictions(apply, id, form, given.roster().task, like=given)
+    given = Predictions(found["outputs"], task=found["task"], classes=found.get("classes"))
     combined = fitted.combine(given)
     columns = {"prediction": fitted.decide(combined)}
     if fitted.classes is not None:

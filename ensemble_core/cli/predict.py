@@ -42,18 +42,22 @@ def predict(
         say(f"{source.file.label}: There is no column {lost!r}, so the predictions have no id.")
     is_shown = sys.stderr.isatty() and (out is not None or not sys.stdout.isatty())
     with on_cluster(scheduler) if scheduler else nullcontext() as client, show_progress(is_shown):
-        write_table(_predictions(partial(_answer, model, proba), source, client), out)
+        write_table(_predictions(model, proba, source, client), out)
 
 
-def _predictions(answer: Any, source: Any, client: Any) -> Iterator[dict[str, Any]]:
+def _predictions(
+    model: Any, with_proba: bool, source: Any, client: Any
+) -> Iterator[dict[str, Any]]:
     waiting_ids: deque[Any] = deque()
 
     def blocks() -> Iterator[Any]:
         for X, ids in source.frames():
-            waiting_ids.append(ids)
+            waiting_ids.append({name: cells.column for name, cells in ids.items()})
+            if client is not None:  # A warning about a column would stay on the worker.
+                model.conform(X)
             yield X
 
-    job = partial(answer, source.file.label)
+    job = partial(_answer, model, with_proba, source.file.label)
     if client is None:
         answers: Iterator[Any] = map(job, blocks())
     else:
@@ -72,7 +76,7 @@ def _answer(model: Any, with_proba: bool, label: str, X: Any) -> dict[str, Any]:
 
     try:
         proba = model.predict_proba(X) if with_proba else None
-        if proba is None or may_reject(model):
+        if proba is None or may_reject(model) or not getattr(model, "predicts_likeliest", True):
             columns = {"prediction": model.predict(X)}
         else:
             columns = {"prediction": model.classes_[proba.argmax(axis=1)]}

@@ -31,7 +31,7 @@ from ensemble_core.data.dataset import Task
 from ensemble_core.data.home import Home
 from ensemble_core.data.lazy import partitions_of
 from ensemble_core.data.streamed import Piece, numbered
-from ensemble_core.data.survey import Layout, Survey, layout_of, merge_surveys
+from ensemble_core.data.survey import Formats, Layout, Survey, merge_surveys, settle_layout
 from ensemble_core.runtime.parcel import Parcel
 from ensemble_core.runtime.threads import thread_limit
 
@@ -104,15 +104,20 @@ class Partitions:
 
     def survey(self, max_bins: int) -> Layout:
         """Look at every partition where it is, and merge what was seen in their order."""
-        client, look = self._client, partial(_survey, self._task, max_bins)
+        return settle_layout(partial(self._survey, max_bins))
+
+    def _survey(self, max_bins: int, known: Formats | None) -> Survey | None:
+        client, look = self._client, partial(_survey, self._task, max_bins, known)
         sizes = [_submit(client, to, attrgetter("n_rows"), rows) for to, rows in self._placed]
         surveys = [_submit(client, to, look, rows) for to, rows in self._placed]
         while len(surveys) > FAN_IN:
             groups = [surveys[i : i + FAN_IN] for i in range(0, len(surveys), FAN_IN)]
             surveys = [client.submit(merge_surveys, group) for group in groups]
         needed = {address for address, _ in self._placed}
-        *self._sizes, found = results(client, [*sizes, client.submit(_layout, surveys)], needed)
-        assert isinstance(found, Layout)
+        *self._sizes, found = results(
+            client, [*sizes, client.submit(merge_surveys, surveys)], needed
+        )
+        assert found is None or isinstance(found, Survey)
         return found
 
     def run(self, job: Job) -> Any:
@@ -153,13 +158,11 @@ def _check(number: int, task: Task, names: list[str | None], *parts: Any) -> Par
         return Partition(given.checked(task))
 
 
-def _survey(task: Task, max_bins: int, partition: Partition) -> Survey | None:
+def _survey(
+    task: Task, max_bins: int, known: Formats | None, partition: Partition
+) -> Survey | None:
     with thread_limit(1):
-        return merge_surveys(Survey.of(batch, task, max_bins) for batch in partition.cut())
-
-
-def _layout(surveys: list[Survey | None]) -> Layout:
-    return layout_of(merge_surveys(surveys))
+        return merge_surveys(Survey.of(batch, task, max_bins, known) for batch in partition.cut())
 
 
 def _work(key: str, job: Parcel, partitions: list[Any]) -> Parcel:

@@ -1,27 +1,21 @@
-"""A table that arrives a batch at a time: from Parquet, from CSV or from an iterator."""
+"""A table that arrives a batch at a time."""
 
-import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
-from typing import IO, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
 
-from ensemble_core.data.dataset import Task, check_groups, check_target, check_weight
-from ensemble_core.data.lazy import computed_in_turn, is_lazy
-from ensemble_core.data.mapped import needing_disk, scratch_file
-from ensemble_core.data.parquet import ParquetFiles
-from ensemble_core.data.schema import as_two_dimensional
+from ensemble_core.data.alignment import has_index
+from ensemble_core.data.dataset import Task, aligned_with, check_groups, check_target, check_weight
+from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.table import take_rows
 from ensemble_core.runtime.errors import InputError, suggestion
 
 BATCH_CELLS = 1 << 21
-ROLES = ("y", "sample_weight", "groups")
 
 
 class Batch(NamedTuple):
@@ -36,7 +30,8 @@ class Batch(NamedTuple):
         """Return the rows of positive weight, checked as any input is; None if there are none."""
         if not np.shape(self.X)[0]:
             return None
-        X, (y, weight, groups) = split_off(as_two_dimensional(self.X), self[1:])
+        X, parts = split_off(as_two_dimensional(self.X), self[1:])
+        y, weight, groups = aligned_with(X if has_index(self.X) else None, *parts)
         n_rows = X.shape[0]
         if weight is not None and not np.any(np.asarray(weight)):
             return None
@@ -92,45 +87,9 @@ def blamed(place: str) -> Iterator[None]:
         raise InputError(f"In {place}: {error}") from None
 
 
-@contextmanager
-def open_batches(given: Batch, task: Task) -> Iterator[Callable[[], Iterator[Batch]]]:
-    """Yield a function that goes through the checked rows, each time in the same batches.
-
-    Parquet is read again. Other streams are read once, and copied to a scratch file.
-    """
-    if is_lazy(given.X):
-        given = Batch(computed_in_turn(given))
-    if not is_stream(given.X):
-        whole = given.checked(task)
-        yield lambda: whole.cut() if whole else iter(())
-        return
-    for role, part in zip(ROLES, given[1:], strict=True):
-        if not (part is None or isinstance(part, str)):
-            raise InputError(f"With a file or batches, {role} must be the name of a column.")
-    source = given.X
-    if isinstance(source, str | PathLike):
-        path = Path(source)
-        if not path.exists():
-            raise InputError(f"There is no file or folder {str(path)!r}.")
-        if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
-            yield lambda: _evened(_checked(_read_parquet(path), given, task))
-            return
-        source = _read_csv(path)
-    unread, offsets = _evened(_checked(source, given, task)), list[int]()
-    with scratch_file() as file:
-        yield lambda: _spooled(unread, file, offsets)
-
-
-def _spooled(unread: Iterator[Batch], file: IO[bytes], offsets: list[int]) -> Iterator[Batch]:
-    for offset in offsets:
-        file.seek(offset)
-        yield pickle.load(file)  # No other process can open this file.
-    for batch in unread:
-        with needing_disk():
-            offsets.append(file.tell())
-            pickle.dump(batch, file, pickle.HIGHEST_PROTOCOL)
-            file.flush()
-        yield batch
+def checked_batches(items: Iterable[Any], roles: Batch, task: Task) -> Iterator[Batch]:
+    """Yield a user's tables, or tuples that start with one, as checked batches of even size."""
+    return _evened(_checked(items, roles, task))
 
 
 def _checked(items: Iterable[Any], roles: Batch, task: Task) -> Iterator[Batch]:
@@ -174,23 +133,3 @@ def join_batches(batches: list[Batch]) -> Batch:
         return pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
 
     return Batch(*map(join, zip(*batches, strict=True)))
-
-
-def _read_parquet(path: Path) -> Iterator[Any]:
-    try:
-        files = ParquetFiles(path)
-        for batch in files.batches([n for n in files.names if n not in files.index], BATCH_CELLS):
-            yield batch.to_pandas(split_blocks=True)
-    except pa.ArrowException as error:
-        raise InputError(f"{path} cannot be read as Parquet: {error}") from None
-
-
-def _read_csv(path: Path) -> Iterator[Any]:
-    separator = "\t" if ".tsv" in path.suffixes else ","
-    try:
-        n_columns = len(pd.read_csv(path, sep=separator, nrows=0).columns)
-        size = -(-BATCH_CELLS // n_columns)
-        with pd.read_csv(path, sep=separator, chunksize=size, low_memory=False) as reader:
-            yield from reader
-    except ValueError as error:
-        raise InputError(f"{path} cannot be read as CSV: {error}") from None

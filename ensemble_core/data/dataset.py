@@ -8,7 +8,9 @@ import pandas as pd
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
-from ensemble_core.data.schema import Schema, as_two_dimensional
+from ensemble_core.data.alignment import aligned, shares_labels
+from ensemble_core.data.inputs import as_two_dimensional, unmasked
+from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table, take_rows
 from ensemble_core.data.timeline import Timeline
 from ensemble_core.runtime.arrays import Array
@@ -48,6 +50,7 @@ class Dataset:
     @classmethod
     def check(cls, X: Any, y: Any, task: Task, weight: Any = None, groups: Any = None) -> Self:
         """Check a user's input, and drop the rows of weight 0 before anything else."""
+        y, weight, groups = aligned_with(X, y, weight, groups)
         X = as_two_dimensional(X)
         n_rows, kept = X.shape[0], None
         y = check_target(y, n_rows, task)
@@ -63,14 +66,15 @@ class Dataset:
             codes, classes = pd.factorize(y, sort=True)
             classes = np.asarray(classes, y.dtype)
             y = codes.astype(np.int32)
-        return cls(Table(X, Schema.infer(X), weight), y, classes, weight, groups, kept)
+        schema = Schema.infer(X)
+        return cls(Table(schema.attached_to(X), schema, weight), y, classes, weight, groups, kept)
 
     @classmethod
     def for_model(cls, model: Any, X: Any, y: Any, weight: Any = None) -> Self:
         """Check rows to score a fitted learner on, against its columns and classes."""
+        y, weight, _ = aligned_with(X, y, weight)
         fitted = cls(model.conform(X), np.empty(0), getattr(model, "classes_", None))
-        data = fitted.held_out(fitted.table.source, y, type(model).__name__)
-        return data if weight is None else data.scaled(check_weight(weight, data.n_rows))
+        return fitted._labelled(fitted.table, y, weight, None)
 
     @property
     def task(self) -> Task:
@@ -136,16 +140,21 @@ class Dataset:
         labels = self.classes.tolist()
         # A config file can spell a key only as text.
         positions = {key: k for k, label in enumerate(labels) for key in (str(label), label)}
-        for label, factor in class_weight.items():
-            if label not in positions:
-                hint = suggestion(label, labels)
-                raise InputError(f"class_weight names {label!r}, which is not a class. {hint}")
-            factors[positions[label]] = factor
+        unknown = [label for label in class_weight if label not in positions]
+        named = {positions[key]: value for key, value in class_weight.items() if key in positions}
+        # As in scikit-learn, a class may be absent, as from one fold, if all the others are named.
+        if unknown and len(named) < len(labels):
+            hint = suggestion(unknown[0], labels)
+            raise InputError(f"class_weight names {unknown[0]!r}, which is not a class. {hint}")
+        factors[list(named)] = list(named.values())
         return self.scaled(check_weight(factors, len(factors), "class_weight")[self.y])
 
-    def held_out(self, X: Any, y: Any, owner: str) -> Self:
+    def held_out(self, X: Any, y: Any, owner: str, weight: Any = None, groups: Any = None) -> Self:
         """Check a user's validation rows against these columns and classes."""
-        table = Table.conform(X, self.table.schema, owner)
+        y, weight, groups = aligned_with(X, y, weight, groups)
+        return self._labelled(Table.conform(X, self.table.schema, owner), y, weight, groups)
+
+    def _labelled(self, table: Table, y: Any, weight: Any, groups: Any) -> Self:
         y = check_target(y, table.n_rows, self.task)
         if self.classes is not None:
             codes = pd.Index(self.classes).get_indexer(y)
@@ -153,7 +162,20 @@ class Dataset:
                 unseen = listed(pd.unique(y[codes < 0]))
                 raise InputError(f"The validation rows have classes that y lacks: {unseen}.")
             y = codes.astype(np.int32)
-        return type(self)(table, y, self.classes)
+        weight = None if weight is None else check_weight(weight, table.n_rows)
+        groups = None if groups is None else check_groups(groups, table.n_rows)
+        return type(self)(table, y, self.classes, weight, groups)
+
+
+def aligned_with(X: Any, y: Any, weight: Any = None, groups: Any = None) -> tuple[Any, Any, Any]:
+    """Return y, weights and groups in the order of the rows of X, and missing where masked."""
+    y = aligned(X, y, "y")
+    # If X has no index of its own, or another one, y still says which row has which label.
+    weight, groups = (
+        aligned(X if shares_labels(X, values) else y, values, name)
+        for values, name in ((weight, "sample_weight"), (groups, "groups"))
+    )
+    return unmasked(y), unmasked(weight), unmasked(groups)
 
 
 def weight_lift(total: float, n_rows: int) -> float:
@@ -199,8 +221,14 @@ def check_groups(groups: Any, n_rows: int) -> Array:
     return np.asarray(codes)
 
 
+def _as_array(values: Any) -> Array:
+    if str(getattr(values, "dtype", "")).endswith("Int128"):  # Polars has it, and NumPy does not.
+        values = values.to_list()
+    return np.asarray(unmasked(values))
+
+
 def _one_per_row(values: Any, name: str, n_rows: int) -> Array:
-    given, values = values, np.asarray(values)
+    given, values = values, _as_array(values)
     if isinstance(given, list | tuple) and values.dtype.kind == "U":
         cells = np.array(given, object)  # Among text, NumPy has turned NaN into "nan".
         values = cells if pd.isna(cells).any() else values
@@ -219,7 +247,7 @@ def _one_per_row(values: Any, name: str, n_rows: int) -> Array:
 
 def check_weight(weight: Any, n_rows: int, name: str = "sample_weight") -> Array:
     """Return a finite weight per row; none is negative, and some are positive."""
-    weight = np.asarray(weight, np.float64)
+    weight = np.asarray(_as_array(weight), np.float64)
     if weight.ndim > 1:
         raise InputError(f"{name} must have one number per row, but has shape {weight.shape}.")
     weight = _one_per_row(weight if weight.ndim else np.full(n_rows, weight), name, n_rows)

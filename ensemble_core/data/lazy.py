@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from ensemble_core.data.alignment import has_index, order_among
+from ensemble_core.data.inputs import unmasked
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.parcel import Parcel
 from ensemble_core.runtime.threads import thread_limit
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+ROLES = ("y", "sample_weight", "groups")
 
 
 def is_lazy(value: Any) -> bool:
@@ -29,7 +33,8 @@ def partitions_of(given: Sequence[Any]) -> list[tuple[Any, ...]]:
     X, *others = given
     X = _whole_rows(X)
     parts = [_delayed(X)]
-    for other in others:
+    for name, other in zip(ROLES, others, strict=False):
+        other = _in_order_of(X, other, name)
         is_plain = other is None or isinstance(other, str)
         parts.append([other] * X.npartitions if is_plain else _delayed(_cut_like(X, other)))
         if len(parts[-1]) != X.npartitions:
@@ -114,6 +119,31 @@ def _whole_rows(X: Any) -> Any:
     return X.rechunk({1: -1}) if _is_array(X) and X.ndim == 2 else X
 
 
+def _in_order_of(X: Any, column: Any, name: str) -> Any:
+    """Match a Series to a Dask DataFrame by index. `from_pandas` sorts, so orders often differ."""
+    if _is_array(X):
+        return column
+    if has_index(column):
+        order = order_among(X.index.compute(), column.index, name)
+        return column if order is None else column.iloc[order]
+    if is_lazy(column) and not _is_array(column):
+        # Within a partition, the labels are matched when its rows are checked.
+        rows, own = computed(
+            *(part.index.map_partitions(_digest, meta=(None, "u8")) for part in (X, column))
+        )
+        if not np.array_equal(rows, own) and rows.to_numpy().sum() == own.to_numpy().sum():
+            raise InputError(
+                f"X and {name} have the same index labels, but not in the same partitions. "
+                f"Join {name} to X on the index, and give the name of its column."
+            )
+    return column
+
+
+def _digest(index: Any) -> Any:
+    """Return one number for some labels, whatever their order. Digests of parts add up."""
+    return pd.Series([pd.util.hash_pandas_object(index).to_numpy().sum()], dtype="u8")
+
+
 def _cut_like(X: Any, column: Any) -> Any:
     import dask.array
 
@@ -127,4 +157,4 @@ def _cut_like(X: Any, column: Any) -> Any:
     chunks = (sizes, *np.shape(column)[1:])
     if is_lazy(column):
         return column.rechunk(chunks)
-    return dask.array.from_array(np.asarray(column), chunks)
+    return dask.array.from_array(np.asarray(unmasked(column)), chunks)

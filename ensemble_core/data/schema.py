@@ -1,46 +1,31 @@
 """What a model knows about its columns, and how a user's table becomes a float matrix."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import check_array
 
-from ensemble_core.data.columns.levels import (
-    Levels,
-    as_numbers,
-    as_seconds,
-    find_levels,
-    holds_dates,
-    holds_text,
-)
+from ensemble_core.data.columns.cells import Cells, as_numbers
+from ensemble_core.data.columns.evidence import Evidence, has_long
+from ensemble_core.data.columns.formats import ColumnFormat, attach_formats, attached_formats
+from ensemble_core.data.columns.inference import choose_formats, read_again, warn_of_merged
+from ensemble_core.data.columns.levels import MAX_LEVELS, Levels, count_levels, keep_levels
+from ensemble_core.data.columns.text import as_text
+from ensemble_core.data.inputs import DOCUMENTS, FLOATS
+from ensemble_core.data.inputs import as_two_dimensional as as_two_dimensional
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.errors import InputError, listed, suggestion
 from ensemble_core.runtime.storable import storable
 
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _FEW_CELLS = 1024  # Up to here a Python loop over cells beats pandas' cost per column.
 _BLOCK_CELLS = 1 << 15  # Columns become rows in blocks that stay in the processor's cache.
-
-
-def as_two_dimensional(X: Any) -> Any:
-    """Return a DataFrame, a CSR matrix or an array with at least one row and column."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS and X.size:
-        return X
-    if not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas"):  # Polars and Arrow.
-        X = X.to_pandas()
-    if isinstance(X, pd.DataFrame):
-        if 0 in X.shape:
-            raise InputError(f"X needs at least one row and one column, but has shape {X.shape}.")
-        if X.columns.nlevels == 1 and X.columns.inferred_type in ("mixed", "mixed-integer"):
-            return X.rename(columns=str)  # Or they would all be matched by position.
-        return X
-    if isinstance(X, list | tuple):  # NumPy would turn the numbers of mixed rows into text.
-        X = np.array(X, dtype=object) if np.asarray(X).dtype.kind == "U" else X
-    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+_SAMPLED_ROWS = 1_000  # For `missing_shares`, which only decide on a warning.
+_NUMBER, _DATE, _CATEGORY = ColumnFormat(), ColumnFormat("date"), ColumnFormat("category")
 
 
 @storable
@@ -49,36 +34,92 @@ class Schema:
     """The columns that a model was fitted on.
 
     Attributes:
-        names: The column names, or None if the input had none.
-        levels: For each column, None if it holds numbers or dates, else its categories as text.
+        names: The column names if they are text, as scikit-learn's `feature_names_in_`; else None.
+        levels: For each column, its categories as text, or None if it is encoded as a quantity.
         dates: The positions of the columns that hold dates.
+        other_names: Names of other types, such as 2019 or tuples, spelt as text.
+        formats: By position, where there is more to say of a column than `levels` and `dates` do.
+        missing_shares: About what share of each column was encoded as missing in training.
+        is_extended: Whether levels were added later, which earlier members do not know.
     """
 
     names: tuple[str, ...] | None
     levels: tuple[Array | None, ...]
     dates: tuple[int, ...] = ()
+    other_names: tuple[str, ...] | None = None
+    formats: dict[int, ColumnFormat] | None = None
+    missing_shares: Array | None = None
+    is_extended: bool = False
 
     @classmethod
-    def infer(cls, X: Any) -> Self:
-        """Read names, categories and dates from the result of `as_two_dimensional`."""
-        is_frame = isinstance(X, pd.DataFrame)
-        if not is_frame and X.dtype.kind in "biuf":
-            return cls(None, (None,) * X.shape[1])
+    def infer(cls, X: Any, like: "Schema | None" = None) -> Self:
+        """Find the kind of each column, from all rows of the result of `as_two_dimensional`.
+
+        If the last columns of X are some rows of a table that is known as `like`, their text is
+        read as it is there.
+        """
+        is_frame, (n_rows, n_columns) = isinstance(X, pd.DataFrame), X.shape
+        if sparse.issparse(X) and X.dtype.kind in "biuf":
+            return cls(None, (None,) * n_columns)
+        rows = slice(None, None, n_rows // _SAMPLED_ROWS + 1)
+        if not is_frame and (X.dtype.kind in "bf" or (X.dtype.kind in "iu" and not has_long(X))):
+            shares = np.isnan(X[rows]).mean(axis=0, dtype=np.float32)
+            return cls(None, (None,) * n_columns, missing_shares=shares)
         frame = X if is_frame else pd.DataFrame(X)
-        names = tuple(frame.columns.tolist())
-        is_named = all(isinstance(name, str) for name in names)
-        if is_named:
-            _refuse_repeats(frame)
-        levels: list[Array | None] = [None] * len(names)
-        dates = []
-        for position, dtype in enumerate(frame.dtypes):
-            if dtype.kind in "biuf":
-                continue
-            if holds_dates(column := frame.iloc[:, position]):
-                dates.append(position)
-            else:
-                levels[position] = find_levels(column)
-        return cls(names if is_named else None, tuple(levels), tuple(dates))
+        names = frame.columns.tolist()
+        if names == [DOCUMENTS]:
+            return cls((DOCUMENTS,), (None,))
+        if all(isinstance(name, str) for name in names):
+            refuse_repeats(frame)
+        attached = attached_formats(frame)
+        known = {i: attached[name] for i, name in enumerate(names) if name in attached}
+        if like:
+            known |= {i + n_columns - like.n_columns: f for i, f in like.text_formats.items()}
+        cells = {
+            position: Cells(frame.iloc[:, position])
+            for position, dtype in enumerate(frame.dtypes)
+            if dtype.kind not in "bf"
+        }
+        for position in [position for position, form in known.items() if form.was_text]:
+            if not _may_hold_text(cells.get(position)):
+                del known[position]
+        evidence = {i: Evidence.of(own) for i, own in cells.items() if i not in known}
+        formats = choose_formats(evidence) | known
+        for position, found in evidence.items():
+            warn_of_merged(names[position], found, formats[position])
+        levels: list[Array | None] = [None] * n_columns
+        shares = frame.iloc[rows].isna().to_numpy().mean(axis=0, dtype=np.float32)
+        for position, own in cells.items():
+            if (form := formats[position]).is_categorical:
+                levels[position], n_kept = keep_levels(
+                    names[position], count_levels(own), n_rows, is_text=form.kind == "text"
+                )
+                shares[position] = 1 - n_kept / n_rows
+            elif form.was_text:
+                shares[position] = np.isnan(form.read(own)).mean()
+        in_order = [formats.get(position, _NUMBER) for position in range(n_columns)]
+        return cls.of_columns(names if is_frame else None, in_order, levels, shares)
+
+    @classmethod
+    def of_columns(
+        cls,
+        names: Sequence[Any] | None,
+        formats: Sequence[ColumnFormat],
+        levels: Sequence[Array | None],
+        missing_shares: Array,
+    ) -> Self:
+        """Return the schema for what was found of each column."""
+        spelt = tuple(map(as_text, names or ()))
+        is_text = all(isinstance(name, str) for name in names or [None])
+        return cls(
+            spelt if is_text else None,
+            tuple(levels),
+            tuple(position for position, form in enumerate(formats) if form.kind == "date"),
+            # Tables that were joined side by side may have 0, 1, 0, 1; those go by position.
+            spelt if not is_text and len(set(spelt)) == len(formats) else None,
+            {i: form for i, form in enumerate(formats) if form not in (_NUMBER, _DATE, _CATEGORY)},
+            missing_shares,
+        )
 
     @property
     def n_columns(self) -> int:
@@ -89,34 +130,138 @@ class Schema:
         """The number of categories of each column; 0 where it holds numbers."""
         return np.array([0 if levels is None else len(levels) for levels in self.levels])
 
-    @cached_property
-    def _lookups(self) -> dict[int, Levels]:
-        return {i: Levels(levels) for i, levels in enumerate(self.levels) if levels is not None}
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        """The names as text, whatever their type was."""
+        return self.names or self.other_names
 
     @cached_property
-    def _is_plain(self) -> bool:
-        return not (self._lookups or self.dates)
+    def is_numbered(self) -> bool:
+        """Whether the columns were merely called 0, 1, 2, ..., or nothing at all."""
+        return self.names is None and self.other_names in (None, _numbers(self.n_columns))
+
+    @property
+    def is_documents(self) -> bool:
+        """Whether X was one-dimensional text."""
+        return self.names == (DOCUMENTS,)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether `encode` leaves the values of a table of numbers as they are."""
+        return not (self._lookups or self.dates or self.is_documents)
+
+    @cached_property
+    def _lookups(self) -> dict[int, Levels]:
+        ordered = {i: form.levels for i, form in (self.formats or {}).items() if form.order}
+        return ordered | {i: Levels(own) for i, own in enumerate(self.levels) if own is not None}
+
+    @cached_property
+    def _written_numbers(self) -> list[int]:
+        """The columns that held numbers as text which Python's `float` may read."""
+        formats = self.text_formats.items()
+        return [i for i, f in formats if f.kind == "number" and f.decimal != ","]
+
+    @property
+    def text_formats(self) -> dict[int, ColumnFormat]:
+        """The formats of the columns that held text, by position."""
+        return {i: form for i, form in (self.formats or {}).items() if form.was_text}
+
+    def attached_to(self, X: Any) -> Any:
+        """Return a DataFrame that carries the formats of its text.
+
+        A member that infers a schema from its own rows then reads them as the whole table is read.
+        """
+        if not (isinstance(X, pd.DataFrame) and self.column_names and self.text_formats):
+            return X
+        formats = {X.columns[position]: form for position, form in self.text_formats.items()}
+        return attach_formats(X.copy(deep=False), attached_formats(X) | formats)
+
+    def has_levels(self, position: int) -> bool:
+        """Say whether a column holds categories, with or without an order."""
+        return position in self._lookups
+
+    def format_of(self, position: int) -> ColumnFormat:
+        """Return what a column holds, and how it was written."""
+        if self.formats and position in self.formats:
+            return self.formats[position]
+        if self.levels[position] is not None:
+            return _CATEGORY
+        return _DATE if position in self.dates else _NUMBER
+
+    def positions(self, columns: Iterable[Any], owner: str) -> Array:
+        """Return where some columns are, each given by a name of any type or by its position.
+
+        `owner` is who asks, as in "monotonic_cst".
+        """
+        columns, names = list(columns), self.column_names or ()
+        by_name = {name: position for position, name in enumerate(names)}
+        numbers = [column for column in columns if isinstance(column, Integral)]
+        are_names = self.names is None and all(as_text(number) in by_name for number in numbers)
+        are_positions = all(0 <= int(number) < self.n_columns for number in numbers)
+        if are_names and are_positions and any(by_name[as_text(n)] != n for n in numbers):
+            raise InputError(
+                f"{owner} has {numbers[0]}, which is both a column's name and a position. Give "
+                f"names as text, as in '{numbers[0]}'."
+            )
+        found = []
+        for column in columns:
+            if isinstance(column, Integral) and are_positions:
+                found.append(int(column))
+            elif (name := as_text(tuple(column) if type(column) is list else column)) in by_name:
+                found.append(by_name[name])
+            elif isinstance(column, Integral) and 0 <= int(column) < self.n_columns:
+                found.append(int(column))
+            else:
+                hint = suggestion(column, names or range(self.n_columns))
+                raise InputError(f"{owner} wants the column {column!r}, not in X. {hint}")
+        return np.array(found, np.intp)
 
     def select(self, columns: Array) -> Self:
         """Return the schema of some columns, given by position."""
-        names = self.names and tuple(self.names[column] for column in columns)
+        names, other_names = (
+            own and tuple(own[column] for column in columns)
+            for own in (self.names, self.other_names)
+        )
         dates = tuple(np.flatnonzero(np.isin(columns, self.dates)).tolist()) if self.dates else ()
-        return type(self)(names, tuple(self.levels[column] for column in columns), dates)
+        formats = self.formats and {
+            new: self.formats[old] for new, old in enumerate(columns) if old in self.formats
+        }
+        levels = tuple(self.levels[column] for column in columns)
+        is_unique = other_names and len(set(other_names)) == len(levels)
+        other_names = other_names if is_unique else None
+        return type(self)(names, levels, dates, other_names, formats, None, self.is_extended)
+
+    def extended(self, X: Any) -> Self:
+        """Return the schema with the new levels of aligned input. Known ones keep their codes."""
+        if not self._lookups or sparse.issparse(X):
+            return self
+        frame, levels, formats = pd.DataFrame(X), list(self.levels), dict(self.formats or {})
+        for position, known in self._lookups.items():
+            column, form = frame.iloc[:, position], self.format_of(position)
+            if (old := levels[position]) is None:
+                formats[position] = form.with_order_of(column)
+                continue
+            known.encode(column)  # Refuses numbers in place of words.
+            counts = count_levels(Cells(column))
+            found, _ = keep_levels(column.name, counts, len(column), is_text=form.kind == "text")
+            new = np.array([level for level in found if np.isnan(known.find(level))], object)
+            levels[position] = np.concatenate([old, new])[:MAX_LEVELS]
+        schema = replace(self, levels=tuple(levels), formats=formats)
+        return (
+            replace(schema, is_extended=True) if (schema.n_levels > self.n_levels).any() else schema
+        )
 
     def is_encoded(self, X: Any) -> bool:
         """Say quickly whether input is already what `encode` would return."""
         is_rows = type(X) is np.ndarray and X.shape[1:] == (len(self.levels),) and len(X) > 0
-        return is_rows and X.dtype in _FLOATS and X.flags.c_contiguous and self._is_plain
+        return is_rows and X.dtype in FLOATS and X.flags.c_contiguous and self.is_plain
 
     def align(self, X: Any, owner: str) -> Any:
         """Return X with exactly these columns, in this order."""
-        if self.names and isinstance(X, pd.DataFrame) and tuple(X.columns.tolist()) != self.names:
-            positions = {name: position for position, name in enumerate(X.columns.tolist())}
-            if missing := [name for name in self.names if name not in positions]:
-                raise InputError(f"X lacks columns that {owner} needs: {listed(missing)}.")
-            if len(positions) < X.shape[1]:
-                _refuse_repeats(X[list(self.names)])
-            X = X.take([positions[name] for name in self.names], axis=1)
+        if isinstance(X, pd.DataFrame) and (names := self.names or self.other_names):
+            given = tuple(X.columns.tolist())
+            if given != (self.names or self._whole_names):
+                X = self._by_name(X, names, tuple(map(as_text, given)), owner)
         if X.shape[1] != self.n_columns:
             raise InputError(
                 f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns} "
@@ -124,34 +269,57 @@ class Schema:
             )
         return X
 
+    @cached_property
+    def _whole_names(self) -> tuple[int | str, ...]:
+        """Comparing with these saves spelling the names of a table such as 0, 1, 2."""
+        names = self.other_names or ()
+        return tuple(int(n) if n.isdecimal() and n == str(int(n)) else n for n in names)
+
+    def _by_name(self, X: Any, names: tuple[str, ...], given: tuple[str, ...], owner: str) -> Any:
+        positions = {name: position for position, name in enumerate(given)}
+        if self.names is None and positions.keys().isdisjoint(names):
+            if self.is_numbered:
+                return X.set_axis(range(len(given)), axis=1)
+            if given == _numbers(len(given)):
+                return X.to_numpy()
+        # A file's reader strips the spaces that pandas leaves around a name.
+        positions = {name.strip(): position for name, position in positions.items()} | positions
+        if missing := [name for name in names if name not in positions]:
+            raise InputError(f"X lacks columns that {owner} needs: {listed(missing)}.")
+        if len(set(given)) < len(given):
+            refuse_repeats(X.loc[:, pd.Index(given).isin(names)])
+        X = X.take([positions[name] for name in names], axis=1)
+        return X.set_axis(list(names), axis=1) if self.names else X
+
     def with_numbers(self, X: Any) -> Any:
         """Return aligned input in which columns of numbers that arrived as text are numbers."""
-        if not isinstance(X, pd.DataFrame):
+        if not isinstance(X, pd.DataFrame) or self.is_documents:
             return X
         for position, dtype in enumerate(X.dtypes):
-            is_number = self.levels[position] is None and position not in self.dates
-            if is_number and dtype.kind in "OU" and holds_text(column := X.iloc[:, position]):
+            if dtype.kind not in "OU" or (form := self.format_of(position)).kind != "number":
+                continue
+            if not form.was_text and not Cells(column := X.iloc[:, position]).stored:
                 X = X.copy(deep=False)
-                X.isetitem(position, as_numbers(column))
+                X.isetitem(position, read_again(column, form))
         return X
 
     def encode(self, X: Any) -> Array:
         """Return aligned input as a C-ordered float matrix; float32 stays float32.
 
-        A category becomes its position in `levels`, and a date its seconds since 1970. Missing
-        values and unseen categories are NaN.
+        A category becomes its position in `levels` or, if they have an order, its rank. A date
+        becomes its seconds since 1970. Missing values and unseen categories are NaN.
         """
         if sparse.issparse(X):
             X = X.astype(_float_type([X.dtype]), copy=False).toarray()
         if not isinstance(X, pd.DataFrame):
-            if self._is_plain and X.dtype.kind in "biuf":
+            if self.is_plain and X.dtype.kind in "biuf":
                 return _as_rows(X)
             X = pd.DataFrame(X)
         n_rows, n_columns = X.shape
-        if n_rows * n_columns <= _FEW_CELLS and not self.dates:
+        if n_rows * n_columns <= _FEW_CELLS and not (self.dates or self.is_documents):
             if (matrix := self._encode_cells(X.to_numpy())) is not None:
                 return matrix
-        elif self._is_plain and len(dtypes := set(X.dtypes)) == 1:
+        elif self.is_plain and len(dtypes := set(X.dtypes)) == 1:
             dtype = dtypes.pop()
             if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
                 return _as_rows(X.to_numpy())
@@ -169,9 +337,15 @@ class Schema:
         return [self._encode_column(i, column) for i, (_, column) in enumerate(X.items())]
 
     def _encode_column(self, position: int, column: Any) -> Array:
-        if position in self._lookups:
+        if self.levels[position] is not None:
             return self._lookups[position].encode(column)
-        return as_seconds(column) if position in self.dates else as_numbers(column)
+        if column.dtype.kind in "biuf" and position not in self._lookups:
+            if position not in self.dates:
+                return as_numbers(column)
+            column = column.astype("string")  # As in 20240131.
+        if self.is_documents:  # Only so that copies of a document can be told.
+            return np.asarray(pd.util.hash_array(column.to_numpy(object)) >> 11, np.float64)
+        return read_again(column, self.format_of(position))
 
     def _encode_cells(self, cells: Array) -> Array | None:
         """Encode a few rows of numbers and known categories; return None for anything else."""
@@ -183,6 +357,8 @@ class Schema:
                 for position, levels in self._lookups.items():
                     cell = row[position]
                     row[position] = levels.codes[cell] if cell == cell else cell
+                for position in self._written_numbers:
+                    row[position] = float(row[position])
             matrix = np.array(rows)
         except (KeyError, TypeError, ValueError):
             return None
@@ -205,7 +381,17 @@ def _as_rows(X: Array) -> Array:
     return matrix
 
 
-def _refuse_repeats(frame: Any) -> None:
+def _may_hold_text(cells: Cells | None) -> bool:
+    """Say whether a column that held text still may; a pipeline could have encoded it."""
+    return cells is not None and (not cells.stored or cells.column.dtype == object)
+
+
+def _numbers(n_columns: int) -> tuple[str, ...]:
+    return tuple(map(str, range(n_columns)))
+
+
+def refuse_repeats(frame: Any) -> None:
+    """Refuse a DataFrame in which two columns have one name."""
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()].unique()
         raise InputError(f"X has more than one column named {listed(repeated)}; rename them.")

@@ -1,8 +1,12 @@
-"""What one pass learns of a table that is never whole: its columns, bin edges and classes."""
+"""What is learned of a table that is never whole: its columns, bin edges and classes.
+
+One pass is enough for typed columns and for words. Text that turns out to be numbers or dates can
+be read only once all of it has been seen, which takes a second pass.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,17 +14,14 @@ import pandas as pd
 
 from ensemble_core.data.batches import Batch
 from ensemble_core.data.binning import SAMPLE_ROWS
-from ensemble_core.data.columns.levels import (
-    MAX_LEVELS,
-    as_numbers,
-    as_seconds,
-    count_levels,
-    holds_dates,
-    keep_levels,
-)
+from ensemble_core.data.columns.cells import Cells
+from ensemble_core.data.columns.evidence import Evidence
+from ensemble_core.data.columns.formats import ColumnFormat, attached_formats
+from ensemble_core.data.columns.inference import choose_formats, warn_of_merged
+from ensemble_core.data.columns.levels import MAX_LEVELS, count_levels, keep_levels
 from ensemble_core.data.dataset import Task
 from ensemble_core.data.edges import find_edges
-from ensemble_core.data.schema import Schema
+from ensemble_core.data.schema import Schema, refuse_repeats
 from ensemble_core.data.sketch import QuantileSketch
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
@@ -32,17 +33,25 @@ MAX_COUNTED = 4 * MAX_LEVELS  # Beyond so many categories, the rarest are forgot
 BLOCK_ROWS = 2_048
 
 
+Formats = dict[Any, ColumnFormat]
+
+
 class Column(NamedTuple):
     """What some rows hold in one column.
 
     Attributes:
-        kind: "numbers", "dates", "categories", or None if nothing but missing values was seen.
-        seen: A `QuantileSketch`, or a Series with the count of each category.
+        sketch: Of its numbers, if any were read.
+        n_sketched: How many cells went into that.
+        counts: A Series with the count of each category, if any were counted.
+        n_counted: How many cells went into that.
         n_forgotten: How many categories were dropped from those counts.
     """
 
-    kind: str | None
-    seen: Any = None
+    evidence: Evidence
+    sketch: Any = None
+    n_sketched: int = 0
+    counts: Any = None
+    n_counted: int = 0
     n_forgotten: int = 0
 
 
@@ -66,7 +75,11 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
-    """A summary of some rows, which can be merged with that of others."""
+    """A summary of some rows, which can be merged with that of others.
+
+    Attributes:
+        known: The formats that were settled before the rows were read.
+    """
 
     n_rows: int
     max_bins: int
@@ -75,16 +88,20 @@ class Survey:
     label_type: Any
     has_weights: bool
     total_weight: float
+    known: Formats
+    has_names: bool
 
     @classmethod
-    def of(cls, batch: Batch, task: Task, max_bins: int) -> Self:
+    def of(cls, batch: Batch, task: Task, max_bins: int, known: Formats | None = None) -> Self:
         """Summarise a checked batch."""
-        frame = batch.X if isinstance(batch.X, pd.DataFrame) else _as_frame(batch.X)
-        if frame.columns.has_duplicates:
-            Schema.infer(frame)  # Refuses them.
+        has_names = isinstance(batch.X, pd.DataFrame)
+        frame = batch.X if has_names else _as_frame(batch.X)
+        refuse_repeats(frame)
+        formats = known or attached_formats(frame)
         size = _sketch_size(len(frame), frame.shape[1], max_bins)
         found = parallel_map(
-            lambda column: _look_at(column, batch.weight, size), [c for _, c in frame.items()]
+            lambda column: _look_at(column, formats.get(column.name), batch.weight, size),
+            [column for _, column in frame.items()],
         )
         labels = None
         if task == "classification":
@@ -93,8 +110,17 @@ class Survey:
             labels = pd.DataFrame(totals, pd.Index(classes, dtype=object))
         columns = dict(zip(frame.columns, found, strict=True))
         total = len(frame) if batch.weight is None else float(batch.weight.sum())
+        has_weights = batch.weight is not None
         return cls(
-            len(frame), max_bins, columns, labels, batch.y.dtype, batch.weight is not None, total
+            len(frame),
+            max_bins,
+            columns,
+            labels,
+            batch.y.dtype,
+            has_weights,
+            total,
+            formats,
+            has_names,
         )
 
     def merge(self, other: Self) -> Self:
@@ -108,7 +134,7 @@ class Survey:
         n_rows = self.n_rows + other.n_rows
         size = _sketch_size(n_rows, len(self.columns), self.max_bins)
         merged = parallel_map(
-            lambda name: _merge(name, self.columns[name], other.columns[name], size),
+            lambda name: _merge(self.columns[name], other.columns[name], size),
             list(self.columns),
         )
         return type(self)(
@@ -119,25 +145,63 @@ class Survey:
             np.result_type(self.label_type, other.label_type),
             self.has_weights,
             self.total_weight + other.total_weight,
+            self.known,
+            self.has_names,
         )
 
+    @cached_property
+    def formats(self) -> Formats:
+        """The format of each column."""
+        evidence = {n: own.evidence for n, own in self.columns.items() if n not in self.known}
+        formats = choose_formats(evidence)
+        for name, own in evidence.items():
+            warn_of_merged(name, own, formats[name])
+        return formats | self.known
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every cell was summarised as what its column has turned out to be."""
+        for name, own in self.columns.items():
+            form = self.formats[name]
+            n_done = own.n_counted if form.is_categorical else own.n_sketched
+            is_stray = not form.is_categorical and own.evidence.is_mixed
+            if n_done < own.evidence.n_filled or is_stray:
+                return False
+        return True
+
     def layout(self) -> Layout:
-        """Settle the categories, the bin edges and the classes."""
+        """Settle the categories, the bin edges and the classes of a complete survey."""
         levels: list[Array | None] = []
         marks: list[Array | int] = []
-        for kind, seen, n_forgotten in self.columns.values():
-            if kind == "categories":
-                levels.append(kept := keep_levels(seen, len(seen) + n_forgotten, self.n_rows))
+        n_filled = []
+        for name, own in self.columns.items():
+            if (form := self.formats[name]).is_categorical:
+                counts = pd.Series([], dtype=int) if own.counts is None else own.counts
+                kept, n_kept = keep_levels(
+                    name,
+                    counts,
+                    self.n_rows,
+                    is_text=form.kind == "text",
+                    n_forgotten=own.n_forgotten,
+                )
+                levels.append(kept)
                 marks.append(len(kept) or np.empty(0))
+                n_filled.append(n_kept)
             else:
                 levels.append(None)
-                edges = (
-                    find_edges(seen.values, seen.weights, self.max_bins) if kind else np.empty(0)
+                seen = own.sketch
+                marks.append(
+                    np.empty(0)
+                    if seen is None
+                    else find_edges(seen.values, seen.weights, self.max_bins)
                 )
-                marks.append(edges)
-        is_named = all(isinstance(name, str) for name in self.columns)
-        dates = [i for i, column in enumerate(self.columns.values()) if column.kind == "dates"]
-        schema = Schema(tuple(self.columns) if is_named else None, tuple(levels), tuple(dates))
+                n_filled.append(own.n_sketched)
+        schema = Schema.of_columns(
+            list(self.columns) if self.has_names else None,
+            [self.formats[name] for name in self.columns],
+            levels,
+            (1 - np.array(n_filled) / self.n_rows).astype(np.float32),
+        )
         labels = None if self.labels is None else self.labels.sort_index()
         classes = None if labels is None else np.asarray(labels.index, self.label_type)
         return Layout(
@@ -164,7 +228,19 @@ def merge_surveys(surveys: Iterable[Survey | None]) -> Survey | None:
 
 def survey_batches(batches: Callable[[], Iterable[Batch]], task: Task, max_bins: int) -> Layout:
     """Return the layout of a table, given a function that goes through its checked batches."""
-    return layout_of(merge_surveys(Survey.of(batch, task, max_bins) for batch in batches()))
+
+    def survey(known: Formats | None) -> Survey | None:
+        return merge_surveys(Survey.of(batch, task, max_bins, known) for batch in batches())
+
+    return settle_layout(survey)
+
+
+def settle_layout(survey: Callable[[Formats | None], Survey | None]) -> Layout:
+    """Return the layout of a table, given a function that surveys it with some known formats."""
+    found = survey(None)
+    if found is not None and not found.is_complete:
+        found = survey(found.formats)
+    return layout_of(found)
 
 
 def layout_of(survey: Survey | None) -> Layout:
@@ -180,35 +256,39 @@ def _sketch_size(n_rows: int, n_columns: int, max_bins: int) -> int:
     return min(max(SKETCH_ENTRIES // n_columns, 4 * max_bins), 16 * max(max_bins, 256))
 
 
-def _look_at(column: Any, weight: Array | None, size: int) -> Column:
-    if column.dtype.kind in "biuf":
-        kind, values = "numbers", as_numbers(column)
-    elif not column.notna().any():
-        return Column(None)
-    elif holds_dates(column):
-        kind, values = "dates", as_seconds(column)
-    elif (counts := count_levels(column)) is not None:
-        return Column("categories", counts[counts > 0])
+def _look_at(column: Any, form: ColumnFormat | None, weight: Array | None, size: int) -> Column:
+    cells = Cells(column)
+    evidence = Evidence() if form else Evidence.of(cells)
+    if form is None and cells.stored:
+        values = cells.stored[1]
+    elif form is None and cells.plain is not None:
+        return Column(evidence)
+    elif form is None or form.is_categorical:
+        return Column(evidence, counts=count_levels(cells), n_counted=evidence.n_filled)
     else:
-        kind, values = "numbers", as_numbers(column)
-    sketch = QuantileSketch.of(values, weight, size)
-    return Column(kind, sketch) if len(sketch.values) else Column(None)
+        values = form.read(cells)
+    n_values = int(np.count_nonzero(values == values)) if form else evidence.n_filled
+    return Column(evidence, QuantileSketch.of(values, weight, size) if n_values else None, n_values)
 
 
-def _merge(name: Any, first: Column, second: Column, size: int) -> Column:
-    if not (first.kind and second.kind):
-        return first if first.kind else second
-    if first.kind != second.kind:
-        raise InputError(
-            f"Column {name!r} holds {first.kind} in some rows and {second.kind} in later ones. "
-            "Give it one type throughout: read it as text, or mend the stray values."
-        )
-    if first.kind != "categories":
-        return Column(first.kind, first.seen.merge(second.seen).prune(size))
-    counts = _add_counts(first.seen, second.seen)
-    kept = counts if len(counts) <= MAX_COUNTED else counts.nlargest(MAX_COUNTED)
+def _merge(first: Column, second: Column, size: int) -> Column:
+    sketch = second.sketch if first.sketch is None else first.sketch
+    if first.sketch is not None and second.sketch is not None:
+        sketch = first.sketch.merge(second.sketch).prune(size)
+    counts = second.counts if first.counts is None else first.counts
+    n_forgotten = first.n_forgotten + second.n_forgotten
+    if first.counts is not None and second.counts is not None:
+        counts = _add_counts(first.counts, second.counts)
+        if len(counts) > MAX_COUNTED:
+            n_forgotten += len(counts) - MAX_COUNTED
+            counts = counts.nlargest(MAX_COUNTED)
     return Column(
-        first.kind, kept, first.n_forgotten + second.n_forgotten + len(counts) - len(kept)
+        first.evidence.merge(second.evidence),
+        sketch,
+        first.n_sketched + second.n_sketched,
+        counts,
+        first.n_counted + second.n_counted,
+        n_forgotten,
     )
 
 

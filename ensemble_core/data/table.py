@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from ensemble_core.data.home import MEMORY, Home
-from ensemble_core.data.schema import Schema, as_two_dimensional
+from ensemble_core.data.inputs import as_two_dimensional
+from ensemble_core.data.schema import Schema
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 
@@ -79,7 +80,7 @@ class Table:
     @property
     def numbers(self) -> Any:
         """`matrix` or, for a sparse table of plain numbers, the CSR matrix itself."""
-        is_plain = self.is_sparse and not (self.schema.n_levels.any() or self.schema.dates)
+        is_plain = self.is_sparse and self.schema.is_plain
         return self.source if is_plain else self.matrix
 
     @property
@@ -112,6 +113,13 @@ class Table:
         table = self.take(slice(None), rebin=True)
         table._weight = weight
         return table
+
+    def known_to(self, schema: Schema) -> "Table":
+        """Return the table for a member from before new levels came; to it they are missing."""
+        if np.array_equal(schema.n_levels, self.schema.n_levels):
+            return self
+        key = "known to", schema.n_levels.tobytes()
+        return self.prepared(key, lambda: Table(self.source, schema, self._weight))
 
     def map_rows(self, function: Callable[["Table"], Array]) -> Array:
         """Return a function's result for each row, without making all of a sparse table dense."""

@@ -1,6 +1,6 @@
-"""Table files.
+"""Users' table files, in and out, for the command line and for fitting out of core.
 
-Reading goes `rows` -> `header` -> `files`, which asks `notation` what text means.
-`training` and `matching` make of that the input to a fit and to a fitted model, and
-`prediction_files` the input to a blend. `writing` writes results.
+`reader` yields blocks of columns from `rows` (delimited text), `sheets` or `parquet`, below the row
+that `header` finds. What the cells mean is decided in `data.columns`, as for a DataFrame.
+`training` makes of a file the input to a fit, and `matching` the input to a fitted model.
 """

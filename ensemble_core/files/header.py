@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ensemble_core.data.columns.cells import MISSING
+from ensemble_core.data.columns.text import MISSING
 
 HEAD_ROWS = 100
 _QUANTITY = re.compile(r"[-+\N{MINUS SIGN}($€£]*\.?\d[\d\s.,:/eE+%)-]*")
@@ -59,7 +59,7 @@ def find_header(rows: list[Row], known: list[str], has_header: bool | None) -> H
 
 def _starts_with_units(rows: list[Row]) -> bool:
     """Say whether the first row has no numbers, and words chiefly where later rows have them."""
-    if len(rows) < 3 or any(map(_is_quantity, rows[0])):
+    if len(rows) < 3 or any(map(is_quantity, rows[0])):
         return False
     n_words = _n_words_above_numbers(rows[0], rows[1:])
     is_all_there_is = n_words == sum(cell not in MISSING for cell in rows[0]) < len(rows[0])
@@ -74,7 +74,7 @@ def row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
     best, fullest = (0, 0, 0), 0
     for position, row in enumerate(rows):
         n_filled = _n_filled(row)
-        if n_filled > fullest or not any(map(_is_quantity, row)):
+        if n_filled > fullest or not any(map(is_quantity, row)):
             best = max(best, (len(keys.intersection(map(name_key, row))), n_filled, -position))
         fullest = max(fullest, n_filled)
         if best[0] == len(keys) and best[1] == width:
@@ -83,7 +83,7 @@ def row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
 
 
 def _looks_like_names(row: Row, below: list[Row], known: list[str]) -> bool:
-    n_words, numbers = _n_words_above_numbers(row, below), list(filter(_is_quantity, row))
+    n_words, numbers = _n_words_above_numbers(row, below), list(filter(is_quantity, row))
     if n_words > (len(numbers) > 1):  # One word among several numbers is a slip in the data.
         return True
     if numbers:  # Pandas numbers the columns that have no names.
@@ -95,13 +95,14 @@ def _looks_like_names(row: Row, below: list[Row], known: list[str]) -> bool:
 def _n_words_above_numbers(row: Row, below: list[Row]) -> int:
     count = 0
     for position, cell in enumerate(row):
-        if cell not in MISSING and not _is_quantity(cell):
+        if cell not in MISSING and not is_quantity(cell):
             column = {lower[position] for lower in below if len(lower) > position} - MISSING
-            count += bool(column) and all(map(_is_quantity, column))
+            count += bool(column) and all(map(is_quantity, column))
     return count
 
 
-def _is_quantity(cell: str) -> bool:
+def is_quantity(cell: str) -> bool:
+    """Say whether a cell looks like a number or a date."""
     return _QUANTITY.fullmatch(cell) is not None
 
 

@@ -2,17 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from ensemble_core.data.columns.evidence import Evidence
+from ensemble_core.data.columns.formats import ColumnFormat
+from ensemble_core.data.columns.inference import choose_formats
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.files.notation import Kind
 from ensemble_core.files.options import Format
-from ensemble_core.files.reader import TableFile
+from ensemble_core.files.reader import Block, TableFile, as_frame
 from ensemble_core.files.targets import read_classes, read_numbers, read_weight, require_filled
 from ensemble_core.files.training import fingerprint
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.notes import note
+from ensemble_core.runtime.threads import parallel_map
 
 
 class ModelInput:
@@ -24,6 +30,7 @@ class ModelInput:
 
     Attributes:
         columns: The file's column for each of these roles, where it has one.
+        formats: How to read the features, and the targets and weights that are numbers.
     """
 
     def __init__(self, path: Path, model: Any, form: Format, **roles: str | None) -> None:
@@ -35,9 +42,10 @@ class ModelInput:
         self._schema = schema = model.schema_
         origin = getattr(model, "origin_", {})  # A model saved from Python has none.
         wanted = {role: name or origin.get(role) for role, name in roles.items()}
-        known = [*(schema.names or ()), *filter(None, [*wanted.values(), origin.get("target")])]
+        self._names = None if schema.is_numbered else schema.column_names
+        known = [*(self._names or ()), *filter(None, [*wanted.values(), origin.get("target")])]
         self.file = file = TableFile(path, known, form)
-        if not file.has_header and schema.names:
+        if not file.has_header and self._names:
             self._name_by_position(origin)
         elif not file.has_header:
             note(f"{file.label}: No header; taking the columns in order.")
@@ -47,58 +55,85 @@ class ModelInput:
         }
         self.columns = {role: name for role, name in found.items() if name}
         self._features = self._find_features()
-        levels = zip(self._features, schema.levels, strict=True)
-        file.notation.levels = {name: own for name, own in levels if own is not None}
-        if origin:
-            names = dict(zip(schema.names, self._features, strict=True))
-            if "target" in self.columns:
-                names[origin["target"]] = self.columns["target"]
-            file.notation.recall(origin["notation"], names)
+        self.formats = {
+            name: _as_in_training(
+                origin, schema.format_of(position), schema.names and schema.names[position]
+            )
+            for position, name in enumerate(self._features)
+        }
+        for role in ("weight",) if hasattr(model, "classes_") else ("weight", "target"):
+            if role in self.columns:
+                own = origin.get("formats", {}).get(role) or ColumnFormat()
+                self.formats.setdefault(
+                    self.columns[role], _as_in_training(origin, own, origin.get(role))
+                )
+        self._evidence = {
+            name: Evidence() for name, own in self.formats.items() if own.kind in ("number", "date")
+        }
+        self._wanted = list(dict.fromkeys([*self._features, *self.columns.values()]))
+        self._exact = {self.columns["id"]} if "id" in self.columns else set()
 
-    def frames(self) -> Iterator[tuple[Any, Any]]:
+    def frames(self) -> Iterator[tuple[Any, Block]]:
         """Yield the features, and beside them the columns with roles, a block at a time."""
-        return map(self._split, self.file.frames(self._kinds()))
+        with self.file.blamed():
+            yield from map(self._split, self.file.blocks(self._wanted, self._exact))
 
-    def read(self) -> tuple[Any, Any]:
+    def read(self) -> tuple[Any, Block]:
         """Return the features, and beside them the columns with roles."""
-        return self._split(self.file.read(self._kinds()))
+        with self.file.blamed():
+            return self._split(self.file.read(self._wanted, self._exact))
 
-    def _kinds(self) -> dict[str, Kind | None]:
-        kinds: dict[str, Kind | None] = dict.fromkeys(self.columns.values(), "text")
-        for position, name in enumerate(self._features):
-            plain: Kind = "date" if position in self._schema.dates else "number"
-            kinds[name] = plain if self._schema.levels[position] is None else "category"
-        return kinds
+    def _split(self, block: Block) -> tuple[Any, Block]:
+        self._notice_notation(block)
+        others = {name: block[name] for name in self.columns.values()}
+        X = as_frame(block, {name: self.formats[name] for name in self._features}, "training")
+        names = self._schema.names or self._names or range(self._schema.n_columns)
+        return X.set_axis(list(names), axis=1), others
 
-    def _split(self, frame: Any) -> tuple[Any, Any]:
-        names = self._schema.names or range(self._schema.n_columns)
-        X = frame[self._features].set_axis(list(names), axis=1)
-        return X, frame[list(dict.fromkeys(self.columns.values()))]
+    def _notice_notation(self, block: Block) -> None:
+        """Take up the decimal mark and the order of dates that this file shows."""
+        earlier = self._evidence
+        found = parallel_map(
+            lambda name: earlier[name].merge(Evidence.of(block[name], is_kind_known=True)),
+            list(earlier),
+        )
+        self._evidence = dict(zip(earlier, found, strict=True))
+        for name, own in choose_formats(self._evidence, self.file.hints, self.formats).items():
+            if own != self.formats[name] and "ambiguous" in earlier[name].seen:
+                lines = block[name].column.index
+                option = "--day-first or --month-first" if own.kind == "date" else "--decimal"
+                raise InputError(
+                    f"From {lines.name} {lines[0]} on, the file shows that the earlier "
+                    f"{own.kind}s of column {name!r} were read in the wrong way. Pass {option}."
+                )
+            self.formats[name] = own
 
     def _name_by_position(self, origin: dict[str, Any]) -> None:
         file, columns = self.file, origin.get("columns", [])
         unlabelled = [name for name in columns if name != origin["target"]]
-        for names in (columns, unlabelled, list(self._schema.names)):
+        for names in (columns, unlabelled, list(self._names or ())):
             if len(names) == len(file.names):
                 note(f"{file.label}: No header; taking the columns as {listed(names, 5)}.")
                 file.name_columns(names)
                 return
         raise InputError(
-            f"{file.label}: No row names the model's columns, {listed(self._schema.names)}, and "
+            f"{file.label}: No row names the model's columns, {listed(self._names or ())}, and "
             f"its {len(file.names)} columns cannot be matched by position. Add a header."
         )
 
     def _find_features(self) -> list[str]:
         file, schema = self.file, self._schema
-        if schema.names is None:
+        if self._names is None:
             features = [name for name in file.names if name not in self.columns.values()]
+            if schema.other_names and set(schema.other_names) <= set(features):
+                return list(schema.other_names)
             if len(features) != schema.n_columns:
                 raise InputError(
                     f"{file.label}: The model was fitted on {schema.n_columns} columns without "
                     f"names, so it needs just those, in order; there are {len(features)}."
                 )
             return features
-        found = {name: file.find(name) for name in schema.names}
+        found = {name: file.find(name) for name in self._names}
         uses = Counter(found.values())  # One column must not stand in for two with like names.
         if missing := [n for n, own in found.items() if not own or (own != n and uses[own] > 1)]:
             raise InputError(
@@ -106,6 +141,14 @@ class ModelInput:
                 f"The table has {listed(file.names)}."
             )
         return list(filter(None, found.values()))
+
+
+def _as_in_training(origin: dict[str, Any], form: ColumnFormat, name: Any) -> ColumnFormat:
+    """Complete a column's format from a model file that keeps its notation in `origin_`."""
+    if (notation := origin.get("notation")) is None:
+        return form
+    unit, day_first = notation["units"].get(name, ""), notation["days"].get(name)
+    return replace(form, decimal=notation["decimal"], unit=unit, day_first=day_first)
 
 
 def read_labelled(path: Path, model: Any, form: Format, target: str | None) -> Dataset:
@@ -116,16 +159,18 @@ def read_labelled(path: Path, model: Any, form: Format, target: str | None) -> D
         raise InputError(f"{file.label}: Which column has the true values? Name it with --target.")
     X, others = source.read()
     if "id" in columns:
-        X = X.set_index(others[columns["id"]], append=True)
+        X = X.set_index(pd.Index(others[columns["id"]].column), append=True)
     with file.blamed():
-        truth = others[columns["target"]]
-        classes = getattr(model, "classes_", None)
-        y = read_numbers(file, truth) if classes is None else read_classes(truth, classes)
+        truth, classes = others[columns["target"]], getattr(model, "classes_", None)
+        if classes is None:
+            y = read_numbers(truth, source.formats[columns["target"]])
+        else:
+            y = read_classes(truth.column, classes)
         y = require_filled(y, "target")
         weight = None
-        if "weight" in columns:
-            note(f"Rows are weighted by {columns['weight']!r}, as in training.")
-            weight = read_weight(file, others[columns["weight"]])
+        if name := columns.get("weight"):
+            note(f"Rows are weighted by {name!r}, as in training.")
+            weight = read_weight(others[name], source.formats[name])
         return Dataset.for_model(model, X, y if classes is None else classes[y.astype(int)], weight)
 
 

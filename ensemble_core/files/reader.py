@@ -1,24 +1,33 @@
 """A CSV, TSV, Excel or Parquet file, or standard input, as blocks of named columns."""
 
 import csv
+import shutil
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ensemble_core.data.columns.cells import Cells
-from ensemble_core.data.parquet import ParquetFiles
-from ensemble_core.files.header import HEAD_ROWS, find_header, name_key
-from ensemble_core.files.notation import Kind, Notation
+from ensemble_core.data.columns.formats import Basis, ColumnFormat
+from ensemble_core.data.columns.inference import Hints
+from ensemble_core.data.columns.numbers import shown_mark
+from ensemble_core.data.columns.text import without
+from ensemble_core.data.inputs import from_arrow
+from ensemble_core.data.mapped import needing_disk, scratch_file
+from ensemble_core.files.header import HEAD_ROWS, find_header, is_quantity, name_key
 from ensemble_core.files.options import Format
-from ensemble_core.files.rows import Rows, sheet_rows, text_rows
+from ensemble_core.files.parquet import ParquetFiles
+from ensemble_core.files.rows import Rows, open_bytes, text_rows
+from ensemble_core.files.sheets import Uncomputed, sheet_rows
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 from ensemble_core.runtime.notes import note
@@ -29,48 +38,56 @@ SAMPLED_CELLS = 10_000
 _TOTALS = ("total", "totals", "grand total", "sum")
 _UNREAD_FORMATS = (".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".pkl", ".ensemble")
 
+Block = dict[str, Cells]
+"""Some rows of a file: its columns by name, each indexed by line number."""
 
-@dataclass(frozen=True)
-class Block:
-    """Some rows of a file: Arrow arrays by column name, and the rows' line numbers."""
 
-    columns: dict[str, Any]
-    lines: Array
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq") or path.is_dir()
 
 
 class TableFile:
-    """An open table, to be read once.
+    """An open table.
 
     Args:
         known: Column names that the file should have. They show which row is the header.
+        is_read_twice: Whether to keep a copy of a pipe, so that it too can be read again.
 
     Attributes:
         names: The column names. A column without one is called `column_1`, `column_2`, ...
         has_header: Whether the names are the file's own.
-        notation: How its numbers and dates are written.
+        hints: What the user and the file say of how its numbers and dates are written.
     """
 
-    def __init__(self, path: Path, known: Iterable[str] = (), form: Format | None = None) -> None:
-        form, known = form or Format(), list(known)
+    def __init__(
+        self,
+        path: Path,
+        known: Iterable[str] = (),
+        form: Format | None = None,
+        *,
+        is_read_twice: bool = False,
+    ) -> None:
+        self._path, self._known, self._form = path, list(known), form or Format()
         self.label = "standard input" if str(path) == "-" else str(path)
-        self.notation = Notation(form)
+        self.hints = Hints(self._form.decimal and str(self._form.decimal), self._form.day_first)
         self.has_header = True
-        self._line_word = "row"
-        self._parquet: Any = None
+        self._is_sheet = path.suffix.lower() in (".xlsx", ".xlsm")
+        self._line_word = "row" if self._is_sheet or is_parquet(path) else "line"
+        self._parquet: ParquetFiles | None = None
+        self._copy: IO[bytes] | None = None
+        self._asked_for: set[str] = set()
         with self.blamed():
-            suffix = path.suffix.lower()
             if str(path) != "-" and not path.exists():
                 raise InputError("There is no such file.")
-            if suffix in _UNREAD_FORMATS:
+            if path.suffix.lower() in _UNREAD_FORMATS:
                 raise InputError("Only CSV, TSV, Parquet and .xlsx tables are read. Export it.")
-            if suffix in (".parquet", ".pq") or path.is_dir():
-                self._open_parquet(path)
-            elif suffix in (".xlsx", ".xlsm"):
-                self._open_rows(sheet_rows(path, form.sheet, known), known, form.header)
-            else:
-                self._line_word = "line"
-                self.notation.numbers.separator, rows = text_rows(path, form.encoding, known)
-                self._open_rows(rows, known, form.header)
+            if is_parquet(path):
+                self._parquet = ParquetFiles(path)
+                self.name_columns(self._parquet.names)
+                return
+            if is_read_twice and (str(path) == "-" or not path.is_file()):
+                self._copy_pipe()
+            self._read_head()
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -88,110 +105,117 @@ class TableFile:
     def find(self, name: str) -> str | None:
         """Return the file's spelling of a column's name, if it has that column."""
         spellings = self._spellings.get(name_key(name), [])
-        return spellings[0] if len(spellings) == 1 else name if name in spellings else None
+        found = spellings[0] if len(spellings) == 1 else name if name in spellings else None
+        self._asked_for.update([found] if found else [])
+        return found
 
     def column(self, reference: str) -> str:
         """Return the column that the user means by a name, or by a position from 1 or from -1."""
         if found := self.find(reference):
             return found
         if reference.removeprefix("-").isdecimal() and 0 < abs(int(reference)) <= len(self.names):
-            return self.names[int(reference) - (int(reference) > 0)]
+            self._asked_for.add(found := self.names[int(reference) - (int(reference) > 0)])
+            return found
         by_position = f"It has no header, so give a position from 1 to {len(self.names)}."
         hint = suggestion(reference, self.names) if self.has_header else by_position
         raise InputError(f"{self.label}: There is no column {reference!r}. {hint}")
 
-    def frames(self, kinds: Mapping[str, Kind | None]) -> Iterator[Any]:
-        """Yield some columns as DataFrames of bounded size, indexed by line number."""
-        with self.blamed():
-            for block in self._blocks(list(kinds)):
-                yield self._frame(block, kinds)
+    def blocks(self, names: Iterable[str], exact: Collection[str] = ()) -> Iterator[Block]:
+        """Yield some columns, a bounded number of rows at a time.
 
-    def read(self, kinds: Mapping[str, Kind | None]) -> Any:
-        """Return some columns whole, indexed by line number. A kind of None is inferred."""
-        with self.blamed():
-            blocks = list(self._blocks(list(kinds)))
-            chunks = {name: pa.chunked_array([b.columns[name] for b in blocks]) for name in kinds}
-            whole = Block(chunks, np.concatenate([block.lines for block in blocks]))
-            del blocks
-            frame = self._frame(whole, kinds)
-        pa.default_memory_pool().release_unused()  # Or the room of the text would stay taken.
-        return frame
+        Those in `exact`, such as ids, are kept fit to be written out again.
+        """
+        for columns, lines in self._pieces(list(names), exact):
+            yield self._block(columns, lines, exact)
 
-    def cells(self, column: Any) -> Cells:
-        """Return a column that was read as "text", to be read again as something else."""
-        text = _in_one_piece(pa.array(column.astype("string[pyarrow]"), pa.large_string()))
-        return Cells(column.name, text, column.index.to_numpy(), self._line_word)
+    def read(self, names: Iterable[str], exact: Collection[str] = ()) -> Block:
+        """Like `blocks`, with all rows in one."""
+        pieces, lines = zip(*self._pieces(names := list(names), exact), strict=True)
+        columns = {name: _joined([piece.pop(name) for piece in pieces]) for name in names}
+        return self._block(columns, np.concatenate(lines), exact)
 
-    def _frame(self, block: Block, kinds: Mapping[str, Kind | None]) -> Any:
-        """Return a block's values, the columns of plain numbers first."""
-        names, index = list(kinds), pd.Index(block.lines, name=self._line_word)
-        numbers = np.empty((len(names), len(index)))
+    def _block(self, columns: dict[str, Any], lines: Array, exact: Collection[str]) -> Block:
+        index = pd.Index(lines, name=self._line_word)
+        block = {}
+        for name, column in columns.items():
+            values = (
+                column if isinstance(column, np.ndarray) else _unpacked(name, column, name in exact)
+            )
+            block[name] = Cells(pd.Series(values, index, values.dtype, name, copy=False))
+        return block
 
-        def cells_unless_plain(position: int) -> Cells | None:
-            column = _in_one_piece(block.columns.pop(name := names[position]))
-            cells = Cells(name, column, block.lines, self._line_word)
-            is_text = column.type == pa.large_string()
-            if not is_text or (plain := self.notation.read_plain(cells, kinds[name])) is None:
-                return cells
-            numbers[position] = plain
-            return None
-
-        left = parallel_map(cells_unless_plain, range(len(names)))
-        # These are read in order, because there are things to say and to remember of them.
-        rest = {cells.name: self._values(cells, kinds[cells.name]) for cells in left if cells}
-        plain_frame = pd.DataFrame(numbers.T, index, names, copy=False).drop(columns=list(rest))
-        return pd.concat([plain_frame, pd.DataFrame(rest, index)], axis=1)
-
-    def _values(self, cells: Cells, kind: Kind | None) -> Any:
-        if (stored := cells.text.type) == pa.large_string():
-            return self.notation.read(cells, kind)
-        if pa.types.is_nested(stored):
-            raise InputError(f"Column {cells.name!r} holds {stored}. Flatten it, or --drop it.")
-        if kind == "text":  # An id must not pass through floats.
-            return cells.text.to_pandas(integer_object_nulls=True).array
-        values = cells.text.to_pandas(date_as_object=False)
-        return (values.astype("category") if kind == "category" else values).array
-
-    def _blocks(self, names: list[str]) -> Iterator[Block]:
+    def _pieces(
+        self, names: list[str], exact: Collection[str]
+    ) -> Iterator[tuple[dict[str, Any], Array]]:
+        """Yield columns as Arrow arrays, or as arrays of a sheet's values, and their lines."""
         n_rows = 0
-        for block in self._row_blocks(names) if self._parquet is None else self._batches(names):
-            n_rows += len(block.lines)
-            yield block
+        if self._parquet is not None:
+            for batch in self._parquet.batches(names, BLOCK_CELLS):
+                yield {name: batch[name] for name in names}, n_rows + 1 + np.arange(len(batch))
+                n_rows += len(batch)
+        else:
+            positions = {name: position for position, name in enumerate(self.names)}
+            for rows in self._body():
+                yield {n: self._column(rows, positions[n], n in exact) for n in names}, rows.lines
+                n_rows += len(rows)
         if not n_rows:
             raise InputError("The table has column names but no rows.")
 
-    def _open_parquet(self, path: Path) -> None:
-        self._parquet = ParquetFiles(path)
-        self.name_columns(self._parquet.names)
+    def _column(self, rows: Rows, position: int, is_exact: bool) -> Any:
+        if self._is_sheet:
+            values = rows.typed_column(position)
+            for formula in (value for value in values if isinstance(value, Uncomputed)):
+                raise InputError(
+                    f"Cell {formula.cell} has a formula whose result was not saved. Open the "
+                    "workbook in a spreadsheet program and save it again."
+                )
+            if not is_exact:
+                return values
+        return rows.exact_column(position) if is_exact else rows.column(position)
 
-    def _batches(self, names: list[str]) -> Iterator[Block]:
-        n_rows = 0
-        for batch in self._parquet.batches(names, BLOCK_CELLS):
-            yield Block({name: batch[name] for name in names}, n_rows + 1 + np.arange(len(batch)))
-            n_rows += len(batch)
+    def _copy_pipe(self) -> None:
+        with needing_disk():
+            self._copy = (stack := ExitStack()).enter_context(scratch_file())
+            weakref.finalize(self, stack.close)
+            shutil.copyfileobj(open_bytes(self._path), self._copy)
+            self._copy.flush()
 
-    def _open_rows(self, blocks: Iterator[Rows], known: list[str], has_header: bool | None) -> None:
-        blocks = filter(len, blocks)
+    def _open_rows(self) -> Iterator[Rows]:
+        separator = ""
+        if self._is_sheet:
+            blocks = sheet_rows(self._path, self._form.sheet, self._known)
+        else:
+            if self._copy is None:
+                raw = open_bytes(self._path)
+            else:
+                (raw := open(self._copy.fileno(), "rb", closefd=False)).seek(0)  # noqa: SIM115
+            separator, blocks = text_rows(raw, self._form.encoding, self._known)
+        self.hints = replace(self.hints, separator=separator)
+        return filter(len, blocks)
+
+    def _read_head(self) -> None:
+        blocks = self._open_rows()
         if (first := next(blocks, None)) is None:
             raise InputError("The file is empty.")
         head = first[:HEAD_ROWS].as_lists()
-        header = find_header(head, known, has_header)
+        header = find_header(head, self._known, self._form.header)
         skipped = [first.lines[row] for row in range(header.first_data_row) if row != header.row]
         if skipped:
             numbers = ", ".join(map(str, skipped))
             note(f"{self.label}: Skipped {self._line_word} {numbers}: not part of the table.")
+        self._unread: Iterator[Rows] | None = chain([first], blocks)
+        self._head, self._header = head[: header.first_data_row], header
         body = first[header.first_data_row :]
-        self._rows = chain([body], blocks)
         self.has_header = header.row is not None
         if header.row is None:
-            self._n_required = min(body.filled_widths.max(), np.bincount(body.widths).argmax())
-            self.name_columns([""] * self._n_required)
+            self._n_named = min(body.filled_widths.max(), np.bincount(body.widths).argmax())
+            self.name_columns([""] * self._n_named)
         else:
-            self._n_required = first.filled_widths[header.row]
-            n_used = body.filled_widths.max(initial=self._n_required)
+            self._n_named = first.filled_widths[header.row]
+            n_used = body.filled_widths.max(initial=self._n_named)
             self.name_columns(head[header.row][:n_used])
-        if self._line_word == "row":  # A sheet does not store the empty cells that end a row.
-            self._n_required = 0
+        if sample := body[: min(SAMPLED_CELLS // len(self.names) + 1, 1000)]:
+            self.hints = replace(self.hints, other_decimal=shown_mark(sample.untyped_cells()))
 
     def name_columns(self, names: list[str]) -> None:
         """Set `names`."""
@@ -202,42 +226,112 @@ class TableFile:
         for name in self.names:
             self._spellings.setdefault(name_key(name), []).append(name)
 
-    def _row_blocks(self, names: list[str]) -> Iterator[Block]:
-        positions = {name: position for position, name in enumerate(self.names)}
+    def _body(self) -> Iterator[Rows]:
+        blocks, self._unread = self._unread or self._open_rows(), None
+        blocks = chain([next(blocks)[self._header.first_data_row :]], blocks)
         earlier: list[Rows] = []
-        for rows, following in pairwise(chain(self._rows, [None])):
+        for rows, following in pairwise(chain(blocks, [None])):
             assert rows is not None
             if following is None and _ends_with_totals([*earlier, rows]):
                 note(f"{self.label}: Skipped {self._line_word} {rows.lines[-1]}: a row of totals.")
                 rows = rows[:-1]
-            if not len(rows):
-                continue
-            self._check_widths(rows)
-            earlier = [rows]
-            if self.notation.numbers.decimal is None:
-                n_sampled = min(len(rows), SAMPLED_CELLS // len(self.names) + 1, 1000)
-                self.notation.numbers.notice_decimal(
-                    pa.concat_arrays(list(map(rows.row, range(n_sampled))))
+            if len(rows) and len(rows := self._without_repeated_head(rows)):
+                self._check_widths(rows)
+                earlier = [rows]
+                yield rows
+
+    def _without_repeated_head(self, rows: Rows) -> Rows:
+        """Skip the header where it comes again, as in exports that were joined."""
+        if self._header.row is None:
+            return rows
+        names = self._head[self._header.row][: self._n_named]
+        words = [name for name in names if name and not is_quantity(name)]
+        if len(names) < 2 or not words:  # Such a header could well be data.
+            return rows
+        spellings = {
+            spell(word) for word in words for spell in (str, str.lower, str.upper, str.title)
+        }
+        column = rows.column(names.index(words[0]))
+        keys, is_kept = list(map(name_key, names)), np.ones(len(rows), bool)
+        for position in np.flatnonzero(pc.is_in(column, pa.array(spellings, column.type))).tolist():
+            own = list(
+                map(name_key, rows.row(position).to_pylist()[: rows.filled_widths[position]])
+            )
+            place = f"{self._line_word} {rows.lines[position]}"
+            if own == keys:
+                note(f"{self.label}: Skipped {place}: the header again.")
+                is_kept[position] = False
+                for offset, cells in enumerate(self._head, position - self._header.row):
+                    if 0 <= offset < len(rows) and rows.row(offset).to_pylist() == cells:
+                        is_kept[offset] = False  # Its title, or its row of units.
+            elif set(own) >= set(keys) or (len(set(own)) > 2 and set(own) <= set(keys)):
+                raise InputError(
+                    f"The header comes again in {place}, with other columns or in another order. "
+                    "Give all parts of the file the same columns."
                 )
-            yield Block({name: rows.column(positions[name]) for name in names}, rows.lines)
+        return rows if is_kept.all() else rows[is_kept]
 
     def _check_widths(self, rows: Rows) -> None:
         is_long = rows.filled_widths > len(self.names)
-        if (is_bad := is_long | (rows.widths < self._n_required)).any():
+        # A sheet does not store the empty cells that end a row.
+        n_required = 0 if self._is_sheet else self._n_named
+        remedy = "Put quotes around a cell that holds the separator, or name every column."
+        if (is_bad := is_long | (rows.widths < n_required)).any():
             row = is_bad.argmax()
-            remedy = "Put quotes around a cell that holds the separator, or name every column."
             raise InputError(
                 f"{self._line_word.title()} {rows.lines[row]} has {rows.widths[row]} cells, but "
                 f"the table has {len(self.names)} columns. "
                 + (remedy if is_long[row] else "Complete the line or delete it.")
             )
+        # A separator within a cell pushes the line's last value into a column without a name.
+        last = self.names[-1]
+        if not self._is_sheet and len(self.names) > self._n_named and last not in self._asked_for:
+            is_spilled = rows.filled_widths == len(self.names)
+            if is_spilled.any():
+                raise InputError(
+                    f"Line {rows.lines[is_spilled.argmax()]} has a value in {last}, which has no "
+                    f"name, so its cells may have shifted. {remedy}"
+                )
 
 
-def _in_one_piece(column: Any) -> Any:
-    """Return an Arrow array, and text in one type."""
-    if column.type in (pa.string(), pa.string_view()):
-        column = column.cast(pa.large_string())
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+def as_frame(block: Block, formats: Mapping[str, ColumnFormat], basis: Basis = "inferred") -> Any:
+    """Take some columns out of a block, and return their values as a DataFrame."""
+    names, index = list(formats), next(iter(block.values())).column.index
+    numbers = np.empty((len(names), len(index)))
+
+    def convert(position: int) -> Any:
+        # Each column's text is let go of as soon as it is read.
+        values = formats[name := names[position]].convert(block.pop(name), basis=basis)
+        if values.dtype != np.float64:
+            return values
+        numbers[position] = values
+        return None
+
+    converted = zip(names, parallel_map(convert, range(len(names))), strict=True)
+    rest = {name: values for name, values in converted if values is not None}
+    frame = pd.DataFrame(numbers.T, index, names, copy=False)
+    return (
+        pd.concat([frame.drop(columns=list(rest)), pd.DataFrame(rest, index)], axis=1)[names]
+        if rest
+        else frame
+    )
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    return pa.chunked_array(chain.from_iterable(getattr(p, "chunks", [p]) for p in pieces))
+
+
+def _unpacked(name: str, column: Any, is_exact: bool) -> Any:
+    """Return an Arrow column as a pandas array. Text stays in Arrow's memory."""
+    if pa.types.is_nested(column.type):
+        raise InputError(f"Column {name!r} holds {column.type}. Flatten it, or --drop it.")
+    if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+        text = column.cast(pa.large_string())
+        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        return pd.arrays.ArrowStringArray(without(text, frozenset({""})) if is_exact else text)
+    return (column.to_pandas(integer_object_nulls=True) if is_exact else from_arrow(column)).array
 
 
 def _ends_with_totals(last_blocks: list[Rows]) -> bool:

@@ -1,5 +1,77 @@
 """What `fit` takes in place of a table in memory, as batches that can be read again."""
 
-from ensemble_core.data.batches import open_batches
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any
 
-__all__ = ["open_batches"]
+import pyarrow as pa
+
+from ensemble_core.data import batches
+from ensemble_core.data.batches import Batch, checked_batches, is_stream
+from ensemble_core.data.dataset import Task
+from ensemble_core.data.inputs import from_table
+from ensemble_core.data.lazy import ROLES, computed_in_turn, is_lazy
+from ensemble_core.data.mapped import needing_disk, scratch_file
+from ensemble_core.files.options import Format, Roles
+from ensemble_core.files.parquet import ParquetFiles
+from ensemble_core.files.reader import is_parquet
+from ensemble_core.files.training import TrainingFile
+from ensemble_core.runtime.errors import InputError
+
+
+@contextmanager
+def open_batches(given: Batch, task: Task) -> Iterator[Callable[[], Iterator[Batch]]]:
+    """Yield a function that goes through the checked rows, each time in the same batches.
+
+    Parquet is read again. Other streams are copied to a scratch file on the first pass.
+    """
+    if is_lazy(given.X):
+        given = Batch(computed_in_turn(given))
+    if not is_stream(given.X):
+        whole = given.checked(task)
+        yield lambda: whole.cut() if whole else iter(())
+        return
+    for role, part in zip(ROLES, given[1:], strict=True):
+        if not (part is None or isinstance(part, str)):
+            raise InputError(f"With a file or batches, {role} must be the name of a column.")
+    source = given.X
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        if not path.exists():
+            raise InputError(f"There is no file or folder {str(path)!r}.")
+        if is_parquet(path):
+            yield lambda: checked_batches(_read_parquet(path), given, task)
+            return
+        if given.y is None:
+            raise InputError("Fitting requires y to be passed: give the name of its column.")
+        roles = Roles(given.y, task, weight=given.weight, group=given.groups)
+        source = TrainingFile(path, roles, Format(), like_pandas=True).batches()
+    unread, offsets = checked_batches(source, given, task), list[int]()
+    with scratch_file() as file:
+        yield lambda: _spooled(unread, file, offsets)
+
+
+def _spooled(unread: Iterator[Batch], file: IO[bytes], offsets: list[int]) -> Iterator[Batch]:
+    for offset in offsets:
+        file.seek(offset)
+        yield pickle.load(file)  # No other process can open this file.
+    for batch in unread:
+        with needing_disk():
+            offsets.append(file.tell())
+            pickle.dump(batch, file, pickle.HIGHEST_PROTOCOL)
+            file.flush()
+        yield batch
+
+
+def _read_parquet(path: Path) -> Iterator[Any]:
+    """Yield typed columns as they are; the survey of the batches decides on any text."""
+    try:
+        files = ParquetFiles(path)
+        names = [name for name in files.names if name not in files.index]
+        for batch in files.batches(names, batches.BATCH_CELLS):
+            yield from_table(batch, split_blocks=True)
+    except pa.ArrowException as error:
+        raise InputError(f"{path} cannot be read as Parquet: {error}") from None

@@ -1,63 +1,152 @@
 """The columns that are no features: the target, weights and groups."""
 
+import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ensemble_core.data.columns.cells import MISSING
-from ensemble_core.data.columns.levels import Levels
+from ensemble_core.data.columns.cells import Cells
+from ensemble_core.data.columns.evidence import Evidence
+from ensemble_core.data.columns.formats import ColumnFormat
+from ensemble_core.data.columns.levels import Levels, find_slips
+from ensemble_core.data.columns.text import MISSING, as_text
 from ensemble_core.data.dataset import Task
 from ensemble_core.files.formulas import as_it_was
-from ensemble_core.files.notation import with_one_spelling
-from ensemble_core.files.options import Roles
-from ensemble_core.files.reader import TableFile
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
-from ensemble_core.runtime.notes import note
 
 MAX_INFERRED_CLASSES = 20  # More whole numbers than this are a quantity.
 MIN_ROWS_PER_CLASS = 4  # On average.
 MAX_CLASSES = 1_000
+MAX_SPELLINGS = 4 * MAX_CLASSES
+_WHOLE = re.compile(r"[-+]?\d{1,15}([.,]0+)?")
+_NO_LABEL = ("", "?")
+_BOOLEANS = {"true": True, "false": False}
 
 
-def read_target(file: TableFile, frame: Any, name: str, roles: Roles) -> tuple[Any, Array, Task]:
-    """Return the rows that have a target, that target, and the task."""
-    column = frame[name]
-    if roles.task == "regression":
-        values = read_numbers(file, column, may_find_unit=True)
-    else:
-        values = _labels(file, column, may_be_quantity=roles.task is None)
-    if roles.skip_unlabelled and (is_missing := values.isna()).any():
-        note(f"Left out {is_missing.sum():,} rows without a target.")
-        frame, values = frame[~is_missing], values[~is_missing]
-    y = require_filled(values, "target", " or pass --skip-unlabelled")
-    if not len(y):
-        raise InputError(f"Column {name!r} is empty, so there is nothing to learn.")
-    if y.dtype.kind == "f":
-        _refuse(values, np.isinf(y), "a target must be finite")
-    n_values = len(pd.unique(y))
-    is_whole = y.dtype.kind in "iuf" and bool((y % 1 == 0).all())
-    is_few = n_values <= max(2, min(MAX_INFERRED_CLASSES, len(y) / MIN_ROWS_PER_CLASS))
-    is_quantity = values.dtype.kind in "iuf" and not (is_whole and is_few)
-    if roles.task == "regression" or (roles.task is None and is_quantity):
-        return frame, y, "regression"
-    if n_values > min(MAX_CLASSES, max(MAX_INFERRED_CLASSES, len(y) / 2)):
-        raise InputError(
-            f"Column {name!r} has {n_values:,} different values in {len(y):,} rows, too many to "
-            "be classes. Choose another --target or, for a quantity, pass --task regression."
-        )
-    if y.dtype.kind == "f":
-        y = y.astype(np.int64) if is_whole else y.astype(str).astype(object)
-    return frame, y, "classification"
+class TargetColumn:
+    """Watches a target block by block, settles the task from all its rows, and then reads it.
+
+    Args:
+        task: What the user asked for, if anything.
+        like_pandas: Whether true and false are booleans, and there may be any number of classes.
+
+    Attributes:
+        task, format: Known after `settle`. The format is None if the labels are not numbers.
+    """
+
+    task: Task
+    format: ColumnFormat | None
+
+    def __init__(self, name: str, task: str | None, like_pandas: bool) -> None:
+        self._name, self._asked, self._like_pandas = name, task, like_pandas
+        self._counts = Counter[Any]()
+        self._n_rows, self._has_many, self._is_categorical = 0, False, False
+        self._labels: dict[Any, Any] = {}
+
+    def watch(self, cells: Cells) -> None:
+        """Take in the next block."""
+        self._n_rows += len(cells.column)
+        self._is_categorical |= isinstance(cells.column.dtype, pd.CategoricalDtype)
+        if self._has_many or self._asked == "regression":
+            return
+        used = np.flatnonzero(cells.counts)[: None if self._like_pandas else MAX_SPELLINGS + 1]
+        counts = zip(cells.some_values(used), cells.counts[used].tolist(), strict=True)
+        self._counts.update(dict(counts))
+        self._has_many = len(self._counts) > MAX_SPELLINGS and not self._like_pandas
+
+    def settle(self, evidence: Evidence, inferred: ColumnFormat, as_number: ColumnFormat) -> None:
+        """Choose the task and the labels, given the format that a feature like this would get."""
+        if evidence.is_empty and not self._counts.keys() - set(_NO_LABEL):
+            raise InputError(f"Column {self._name!r} is empty, so there is nothing to learn.")
+        is_text = "text" in evidence.seen
+        if inferred.kind in ("date", "time") and not is_text:
+            raise InputError(f"The target {self._name!r} holds times; make them numbers or labels.")
+        self.task, self.format = "regression", as_number
+        if self._asked == "regression":
+            return
+        labels: dict[Any, Any] = {value: value for value in self._counts}
+        if self._are_numbers(is_text, inferred):
+            examples = Cells(pd.Series(list(labels), dtype=object))
+            numbers = examples.spread(as_number.read_distinct(examples))
+            values = np.unique(numbers[~np.isnan(numbers)])
+            is_whole = bool(np.isfinite(values).all() and (np.floor(values) == values).all())
+            limit = max(2, min(MAX_INFERRED_CLASSES, evidence.n_filled / MIN_ROWS_PER_CLASS))
+            if self._asked is None and not (is_whole and len(values) <= limit):
+                return
+            spell = int if is_whole else str
+            pairs = zip(labels, numbers.tolist(), strict=True)
+            labels = {value: spell(number) for value, number in pairs if number == number}
+        else:
+            self.format = None
+            labels = self._text_labels() if is_text else labels
+        self.task, self._labels = "classification", labels
+        self._refuse_many_classes()
+
+    def read(self, cells: Cells) -> Any:
+        """Return a block's targets as a Series, with gaps where they are missing."""
+        column = cells.column
+        if self.format is not None:
+            try:
+                numbers = read_numbers(cells, self.format)
+            except InputError as error:
+                remedy = "" if self._asked else " If it holds classes, pass --task classification."
+                raise InputError(f"{error}{remedy}") from None
+            _refuse(numbers, np.isinf(numbers.to_numpy()), "a target must be finite")
+            if self.task == "regression":
+                return numbers
+        labels = np.array([self._labels.get(value) for value in cells.values], object)
+        return pd.Series(cells.spread(labels, None), column.index, object, column.name)
+
+    def _are_numbers(self, is_text: bool, inferred: ColumnFormat) -> bool:
+        """Say whether the column plainly holds numbers; otherwise its labels stay as they are."""
+        if self._is_categorical or all(isinstance(value, bool) for value in self._counts):
+            return False
+        if not is_text:
+            is_long = any(type(value) is int and abs(value) >= 2**53 for value in self._counts)
+            return inferred.kind == "number" and not (is_long and self._asked)
+        words = [word for word in map(as_text, self._counts) if word not in MISSING]
+        if len(words) < 2 or not any(re.search(r"\d", word) for word in words):
+            return False
+        if not self._has_many:
+            if any(re.fullmatch(r"0\d+|\d{16,}", word) for word in words):
+                return inferred.kind == "number" and len(words) > MAX_INFERRED_CLASSES
+            if all(map(_WHOLE.fullmatch, words)):
+                return True
+        has_letters = any(re.search("[^-+.,eE0-9]", word) for word in words)
+        is_short_list = has_letters and len(words) <= MAX_INFERRED_CLASSES
+        return self._asked is None and inferred.kind == "number" and not is_short_list
+
+    def _text_labels(self) -> dict[Any, Any]:
+        labels: dict[Any, Any] = {v: as_text(v).strip() for v in self._counts}
+        labels = {value: label for value, label in labels.items() if label not in _NO_LABEL}
+        if self._like_pandas and all(label.lower() in _BOOLEANS for label in labels.values()):
+            return {value: _BOOLEANS[label.lower()] for value, label in labels.items()}
+        if self._like_pandas or any(re.search(r"\d", label) for label in labels.values()):
+            return labels
+        counts = Counter[str]()
+        for value, label in labels.items():
+            counts[label] += self._counts[value]
+        slips = find_slips(self._name, counts)
+        return {value: slips.get(label, label) for value, label in labels.items()}
+
+    def _refuse_many_classes(self) -> None:
+        n_classes = len(set(self._labels.values()))
+        limit = min(MAX_CLASSES, max(MAX_INFERRED_CLASSES, self._n_rows / 2))
+        if (self._has_many or n_classes > limit) and not self._like_pandas:
+            raise InputError(
+                f"Column {self._name!r} has {'at least ' * self._has_many}{n_classes:,} different "
+                f"values in {self._n_rows:,} rows, too many to be classes. Choose another "
+                "--target or, for a quantity, pass --task regression."
+            )
 
 
-def read_numbers(file: TableFile, column: Any, *, may_find_unit: bool = False) -> Any:
-    """Return a column that was read as "text" as floats."""
-    if pd.api.types.infer_dtype(column) in ("integer", "floating", "decimal", "boolean"):
-        return column.astype("Float64").astype(float)
-    values = file.notation.read(file.cells(column), "number", may_find_unit=may_find_unit)
-    return pd.Series(values, column.index, name=column.name)
+def read_numbers(cells: Cells, form: ColumnFormat) -> Any:
+    """Return a column that has to hold numbers as a Series of floats."""
+    values = form.read(cells, basis="role").astype(np.float64)
+    return pd.Series(values, cells.column.index, name=cells.column.name)
 
 
 def read_classes(column: Any, classes: Array) -> Any:
@@ -71,12 +160,21 @@ def read_classes(column: Any, classes: Array) -> Any:
     return codes
 
 
-def read_weight(file: TableFile, column: Any) -> Array:
+def read_weight(cells: Cells, form: ColumnFormat) -> Array:
     """Return a column of weights."""
-    values = read_numbers(file, column)
+    values = read_numbers(cells, form)
     weight = require_filled(values, "weight")
     _refuse(values, np.isinf(weight) | (weight < 0), "a weight must be finite and not negative")
     return weight
+
+
+def read_groups(cells: Cells) -> Array:
+    """Return a column of groups."""
+    column = cells.column
+    if not cells.stored or column.dtype == object:  # Each block must spell a group alike.
+        column = pd.Series(cells.as_categories(), column.index, name=column.name)
+        column = column.mask(column == "")
+    return require_filled(column, "group")
 
 
 def require_filled(column: Any, role: str, alternative: str = "") -> Array:
@@ -92,31 +190,6 @@ def refuse_gaps(column: Any, role: str, alternative: str = "") -> None:
             f"The {role} {column.name!r} is missing in {is_missing.sum():,} of {len(column):,} "
             f"rows, first in {column.index.name} {is_missing.idxmax()}. Fill it in{alternative}."
         )
-
-
-def _labels(file: TableFile, column: Any, may_be_quantity: bool) -> Any:
-    """Return numbers where the column plainly holds them, else its text just as it stands."""
-    if column.dtype.kind in "mM":
-        raise InputError(f"The target {column.name!r} holds times; make them numbers or labels.")
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    if pd.api.types.infer_dtype(column) != "string":
-        return read_numbers(file, column) if column.dtype == object else column
-    words = pd.Series(column.dropna().unique(), dtype="string")
-    words = words[~words.isin(MISSING)]
-    if not words.str.contains(r"\d").any():
-        text = with_one_spelling(file.cells(column).without(frozenset("?")))
-        return pd.Series(text.to_pandas().array, column.index, name=column.name)
-    if len(words) < 2 or words.str.fullmatch(r"0\d+").any():
-        return column.mask(column == "?")
-    if words.str.fullmatch(r"[-+]?\d{1,15}([.,]0+)?").all():
-        return read_numbers(file, column)
-    is_short_list = len(words) <= MAX_INFERRED_CLASSES
-    if may_be_quantity and not (is_short_list and words.str.contains("[^-+.,eE0-9]").any()):
-        values = file.notation.infer(file.cells(column), remedy="--task classification")
-        if values.dtype.kind == "f":
-            return pd.Series(values, column.index, name=column.name)
-    return column.mask(column == "?")
 
 
 def _refuse(column: Any, is_bad: Array, rule: str) -> None:

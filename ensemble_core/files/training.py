@@ -1,31 +1,31 @@
 """A table file as rows to learn from: features, a target, and the task that follows from it."""
 
 import hashlib
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
-from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.batches import Batch
+from ensemble_core.data.columns.cells import Cells
+from ensemble_core.data.columns.evidence import Evidence
+from ensemble_core.data.columns.formats import ColumnFormat, attach_formats
+from ensemble_core.data.columns.inference import choose_formats, number_format, warn_of_merged
+from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import take_rows
-from ensemble_core.files.notation import Kind
+from ensemble_core.files.identifiers import Identifier
 from ensemble_core.files.options import Format, Roles
-from ensemble_core.files.reader import TableFile
-from ensemble_core.files.targets import read_target, read_weight, require_filled
+from ensemble_core.files.reader import Block, TableFile, as_frame
+from ensemble_core.files.targets import TargetColumn, read_groups, read_weight, require_filled
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.notes import note
+from ensemble_core.runtime.threads import parallel_map
 
-MIN_IDENTIFIED_ROWS = 20
-_KEY_ENDINGS = (
-    *("id", "key", "index", "row", "rownames", "unnamed: 0", "column_1"),
-    *("no", "nr", "num", "number", "#"),
-)
-# Other names with those endings, such as "paid", are keys only if they count up without a gap.
-_KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|rownames|unnamed: 0)|.*[a-z]I[Dd]")
+_PER_ROW = ("weight", "group")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class Training:
 
     Attributes:
         origin: What later commands need to know of the file. It is saved with the model, as
-            `origin_`: the names of its columns and their roles, and how values were written.
+            `origin_`: the names of its columns and their roles, and how the target and the
+            weights were written.
         kept: The file's own names of the columns that were to be kept.
     """
 
@@ -47,7 +48,7 @@ class Training:
         """Say what was made of the file."""
         data, schema = self.data, self.data.table.schema
         names = np.array(schema.names, dtype=object)
-        categories = names[[levels is not None for levels in schema.levels]]
+        categories = names[list(map(schema.has_levels, range(schema.n_columns)))]
         note(f"Read {data.n_rows:,} rows with {schema.n_columns:,} features.")
         for kind, columns in (("Categories", categories), ("Dates", names[list(schema.dates)])):
             if len(columns):
@@ -57,53 +58,151 @@ class Training:
         note(f"Task: {data.task} of {self.origin['target']!r}{classes}{inferred}.")
 
 
-def open_training(
-    path: Path, roles: Roles, form: Format
-) -> tuple[TableFile, dict[str, str], dict[str, Kind | None]]:
-    """Return a file, its column for each role, and the kinds of the columns to read."""
-    file = TableFile(path, filter(None, [roles.target, roles.id, roles.weight, roles.group]), form)
-    if not file.has_header:
-        note(f"{file.label}: No header; the columns are column_1 to {file.names[-1]}.")
-    given = {"target": roles.target, "id": roles.id, "weight": roles.weight, "group": roles.group}
-    special = {role: file.column(name) for role, name in given.items() if name is not None}
-    dropped = _columns(file, roles.drop)
-    if special["target"] in [*list(special.values())[1:], *dropped]:
-        raise InputError(f"Column {special['target']!r} is the target, so it can be nothing else.")
-    categorical = _columns(file, roles.categorical)
-    others = {*special.values(), *dropped}
-    features = [name for name in file.names if name not in others]
-    kinds: dict[str, Kind | None] = {n: "category" if n in categorical else None for n in features}
-    kinds |= {name: "text" for role, name in special.items() if role != "id"}
-    return file, special, kinds
+class TrainingFile:
+    """An open training file. All its rows are looked at first, to settle how it is read.
+
+    Args:
+        keep: Columns that stay features even if they look like identifiers.
+        in_memory: Whether to hold the file whole, and so read it only once.
+        like_pandas: Whether to give the columns and labels that a DataFrame of the file has.
+
+    Attributes:
+        task: As given, or as the target suggests.
+        kept: The file's own names for `keep`.
+        n_rows: How many `batches` has yielded.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        roles: Roles,
+        form: Format,
+        keep: Iterable[str] = (),
+        *,
+        in_memory: bool = False,
+        like_pandas: bool = False,
+    ) -> None:
+        given = {
+            "target": roles.target,
+            "id": roles.id,
+            "weight": roles.weight,
+            "group": roles.group,
+        }
+        known = filter(None, given.values())
+        self.file = file = TableFile(path, known, form, is_read_twice=not in_memory)
+        if not file.has_header:
+            note(f"{file.label}: No header; the columns are column_1 to {file.names[-1]}.")
+        self._special = {
+            role: file.column(name) for role, name in given.items() if name is not None
+        }
+        self._roles, self._like_pandas, self.n_rows = roles, like_pandas, 0
+        self.kept = [file.column(name) for name in keep]
+        target, dropped = self._special["target"], _columns(file, roles.drop)
+        if target in [*list(self._special.values())[1:], *dropped]:
+            raise InputError(f"Column {target!r} is the target, so it can be nothing else.")
+        others = {*self._special.values(), *dropped}
+        features = [name for name in file.names if name not in others]
+        self._with_roles = [name for role, name in self._special.items() if role != "id"]
+        self._target = TargetColumn(target, roles.task, like_pandas)
+        categorical = _columns(file, roles.categorical)
+        with file.blamed():
+            names = [*features, *dict.fromkeys(self._with_roles)]
+            self._whole = [file.read(names)] if in_memory else None
+            self._settle(self._whole or file.blocks(names), features, categorical)
+        if not in_memory:
+            how = "" if roles.task else " (inferred; --task overrides it)"
+            note(f"Task: {self.task} of {target!r}{how}.")
+
+    @property
+    def task(self) -> Task:
+        return self._target.task
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """As `Training.origin`, without a fingerprint."""
+        formats = {"target": self._target.format, "weight": self._weight_format}
+        return {**self._special, "columns": self.file.names, "formats": formats}
+
+    def batches(self) -> Iterator[Batch]:
+        """Yield the rows, once."""
+        n_unlabelled, names = 0, [*self._formats, *dict.fromkeys(self._with_roles)]
+        with self.file.blamed():
+            for block in self._whole or self.file.blocks(names):
+                n_rows = len(block[self._special["target"]].column)
+                batch = self._batch(block)
+                n_unlabelled += n_rows - len(batch.y)
+                self.n_rows += len(batch.y)
+                yield batch
+        if n_unlabelled:
+            note(f"Left out {n_unlabelled:,} rows without a target.")
+
+    def _settle(self, blocks: Iterable[Block], features: list[str], categorical: list[str]) -> None:
+        file, target = self.file, self._special["target"]
+        suspects = [name for name in features if name not in (*categorical, *self.kept)]
+        if self._like_pandas:  # Only the index that `to_csv` wrote without a name is no column.
+            suspects = [name for name in suspects[:1] if name == "column_1"]
+        identifiers = {name: Identifier(name) for name in suspects}
+        evidence = dict.fromkeys([*features, *self._with_roles], Evidence())
+
+        def look_at(block: Block, name: str) -> Evidence:
+            if name in identifiers:
+                identifiers[name].watch(block[name])
+            return evidence[name].merge(Evidence.of(block[name]))
+
+        for block in blocks:
+            found = parallel_map(partial(look_at, block), list(evidence))
+            evidence = dict(zip(evidence, found, strict=True))
+            self._target.watch(block[target])
+
+        forced = dict.fromkeys(set(categorical) & set(features), ColumnFormat("text"))
+        formats = choose_formats(evidence, file.hints, forced)
+        numbers = {name: number_format(evidence[name]) for name in self._with_roles}
+        numbers = choose_formats(evidence, file.hints, formats | numbers)
+        self._target.settle(evidence[target], formats[target], numbers[target])
+        self._weight_format = (
+            numbers[self._special["weight"]] if "weight" in self._special else None
+        )
+
+        empty = [n for n in features if evidence[n].is_empty and not self._like_pandas]
+        keys = [n for n in suspects if identifiers[n].is_found(formats[n], file.has_header)]
+        for names, reason in ((empty, "empty"), (keys, "identifiers, different in every row")):
+            if names:
+                note(f"Left out as {reason}: {listed(names)}.")
+        useless = {*empty, *keys}
+        self._formats = {
+            n: replace(formats[n], was_text=False) for n in features if n not in useless
+        }
+        if not self._formats:
+            raise InputError("No column is left to learn from.")
+        for name, own in self._formats.items():
+            warn_of_merged(name, evidence[name], own)
+
+    def _batch(self, block: Block) -> Batch:
+        X = as_frame(block, self._formats)
+        targets = self._target.read(block[self._special["target"]])
+        others = {role: block[name] for role, name in self._special.items() if role in _PER_ROW}
+        block.clear()
+        if self._roles.skip_unlabelled and not (has_target := targets.notna()).all():
+            X, targets = X[has_target], targets[has_target]
+            others = {role: Cells(own.column[has_target]) for role, own in others.items()}
+        y = require_filled(targets, "target", " or pass --skip-unlabelled")
+        weight = self._weight_format and read_weight(others["weight"], self._weight_format)
+        groups = read_groups(others["group"]) if "group" in others else None
+        return Batch(attach_formats(X.reset_index(drop=True), self._formats), y, weight, groups)
 
 
 def read_training(path: Path, roles: Roles, form: Format, keep: Iterable[str] = ()) -> Training:
     """Read and check a file. Columns in `keep` stay features even if they look like identifiers."""
-    file, special, kinds = open_training(path, roles, form)
-    features = [name for name, kind in kinds.items() if kind != "text"]
-    categorical = [name for name, kind in kinds.items() if kind == "category"]
-    kept = [file.column(name) for name in keep]
-    frame = file.read(kinds)
-    with file.blamed():
-        frame, y, task = read_target(file, frame, special["target"], roles)
-        weight, groups = weights_and_groups(file, frame, special)
-        X = _without_useless(frame[features], file, categorical + kept).reset_index(drop=True)
-        data = Dataset.check(X, y, task, weight, groups)
+    source = TrainingFile(path, roles, form, keep, in_memory=True)
+    ((X, y, weight, groups),) = source.batches()
+    pa.default_memory_pool().release_unused()  # Or the room of the text would stay taken.
+    origin = source.origin
+    with source.file.blamed():
+        data = Dataset.check(X, y, source.task, weight, groups)
         if data.classes is not None and len(data.classes) < 2:
-            raise InputError(f"Column {special['target']!r} has one class; two or more are needed.")
-    origin = origin_of(file, special) | {"fingerprint": fingerprint(data)}
-    return Training(data, origin, roles.task is None, kept)
-
-
-def weights_and_groups(file: TableFile, frame: Any, special: dict[str, str]) -> tuple[Any, Any]:
-    """Return the columns with these roles, or None for one that was not named."""
-    weight = read_weight(file, frame[special["weight"]]) if "weight" in special else None
-    return weight, require_filled(frame[special["group"]], "group") if "group" in special else None
-
-
-def origin_of(file: TableFile, special: dict[str, str]) -> dict[str, Any]:
-    """Return `Training.origin` for a file that has been read, without a fingerprint."""
-    return {**special, "columns": file.names, "notation": file.notation.memory()}
+            raise InputError(f"Column {origin['target']!r} has one class; two or more are needed.")
+    origin["fingerprint"] = fingerprint(data)
+    return Training(data, origin, roles.task is None, source.kept)
 
 
 def fingerprint(data: Dataset) -> str:
@@ -118,32 +217,3 @@ def _columns(file: TableFile, references: list[str] | None) -> list[str]:
     """Resolve an option that is repeated, or lists its columns with commas."""
     lists = ([given] if file.find(given) else given.split(",") for given in references or ())
     return [file.column(reference.strip()) for references in lists for reference in references]
-
-
-def _without_useless(X: Any, file: TableFile, categorical: list[str]) -> Any:
-    empty = X.columns[X.isna().all()].tolist()
-    suspects = (
-        name
-        for name, dtype in X.dtypes.items()
-        if dtype.kind == "O" or name.casefold().rstrip(".").endswith(_KEY_ENDINGS)
-        if name not in categorical and len(X) >= MIN_IDENTIFIED_ROWS
-    )
-    keys = [name for name in suspects if is_identifier(X[name], file.has_header)]
-    for names, reason in ((empty, "empty"), (keys, "identifiers, different in every row")):
-        if names:
-            note(f"Left out as {reason}: {listed(names)}.")
-    X = X.drop(columns=[*empty, *keys])
-    if X.columns.empty:
-        raise InputError("No column is left to learn from.")
-    return X
-
-
-def is_identifier(column: Any, has_header: bool) -> bool:
-    """A row number must go: in a file sorted by the target, it gives the answer away."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return bool(column.nunique() == len(column))
-    if column.dtype.kind not in "iuf" or not (column.is_unique and (column % 1 == 0).all()):
-        return False
-    if column.name == "column_1":  # Pandas and R write their row numbers without a name.
-        return has_header
-    return bool(_KEY_NAME.fullmatch(column.name) or np.ptp(column) == len(column) - 1)

@@ -1,9 +1,12 @@
 """Writing results, a block at a time, to standard output or to a file that appears whole."""
 
+import datetime
 import io
+import math
 import os
 import sys
 from collections.abc import Iterable
+from decimal import Decimal
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -19,6 +22,9 @@ from ensemble_core.runtime.threads import parallel_map
 from ensemble_core.storage.replacing import replacing
 
 MAX_SHEET_ROWS = 1_048_576
+SHEET_DIGITS = 15
+FIRST_SHEET_YEAR = 1900
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
 
 
 def check_output(out: Path | None, *inputs: Path | None) -> None:
@@ -76,7 +82,7 @@ def _spelt(column: Any, separator: str) -> Any:
     if column.type not in (pa.string(), pa.large_string()):
         column = pa.array(None if value is None else str(value) for value in column.to_pylist())
     text = disarmed(column.cast(pa.string()))
-    quotes = pc.if_else(pc.match_substring_regex(text, f'^$|["\r\n{separator}]'), '"', "")
+    quotes = pc.if_else(pc.match_substring_regex(text, rf'^$|^\s|\s$|["\r\n{separator}]'), '"', "")
     return pc.binary_join_element_wise(quotes, pc.replace_substring(text, '"', '""'), quotes, "")
 
 
@@ -88,9 +94,10 @@ def _write_sheet(names: list[str], tables: Iterable[Any], file: IO[bytes]) -> No
     sheet = book.create_sheet("predictions")
 
     def as_cell(value: Any) -> Any:
-        if not isinstance(value, str):
+        if _fits_a_cell(value):
             return value
-        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\N{REPLACEMENT CHARACTER}", value))
+        text = ILLEGAL_CHARACTERS_RE.sub("\N{REPLACEMENT CHARACTER}", str(value))
+        cell = WriteOnlyCell(sheet, text)
         cell.data_type = "s"  # Or text that begins with = would become a formula.
         return cell
 
@@ -100,3 +107,18 @@ def _write_sheet(names: list[str], tables: Iterable[Any], file: IO[bytes]) -> No
             raise InputError(f"A sheet holds {MAX_SHEET_ROWS:,} rows. Write CSV or Parquet.")
         sheet.append([as_cell(value) for value in row])
     book.save(file)
+
+
+def _fits_a_cell(value: Any) -> bool:
+    """Say whether a spreadsheet can hold a value in its own type: it has 15 digits and no zones."""
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) <= SHEET_DIGITS
+    if isinstance(value, datetime.datetime):
+        # Its times are rounded to milliseconds.
+        is_round = not (value.microsecond % 1000 or getattr(value, "nanosecond", 0))
+        return value.tzinfo is None and is_round and value.year >= FIRST_SHEET_YEAR
+    if isinstance(value, datetime.date):
+        return value.year >= FIRST_SHEET_YEAR
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return value is None or isinstance(value, datetime.time | datetime.timedelta)

@@ -22,12 +22,14 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
-from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.dataset import Dataset, aligned_with
+from ensemble_core.data.drift import MIN_ROWS, warn_of_lost_columns
 from ensemble_core.data.lazy import by_partition
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.parts.part import Part, check_values
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
 
 
 class Learner(Part):
@@ -50,7 +52,13 @@ class Learner(Part):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to a table X (n_rows, n_columns) and its target y (n_rows,)."""
         self.check_parameters()
-        return self.fit_prepared(Dataset.check(X, y, self.tasks[0], sample_weight))
+        data = Dataset.check(X, y, self.tasks[0], sample_weight)
+        if data.table.schema.is_documents:
+            raise InputError(
+                "X is one-dimensional text. Only a pipeline that reads documents can learn from "
+                "it; give a table with rows and columns."
+            )
+        return self.fit_prepared(data)
 
     def fit_prepared(self, data: Dataset) -> Self:
         """Fit to data that is already checked."""
@@ -72,7 +80,10 @@ class Learner(Part):
         """Check input at prediction against the columns seen in training."""
         if "schema_" not in self.__dict__:
             self._require_fitted()
-        return Table.conform(X, self.schema_, type(self).__name__)
+        table = Table.conform(X, self.schema_, type(self).__name__)
+        if table.n_rows >= MIN_ROWS:
+            warn_of_lost_columns(table)
+        return table
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -84,7 +95,7 @@ class Learner(Part):
 
     @property
     def feature_names_in_(self) -> Array:
-        if self.schema_.names is None:
+        if self.schema_.names is None or self.schema_.is_documents:
             raise AttributeError("The model was fitted on columns without names.")
         return np.array(self.schema_.names, dtype=object)
 
@@ -100,6 +111,8 @@ class Learner(Part):
 def predict_table(learner: Any, table: Table) -> Array:
     """Return what a learner's `predict_prepared` gives for a table of any size."""
     predict: Callable[[Table], Array] = learner.predict_prepared
+    if table.schema.is_extended and hasattr(learner, "schema_"):
+        table = table.known_to(learner.schema_)
     return predict(table) if getattr(learner, "reads_sparse", False) else table.map_rows(predict)
 
 
@@ -124,6 +137,11 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
         labels: Array = self.classes_[codes]
         return labels
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on some rows."""
+        y, weight, _ = aligned_with(X, y, sample_weight)
+        return float(super().score(X, y, weight))
+
 
 class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
     """A `Learner` of numbers."""
@@ -134,3 +152,8 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """Return the prediction for each row, shape (n_rows,)."""
         return predict_table(self, self.conform(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R², on some rows."""
+        y, weight, _ = aligned_with(X, y, sample_weight)
+        return float(super().score(X, y, weight))

@@ -218,7 +218,7 @@ def test_quoted_cells_survive_any_block_boundary(tmp_path_factory, cells):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rows, "BLOCK_CHARACTERS", 200)
         patch.setattr(rows, "MIN_BLOCK_LINES", 0)
-        assert TableFile(path, ["cell"]).read({"cell": "text"})["cell"].tolist() == cells
+        assert TableFile(path, ["cell"]).read(["cell"])["cell"].column.tolist() == cells
 
 
 @pytest.fixture

@@ -53,7 +53,8 @@ def test_a_messy_table_with_a_rare_class(recipe, tmp_path):
 
 @pytest.mark.parametrize("library", ["pyarrow", "polars"])
 def test_tables_of_other_libraries(recipe, library):
-    X, y = pa.Table.from_pandas(MESSY.astype({"grade": str})), pa.array(LABELS)
+    frame = MESSY.assign(grade=MESSY["grade"].cat.rename_categories(list("abc")))
+    X, y = pa.Table.from_pandas(frame.astype({"grade": str})), pa.array(LABELS)
     if library == "polars":
         polars = pytest.importorskip("polars")
         X, y = polars.DataFrame(X), polars.Series(y)

@@ -219,7 +219,7 @@ Y = FRAME["two"]
         (([X], Y), "y must be the name of a column"),
         ((iter([1, 2]),), "A batch must be a table"),
         (([(X, Y), (X.drop(columns="x"), Y)],), "Only some of the rows have the columns 'x'"),
-        (([(X, Y), (X.assign(x="a"), Y)],), "'x' holds numbers in some rows and categories"),
+        (([(X, Y), (X.assign(x="a"), Y)],), "'x' has 'a' in row 0, but otherwise holds num"),
         (([(X, Y), (X, Y == "no")],), "mixes kinds"),
         (([(X, Y), (X, Y, X["count"])],), "Only some of the batches have weights"),
         (([(X, Y), (X, Y.mask(Y == "no"))],), "batch that starts at row 3,000.*missing"),

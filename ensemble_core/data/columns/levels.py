@@ -1,34 +1,39 @@
-"""One column of a user's table as floats: numbers, dates or categories."""
+"""The categories of a column: which to keep, and finding values among them."""
 
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
+from ensemble_core.data.columns.cells import Cells, distinct
+from ensemble_core.data.columns.text import NO_WORD, as_text
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.notes import note
 
 MAX_LEVELS = 65_535  # A level's bin must fit 16 bits. Rarer levels count as missing.
 MIN_IDENTIFIERS = 100  # Fewer distinct values than this do not show that a column names its rows.
-_NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+MAX_KEYWORDS = 100
 _TRUTH = {"true": 1.0, "false": 0.0}
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
+_CODE = re.compile(r"[A-Z]{2,5}|0\d+")
+_KEYWORD = re.compile(r"[^\W\d]{2}\D+|[Nn][Oo]\.?")  # Case matters in short codes and in keys.
 
 
 class Levels:
     """Finds values among known categories or class labels.
 
     Attributes:
-        codes: The position of each level, by its text.
+        codes: The number for each level, by its text; by default its position.
     """
 
-    def __init__(self, levels: Array) -> None:
-        self.codes = {_as_text(level): float(code) for code, level in enumerate(levels.tolist())}
+    def __init__(self, levels: Array, codes: Sequence[float] | None = None) -> None:
+        pairs = zip(levels.tolist(), codes or range(len(levels)), strict=True)
+        self.codes = {as_text(level): float(code) for level, code in pairs}
 
     @cached_property
     def _by_meaning(self) -> dict[str | float, float]:
@@ -43,128 +48,97 @@ class Levels:
 
     def encode(self, column: Any) -> Array:
         """Return the position of each value, or NaN if it is missing or unknown."""
-        rows, values = _distinct(column)
+        rows, values = distinct(column)
         if values and column.dtype.kind in "biuf" and self._are_words:
             raise InputError(
                 f"Column {column.name!r} held text such as {next(iter(self.codes))!r} in "
                 f"training, but now holds numbers such as {values[0]!r}. Pass the original text."
             )
         known = self.codes
-        codes = [known[v] if v in known else self._find(_as_text(v)) for v in values]
+        codes = [known[v] if v in known else self.find(as_text(v)) for v in values]
         return np.array([*codes, np.nan], np.float32).take(rows)
 
-    def _find(self, text: str) -> float:
-        code = self.codes.get(text)
-        return self._by_meaning.get(meaning_of(text), np.nan) if code is None else code
+    def find(self, text: str) -> float:
+        """Return the number for one value, or NaN."""
+        if text in self.codes or (text := _tidy(text)) in self.codes:
+            return self.codes[text]
+        return np.nan if text in NO_WORD else self._by_meaning.get(meaning_of(text), np.nan)
 
 
-def find_levels(column: Any) -> Array | None:
-    """Return the sorted categories of a column as text, or None if it holds numbers."""
-    counts = count_levels(column)
-    return None if counts is None else keep_levels(counts, len(counts), len(column))
+def count_levels(cells: Cells) -> Any:
+    """Return a Series of how often each value occurs."""
+    counts = pd.Series(cells.counts, pd.Index(cells.values, dtype=object, tupleize_cols=False))
+    return counts[cells.counts > 0]
 
 
-def count_levels(column: Any) -> Any:
-    """Return a Series of how often each category occurs, or None if the column holds numbers."""
-    if column.dtype.kind == "c":
-        raise InputError(f"Complex data not supported (column {column.name!r}).")
-    if not holds_text(column):
-        return None
-    rows, values = _distinct(column)
-    counts = np.bincount(rows + 1, minlength=len(values) + 1)[1:]
-    return pd.Series(counts, pd.Index(values, dtype=object, tupleize_cols=False))
+def are_identifiers(n_distinct: int, n_rows: int) -> bool:
+    """Say whether a column has so many values that they are names or keys."""
+    return n_distinct >= max(MIN_IDENTIFIERS, n_rows / 2)
 
 
-def keep_levels(counts: Any, n_distinct: int, n_rows: int) -> Array:
-    """Return the categories that are worth a bin, sorted and as text."""
+def keep_levels(
+    name: Any, counts: Any, n_rows: int, *, is_text: bool, n_forgotten: int = 0
+) -> tuple[Array, int]:
+    """Return the categories that are worth a bin, sorted and as text, and how many rows have one.
+
+    Args:
+        counts: As from `count_levels`, perhaps without the `n_forgotten` rarest values.
+        is_text: Whether spaces, slips and words for missing are to be tidied away.
+    """
+    spelt: dict[str, int] = {}
+    for value, count in zip(counts.index.tolist(), counts.tolist(), strict=True):
+        text = value if type(value) is str else as_text(value)
+        text = _tidy(text) if is_text else text
+        spelt[text] = spelt.get(text, 0) + count
+    if is_text:
+        # Among codes such as EU and AS, NA is one more code.
+        words = (text for text in spelt if text not in NO_WORD)
+        are_codes = not spelt.keys() <= NO_WORD and all(map(_CODE.fullmatch, words))
+        for marker in NO_WORD - {"NA"} if are_codes else NO_WORD:
+            spelt.pop(marker, None)
+        for slip, usual in find_slips(name, spelt).items():
+            spelt[usual] += spelt.pop(slip)
     # In a column of names or keys, a value seen once teaches nothing, and keeping it would put
     # the training rows into the model.
-    is_identifier = n_distinct >= max(MIN_IDENTIFIERS, n_rows / 2)
-    if len(counts) > MAX_LEVELS:
-        counts = counts.nlargest(MAX_LEVELS)
-    kept = counts.index.to_numpy()[counts.to_numpy() > is_identifier]
-    return np.array(sorted(set(map(_as_text, kept))), dtype=object)
+    least = 1 + are_identifiers(len(spelt) + n_forgotten, n_rows)
+    kept = [text for text, count in spelt.items() if count >= least]
+    if len(kept) > MAX_LEVELS:
+        kept = sorted(kept, key=spelt.__getitem__, reverse=True)[:MAX_LEVELS]
+    return np.array(sorted(kept), dtype=object), sum(map(spelt.__getitem__, kept))
 
 
-def holds_text(column: Any) -> bool:
-    """Say whether a column has anything but numbers, booleans and durations."""
-    return column.dtype.kind not in "biufm" and infer_dtype(column) not in _NUMERIC
-
-
-def holds_dates(column: Any) -> bool:
-    """Say whether a column has dates: by its type, or as text such as 2024-01-31 throughout."""
-    if column.dtype.kind == "M" or infer_dtype(column) in ("date", "datetime", "period"):
-        return True
-    first = column.iloc[0]
-    if not isinstance(first, str):
-        first = column.iloc[column.notna().to_numpy().argmax()]
-    if not (isinstance(first, str) and _ISO_DATE.fullmatch(first)):
-        return False
-    return bool(_parse_dates(column.dropna().unique()).notna().all())
-
-
-def as_seconds(column: Any) -> Array:
-    """Return dates as seconds since 1970. A time without a zone is taken as UTC."""
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    dates = _parse_dates(column if column.dtype.kind == "M" else column.astype("string"))
-    _refuse_unread(column, dates.isna(), "dates", "a date such as 2024-01-31")
-    instants = dates.dt.tz_localize(None).to_numpy("datetime64[us]")
-    return np.asarray((instants - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
-
-
-def as_numbers(column: Any) -> Array:
-    """Return a column that held numbers in training, whatever its type is now."""
-    dtype = column.dtype
-    if dtype.kind in "biuf":
-        if isinstance(dtype, np.dtype):
-            return np.asarray(column.to_numpy())
-        is_single = dtype.kind == "f" and getattr(dtype, "itemsize", 8) == 4
-        return np.asarray(column.to_numpy(np.float32 if is_single else float, na_value=np.nan))
-    if dtype.kind == "m":
-        return np.asarray(column.dt.total_seconds().to_numpy(float, na_value=np.nan))
-    if infer_dtype(column) in _NUMERIC:
-        return np.asarray(column.to_numpy(float, na_value=np.nan))
-    rows, values = _distinct(column)
-    meanings = [meaning_of(str(value).strip() or "nan") for value in values]
-    is_word = np.array([*(isinstance(meaning, str) for meaning in meanings), False])
-    _refuse_unread(column, is_word[rows], "numbers", "a number")
-    return np.array([*meanings, np.nan]).take(rows)
-
-
-def _parse_dates(values: Any) -> Any:
-    return pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
-
-
-def _refuse_unread(column: Any, is_unread: Any, held: str, wanted: str) -> None:
-    if (is_bad := np.asarray(is_unread) & column.notna().to_numpy()).any():
-        row = is_bad.argmax()
-        raise InputError(
-            f"Column {column.name!r} held {held} in training, but has {str(column.iloc[row])!r} "
-            f"in row {row}. Make that {wanted} or a missing value."
-        )
-
-
-def _distinct(column: Any) -> tuple[Array, list[Any]]:
-    """Return each row's position among the distinct values (-1 if missing), and those values."""
-    if isinstance(column.dtype, pd.CategoricalDtype) and len(column.dtype.categories) < len(column):
-        return column.array.codes.astype(np.intp), column.dtype.categories.tolist()
-    try:
-        rows, values = pd.factorize(column)
-    except (TypeError, NotImplementedError):  # Lists and dicts have no hash.
-        rows, values = pd.factorize(column.astype(object).map(str, na_action="ignore"))
-    return rows, values.tolist()
-
-
-def _as_text(value: object) -> str:
-    # 3 and 3.0 are one level: a single missing value turns an integer column into floats.
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def find_slips(name: Any, counts: dict[str, int]) -> dict[str, str]:
+    """Among few words, map slips such as "Male" and "male." to the commoner "male"."""
+    if len(counts) > MAX_KEYWORDS:
+        return {}
+    spellings: dict[str | float, list[str]] = {}
+    for word in sorted(counts, key=lambda word: (-counts[word], word)):
+        if _KEYWORD.fullmatch(word):
+            spellings.setdefault(meaning_of(word), []).append(word)
+    # Capitals here and there within words, as in AaBb and AABb, are meant.
+    if any(sum(map(_has_mixed_case, words)) > 1 for words in spellings.values()):
+        return {}
+    slips = {slip: usual for usual, *others in spellings.values() for slip in others}
+    if slips:
+        changes = ", ".join(f"{slip!r} as {usual!r}" for slip, usual in slips.items())
+        note(f"Column {name!r}: Read {changes}.")
+    return slips
 
 
 def meaning_of(text: str) -> str | float:
     """Return what stays the same when a value is typed again or saved in another format."""
     text = unicodedata.normalize("NFKC", text).strip().casefold()
     try:
-        return float(text)
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
     except ValueError:
         return _TRUTH.get(text, text.removesuffix("."))
+
+
+def _has_mixed_case(word: str) -> bool:
+    return word not in (word.lower(), word.upper(), word.title(), word.capitalize())
+
+
+def _tidy(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+    return text.strip()

@@ -1,0 +1,251 @@
+"""Prediction files: other tools', matched by id and class name, and one table of all members."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile, is_zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ensemble_core.data.columns.evidence import Evidence
+from ensemble_core.data.columns.inference import choose_formats, number_format
+from ensemble_core.ensembles.held_out.imported import infer_task, labels_in
+from ensemble_core.ensembles.held_out.sheet import AnswerSheet
+from ensemble_core.files.formulas import as_it_was
+from ensemble_core.files.options import Format
+from ensemble_core.files.reader import Block, TableFile
+from ensemble_core.files.targets import read_numbers, refuse_gaps
+from ensemble_core.files.writing import TABLE_SUFFIXES, write_table
+from ensemble_core.runtime.errors import InputError, listed
+
+ROW, TARGET = "row", "target"
+_PER_ROW = {"fold": "folds", "weight": "sample_weight", "group": "groups"}
+_OF_MEMBER = re.compile(r"(.+?):(prediction|label|proba_.+)", re.DOTALL)
+_PROBABILITY = re.compile(r"(?:proba|prob|probability)_(.+)", re.IGNORECASE)
+_WHOLE = r"^(-?(?:0|[1-9]\d{0,17}))(?:\.0+)?$"  # 1 and 1.0 are one label or id; 007 is another.
+
+
+def names_a_table(path: Any) -> bool:
+    """Say whether a file's name asks for a table."""
+    return Path(path).suffix.lower() in TABLE_SUFFIXES
+
+
+def holds_a_table(path: Any) -> bool:
+    """Say whether a file is a table, and not one of our own archives under a table's name."""
+    if not names_a_table(path) or not is_zipfile(path):
+        return names_a_table(path)
+    with ZipFile(path) as archive:
+        return "[Content_Types].xml" in archive.namelist()
+
+
+def save_table(outputs: AnswerSheet, path: Any) -> None:
+    """Write members' outputs, with the rows' positions, folds and targets, as one table."""
+    if outputs.is_masked:
+        raise InputError(
+            "Out-of-bag outputs have gaps, which a table of predictions cannot have. Save them "
+            "under a name that ends in .ensemble."
+        )
+    columns: dict[str, Any] = {ROW: outputs.rows, "fold": outputs.folds}
+    if outputs.codes is not None:
+        columns[TARGET] = outputs.y
+    if (outputs.weight != 1).any():
+        columns["weight"] = outputs.weight
+    if outputs.groups is not None:
+        columns["group"] = outputs.groups
+    for name, own in outputs.answers.items():
+        if (classes := outputs.classes) is None:
+            columns[f"{name}:prediction"] = own.values
+        elif own.kind == "proba":
+            columns |= {f"{name}:proba_{c}": own.values[:, k] for k, c in enumerate(classes)}
+        else:
+            columns[f"{name}:label"] = classes[own.as_kind("label", len(classes))]
+    write_table([columns], Path(path))
+
+
+def read_predictions(
+    paths: Sequence[Path],
+    id: str = ROW,
+    form: Format | None = None,
+    task: Any = None,
+    *,
+    truth: Path | None = None,
+    target: str | None = None,
+    like: AnswerSheet | None = None,
+) -> tuple[Any, dict[str, Any]]:
+    """Return the first file's ids, and the arguments of `Predictions` for its rows.
+
+    With `like`, the files take its members' names and its classes.
+    """
+    if not like and len(set(map(str, paths))) < len(paths):
+        raise InputError("A file is given twice; give it a weight in the combiner instead.")
+    sources = [_Source(path, id, form) for path in paths]
+    first = sources[0]
+    y = first.extras.get(TARGET)
+    if truth is not None:
+        (y,) = _Source(truth, id, form, target, is_truth=True).matched(first).values()
+    outputs = {
+        name if len(sources) == 1 or name == source.label else f"{source.label}:{name}": values
+        for source in sources
+        for name, values in source.matched(first).items()
+    }
+    if like:
+        if len(outputs) != len(like.names):
+            raise InputError(f"These files have {len(outputs)} members, not {len(like.names)}.")
+        if outputs.keys() != set(like.names) or not first.task:
+            outputs = dict(zip(like.names, outputs.values(), strict=True))
+        outputs = {name: outputs[name] for name in like.names}
+    extras = {
+        key: first.extras[name].to_numpy() for name, key in _PER_ROW.items() if name in first.extras
+    }
+    # From here on rows go by position, and the files' line numbers must not be taken for labels.
+    outputs = {name: own.reset_index(drop=True) for name, own in outputs.items()}
+    y = None if y is None else y.reset_index(drop=True)
+    if (task := task or first.task or infer_task(outputs, y)) == "regression":
+        return first.ids, {"outputs": outputs, "y": y, "task": task} | extras
+    classes = None if like is None else like.classes
+    outputs, y = _with_common_labels(outputs, y, classes)
+    classes = labels_in(outputs, y) if classes is None else classes
+    outputs = {name: _by_class(own, classes) for name, own in outputs.items()}
+    return first.ids, {"outputs": outputs, "y": y, "task": task, "classes": classes} | extras
+
+
+class _Source:
+    """One file of predictions.
+
+    Attributes:
+        members: For each, a Series of labels or numbers, or a DataFrame of probabilities.
+        task, extras: What a table from `save_table` says besides; else None and nothing.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        id: str,
+        form: Format | None,
+        column: str | None = None,
+        is_truth: bool = False,
+    ) -> None:
+        file = TableFile(path, filter(None, [id, column]), form)
+        id, self.label, self.task = file.column(id), file.label, None
+        extras = []
+        members = _members(file)
+        if members and is_truth:
+            column = column or TARGET
+        if column:
+            members = {self.label: {column: file.column(column)}}
+        elif members:
+            extras = [name for name in (TARGET, *_PER_ROW) if name in file.names]
+            is_value = "prediction" in next(iter(members.values()))
+            self.task = "regression" if is_value else "classification"
+        else:
+            members = {self.label: {name: name for name in _output_columns(file, id, is_truth)}}
+        names = [*(name for own in members.values() for name in own.values()), *extras]
+        with file.blamed():
+            block = file.read(dict.fromkeys([id, *names]), exact={id})
+            refuse_gaps(ids := block[id].column, "id")
+            ids = ids.rename(as_it_was(pd.Series([id]))[0])
+            self.ids = as_it_was(ids) if pd.api.types.infer_dtype(ids) == "string" else ids
+            self.keys = _plain(ids)
+            if self.keys.nunique() < len(self.keys):
+                repeated = self.keys[self.keys.duplicated()].unique()
+                raise InputError(f"These ids are repeated: {listed(repeated)}. Keep one row each.")
+            numeric = {name for own in members.values() if len(own) > 1 for name in own.values()}
+            values = _labels_or_numbers(file, {name: block[name] for name in names}, numeric)
+            for own in values.values():
+                refuse_gaps(own, "target" if is_truth else "column")
+        self.extras = {name: values[name] for name in extras}
+        self.members = {}
+        for member, own in members.items():
+            by_class = {_PROBABILITY.sub(r"\1", short): values[name] for short, name in own.items()}
+            ((short, name), *more) = own.items()
+            self.members[member] = pd.DataFrame(by_class) if more else values[name].rename(short)
+
+    def matched(self, first: "_Source") -> dict[str, Any]:
+        """Return the members in the order of another file's ids."""
+        places = pc.index_in(pa.array(first.keys), pa.array(self.keys))
+        if places.null_count or len(places) < len(self.keys):
+            one, other = (self, first) if places.null_count else (first, self)
+            raise InputError(
+                f"{one.label} lacks ids that {other.label} has: "
+                f"{listed(other.keys[~other.keys.isin(one.keys)])}. Every file must cover the "
+                "same rows."
+            )
+        return {name: own.iloc[np.asarray(places)] for name, own in self.members.items()}
+
+
+def _members(file: TableFile) -> dict[str, dict[str, str]]:
+    """Return, for a table from `save_table`, each member's columns by their short names."""
+    members: dict[str, dict[str, str]] = {}
+    for name, plain in zip(file.names, as_it_was(pd.Series(file.names)), strict=True):
+        if found := _OF_MEMBER.fullmatch(plain):
+            members.setdefault(found[1], {})[found[2]] = name
+    return members
+
+
+def _output_columns(file: TableFile, id: str, is_truth: bool) -> list[str]:
+    columns = [name for name in file.names if name != id]
+    if file.has_header and len(columns) > 1 and columns[0] == "column_1":
+        del columns[0]  # The row numbers that pandas and R write under an empty name.
+    if not columns:
+        raise InputError(f"{file.label}: There is no column besides {id!r}.")
+    if is_truth and len(columns) > 1:
+        raise InputError(f"{file.label}: Say with --target which of {listed(columns)} is true.")
+    marked = [name for name in columns if _PROBABILITY.fullmatch(name)]
+    return marked or [name for name in columns if name == file.find("prediction")] or columns
+
+
+def _labels_or_numbers(file: TableFile, block: Block, numeric: set[str]) -> dict[str, Any]:
+    """Return each column as floats if it holds numbers or is in `numeric`, and else as text."""
+    evidence = {name: Evidence.of(cells) for name, cells in block.items()}
+    required = {name: number_format(evidence[name]) for name in numeric}
+    values = {}
+    for name, form in choose_formats(evidence, file.hints, required).items():
+        column, found = block[name].column, evidence[name]
+        are_words = any(str(value).lower() in ("true", "false") for value in found.values[:2])
+        if name in numeric or (form.kind == "number" and found.n_filled and not are_words):
+            values[name] = read_numbers(block[name], form)
+        else:
+            text = pd.Series(block[name].as_categories(), column.index, name=name).astype(object)
+            values[name] = text.mask(text == "")
+    return values
+
+
+def _by_class(own: Any, classes: Any) -> Any:
+    """Give a lone column such as `proba_yes` its counterpart, if there are two classes."""
+    named = _PROBABILITY.fullmatch(own.name) if isinstance(own, pd.Series) else None
+    if not named or len(classes) != 2 or named[1] not in (spelt := [str(k) for k in classes]):
+        return own
+    second = own if named[1] == spelt[1] else 1 - own
+    return np.column_stack([1 - second, second])
+
+
+def _plain(values: Any) -> Any:
+    text = as_it_was(pd.Series(values).astype(str))
+    has_fraction = text.str.contains(".", regex=False).any()  # Far quicker than the pattern.
+    return text.str.replace(_WHOLE, r"\1", regex=True) if has_fraction else text
+
+
+def _with_common_labels(outputs: dict[str, Any], y: Any, classes: Any) -> tuple[Any, Any]:
+    """Spell every file's labels alike: as integers if all are, and otherwise as text."""
+
+    def labels_of(own: Any) -> Any:
+        if isinstance(own, pd.DataFrame):
+            return _plain(own.columns)
+        is_chance = own.dtype.kind == "f" and ((own % 1 != 0).any() or _PROBABILITY.match(own.name))
+        return None if is_chance else _plain(own)
+
+    given = [*outputs.values(), *([] if y is None else [y])]
+    labels = [labels_of(own) for own in given]
+    are_whole = all(own is None or own.str.fullmatch(_WHOLE).all() for own in labels)
+    kind = np.int64 if are_whole and (classes is None or classes.dtype.kind == "i") else object
+    spelt = []
+    for own, text in zip(given, labels, strict=True):
+        if text is not None:
+            common = text.astype(kind).to_numpy()
+            own = own.set_axis(common, axis=1) if isinstance(own, pd.DataFrame) else common
+        spelt.append(own)
+    return dict(zip(outputs, spelt, strict=False)), None if y is None else spelt[-1]
