@@ -9,7 +9,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 
 
-def aligned(X: Any, values: Any, name: str) -> Any:
+def aligned(X: Any, values: Any, name: str, owner: str = "X") -> Any:
     """Return values in the order of the rows of X, if both have the same index labels.
 
     Anything else is returned as it is, to be matched by position: an index with other labels, as
@@ -17,7 +17,7 @@ def aligned(X: Any, values: Any, name: str) -> Any:
     """
     if not (has_index(X) and has_index(values)):
         return values
-    order = order_among(X.index, values.index, name)
+    order = order_among(X.index, values.index, name, owner)
     return values if order is None else values.iloc[order]
 
 
@@ -32,7 +32,7 @@ def shares_labels(X: Any, values: Any) -> bool:
     return bool(X.index.equals(values.index) or values.index.isin(X.index).all())
 
 
-def order_among(rows: Any, own: Any, name: str) -> Array | None:
+def order_among(rows: Any, own: Any, name: str, owner: str = "X") -> Array | None:
     """Return where each label of `rows` stands in `own`; None to match them by position."""
     if len(rows) != len(own) or rows.nlevels != own.nlevels or rows.equals(own):
         return None
@@ -48,9 +48,9 @@ def order_among(rows: Any, own: Any, name: str) -> Array | None:
     else:
         return None
     raise InputError(
-        f"X and {name} have the same index labels in different orders, and {doubt}, so it is not "
-        f"clear which rows belong together. To match them by label, pass {name}.loc[X.index] with "
-        f"a unique index; to match them by position, pass {name}.to_numpy()."
+        f"{owner} and {name} have the same index labels in different orders, and {doubt}, so it is "
+        "not clear which rows belong together. To match them by label, put them in one order with "
+        f".loc; to match them by position, pass {name}.to_numpy()."
     )
 
 

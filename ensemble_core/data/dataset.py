@@ -172,7 +172,7 @@ def aligned_with(X: Any, y: Any, weight: Any = None, groups: Any = None) -> tupl
     y = aligned(X, y, "y")
     # If X has no index of its own, or another one, y still says which row has which label.
     weight, groups = (
-        aligned(X if shares_labels(X, values) else y, values, name)
+        aligned(X, values, name) if shares_labels(X, values) else aligned(y, values, name, "y")
         for values, name in ((weight, "sample_weight"), (groups, "groups"))
     )
     return unmasked(y), unmasked(weight), unmasked(groups)

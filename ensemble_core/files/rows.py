@@ -258,7 +258,9 @@ def _refuse_stray_quotes(rows: list[list[str]], ends: list[int], separator: str)
         like_rows = [line for line in lines if len(line) == width]
         is_long = len(like_rows) >= max(MIN_PLAIN_LINES, 0.8 * len(lines))
         # A few lines, as of an address, may have that many separators by chance.
-        has_numbers = len(numeric) and all(_is_number(line[i]) for line in like_rows for i in numeric)
+        has_numbers = len(numeric) and all(
+            _is_number(line[i]) for line in like_rows for i in numeric
+        )
         if is_long or (len(like_rows) == len(lines) > 1 and has_numbers):
             raise InputError(
                 f'A quote (") opens in line {ends[position] + 1} and closes in line '
