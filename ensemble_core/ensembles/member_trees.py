@@ -25,7 +25,7 @@ def member_tree(member: Any, schema: Schema, classes: Array | None) -> Tree | No
         return member.as_tree() if hasattr(member, "as_tree") else None
     estimator = member.estimator if is_frozen(member) else member
     known = [if_imported("sklearn.tree", name) for name in _SKLEARN_TREES]
-    if type(estimator) not in known or schema.n_levels.any():
+    if type(estimator) not in known or not schema.is_plain:
         return None
     return _from_sklearn(estimator, classes)
 

@@ -93,7 +93,8 @@ def _fit_foreign(
 def refusal(estimator: Any, table: Table, error: Exception) -> InputError:
     """Explain the error of another library's estimator on a table."""
     message = f"The member {type(estimator).__name__} could not be fitted: {error}"
-    if table.schema.n_levels.any():
+    schema = table.schema
+    if schema.text_formats or any(map(schema.has_levels, range(schema.n_columns))):
         message += (
             "\nX has text columns, and an estimator from another library gets them as they are. "
             "Put it in a Pipeline that encodes them, or use a built-in learner."

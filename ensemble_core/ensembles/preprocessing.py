@@ -6,12 +6,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_array, get_tags
 
-from ensemble_core.data.schema import Schema, as_two_dimensional
+from ensemble_core.data.inputs import as_two_dimensional
+from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.members import is_frozen, one_hot, refusal
+from ensemble_core.ensembles.base import Ensemble
+from ensemble_core.ensembles.members import is_frozen, is_prepared, one_hot, refusal
 from ensemble_core.parts import scikit
 from ensemble_core.parts.part import Part
+from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.storable import storable
 
@@ -26,7 +30,14 @@ def suited(learner: Any, spec: Any, table: Table) -> Any:
     If it cannot read the table, it is given `Preprocessing` or, if the spec is the user's own
     instance, refused.
     """
-    if (error := _error_on(learner, table)) is None:
+    error = _error_on(learner, table)
+    is_built_in = is_prepared(learner) and not isinstance(learner, Ensemble)
+    if table.schema.is_documents and (error or is_built_in):
+        raise InputError(
+            f"X is one-dimensional text, which {name_of(learner)} cannot read. Put it in a "
+            "pipeline that starts with a vectorizer, or give a table with rows and columns."
+        )
+    if error is None:
         return learner
     if isinstance(spec, str | Mapping):
         return pipeline.make_pipeline(Preprocessing(), learner)

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn import config_context, ensemble, model_selection
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.feature_selection import RFE, RFECV
 from sklearn.linear_model import (
     LassoCV,
@@ -444,3 +446,57 @@ def test_boosting_holds_native_libraries_to_n_jobs_and_lets_them_go():
         model.fit(X[:, :2], Y)
         assert max(pool["num_threads"] for pool in threadpool_info()) == 2
     assert model.estimators_[0].threads_ == 1
+
+
+DOCUMENTS = [f"{'fine' if y else 'broken'} parcel, number {row}" for row, y in enumerate(Y)]
+READERS = [
+    ("counts", make_pipeline(CountVectorizer(min_df=2), LogisticRegression())),
+    ("shares", GridSearchCV(make_pipeline(TfidfVectorizer(min_df=2), LogisticRegression()), {})),
+]
+
+
+@pytest.mark.parametrize("container", [list, np.array, pd.Series])
+def test_documents_are_read_as_in_a_voting_classifier(container):
+    new = ["fine", "a broken box", "12"]
+    expected = ensemble.VotingClassifier(READERS, voting="soft").fit(DOCUMENTS, Y)
+    model = CommitteeClassifier(READERS, "soft").fit(container(DOCUMENTS), Y)
+    assert_allclose(model.predict_proba(container(new)), expected.predict_proba(new))
+    assert_allclose(model.predict_proba(["12"]), expected.predict_proba(["12"]))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        BaggingClassifier(READERS[0][1], n_estimators=15, oob_score=True, random_state=0),
+        BoostingClassifier(READERS[0][1], "adaboost", n_estimators=2),
+        CommitteeClassifier([BaggingClassifier(READERS[0][1], n_estimators=2)], "stacking"),
+    ],
+    ids=["bagging", "boosting", "nested"],
+)
+def test_documents_work_in_every_recipe_and_are_not_saved(model, tmp_path):
+    model.fit(DOCUMENTS, Y, sample_weight=WEIGHT).save(path := tmp_path / "model")
+    assert load(path).predict(["fine", "broken"]).tolist() == [1, 0]
+    assert b"parcel, number" not in zipfile.ZipFile(path).read("model.json")
+
+
+@pytest.mark.parametrize("member", ["tree", "sklearn.SVC", "boosting", SVC()])
+def test_a_member_that_cannot_read_documents_is_refused(member):
+    with pytest.raises(InputError, match="one-dimensional text"):
+        CommitteeClassifier([member]).fit(DOCUMENTS, Y)
+
+
+def test_the_ensembles_class_weight_may_name_a_class_that_a_fold_lacks():
+    model = BaggingClassifier(n_estimators=2, class_weight={0: 1, 1: 2, 2: 5}, random_state=0)
+    expected = BaggingClassifier(n_estimators=2, random_state=0).fit(X, Y, 1.0 + Y)
+    assert_array_equal(model.fit(X, Y).predict_proba(X), expected.predict_proba(X))
+
+
+def test_a_members_columns_may_be_named_by_numbers():
+    years = pd.DataFrame(X, columns=[2019, 2020, 2021])
+    model = CommitteeRegressor({"one": Ridge(alpha=0)}, columns={"one": [2021]}).fit(years, X[:, 2])
+    assert_allclose(model.predict(years[[2021, 2019, 2020]]), X[:, 2])
+
+
+def test_a_tree_on_an_ordered_column_of_numbers_predicts_as_it_does_alone():
+    grades = pd.DataFrame({"grade": pd.Categorical(10 + 10 * Y, ordered=True)})
+    assert CommitteeClassifier([DecisionTreeClassifier()]).fit(grades, Y).score(grades, Y) == 1

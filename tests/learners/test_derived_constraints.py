@@ -38,3 +38,12 @@ def test_a_constraint_holds(wrappers, wanted):
 def test_an_impossible_constraint_is_refused_with_the_reason(wrapper, name, reason):
     with pytest.raises(InputError, match=reason):
         wrapped([wrapper], {name: 1}).fit(X, Y)
+
+
+@pytest.mark.parametrize("wrappers", [[], ["contrasts"]])
+def test_a_constraint_may_name_a_column_by_a_number(wrappers):
+    years = X.set_axis([2018, 2019, 2020, 2021], axis=1)
+    model = wrapped(wrappers, {2019: 1}).fit(years, Y)
+    assert (
+        model.predict(X.assign(x=X.x + 1).set_axis(years.columns, axis=1)) >= model.predict(years)
+    ).all()

@@ -10,6 +10,8 @@ from ensemble_core.data.table import Table
 
 def training_input(table: Table) -> Any:
     """Return the user's own rows; documents are one-dimensional, as they came."""
+    if table.schema.is_documents:
+        return table.source.iloc[:, 0].reset_index(drop=True).rename(None)
     return table.source
 
 
@@ -17,7 +19,7 @@ def foreign_input(table: Table) -> Any:
     """Return the input with the column names and the numbers that a foreign member knows."""
 
     def prepare() -> Any:
-        X = table.source
+        X = training_input(table)
         if table.schema.names and isinstance(X, np.ndarray):
             X = pd.DataFrame(X, columns=table.schema.names)
         return table.schema.with_numbers(X)

@@ -11,7 +11,7 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
 from ensemble_core.ensembles.members import is_frozen
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError, listed, suggestion
+from ensemble_core.runtime.errors import InputError, listed
 
 
 def columns_for(name: str, member: Any, wanted: Any, data: Dataset) -> Array | None:
@@ -22,13 +22,7 @@ def columns_for(name: str, member: Any, wanted: Any, data: Dataset) -> Array | N
 
 
 def _find_columns(member: str, wanted: Sequence[Any], schema: Schema) -> Array:
-    known: dict[Any, int] = {position: position for position in range(schema.n_columns)}
-    known |= {name: position for position, name in enumerate(schema.names or ())}
-    for column in wanted:
-        if column not in known:
-            hint = suggestion(column, schema.names or range(schema.n_columns))
-            raise InputError(f"Member {member!r} wants the column {column!r}, not in X. {hint}")
-    positions = np.array([known[column] for column in wanted], np.intp)
+    positions = schema.positions(wanted, f"Member {member!r}")
     if len(set(positions)) != len(positions) or not len(positions):
         raise InputError(f"Member {member!r} needs at least one column, and none twice.")
     return positions

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_core.kit import InputError, Table, suggestion
+from ensemble_core.kit import InputError, Table
 
 
 def directions(wanted: Any, table: Table, parameter: str = "monotonic_cst") -> tuple[int, ...]:
@@ -13,8 +13,7 @@ def directions(wanted: Any, table: Table, parameter: str = "monotonic_cst") -> t
     schema, (whole, positions) = table.schema, table.origin  # A sampler may have left some out.
     if isinstance(wanted, Mapping):
         by_position = np.zeros(whole.n_columns)
-        for name, direction in wanted.items():
-            by_position[position_of(name, table, parameter)] = direction
+        by_position[whole.positions(wanted, parameter)] = list(wanted.values())
         wanted = by_position[positions]
     elif len(wanted) == whole.n_columns != schema.n_columns:
         wanted = np.take(wanted, positions)
@@ -23,15 +22,3 @@ def directions(wanted: Any, table: Table, parameter: str = "monotonic_cst") -> t
     if np.any(wanted * schema.n_levels):
         raise InputError(f"{parameter} cannot apply to a column of categories.")
     return tuple(map(int, wanted))
-
-
-def position_of(column: Any, table: Table, parameter: str) -> int:
-    """Return where a column, given by name or position, is among those that the user gave."""
-    whole, _ = table.origin
-    names = whole.names or ()
-    if column in names:
-        return names.index(column)
-    if not isinstance(column, str) and column in range(whole.n_columns):
-        return int(column)
-    hint = suggestion(column, names) if names else "The columns of X have no names."
-    raise InputError(f"{parameter} names {column!r}, which is no column. {hint}")

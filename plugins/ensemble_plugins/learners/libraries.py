@@ -30,7 +30,7 @@ from ensemble_core.kit import (
 )
 from ensemble_plugins.learners.base import generator
 from ensemble_plugins.learners.blocks import cells_of, is_wide_and_sparse
-from ensemble_plugins.learners.constraints import directions, position_of
+from ensemble_plugins.learners.constraints import directions
 from ensemble_plugins.learners.encoding import level_codes
 
 Library = Literal["xgboost", "lightgbm", "catboost"]
@@ -109,7 +109,7 @@ class LibraryLearner(Learner):
         given, positions = dict(parameters), table.origin[1].tolist()
 
         def among(columns: Any, name: str) -> list[int]:
-            wanted = [position_of(column, table, name) for column in columns]
+            wanted = table.origin[0].positions(columns, name).tolist()
             return [positions.index(column) for column in wanted if column in positions]
 
         for name, value in parameters.items():

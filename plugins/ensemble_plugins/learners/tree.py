@@ -110,7 +110,7 @@ class HistogramTree(Learner):
         l1_regularization: NonNegative = 0.0,
         l2_regularization: NonNegative | Auto = "auto",
         min_gain: NonNegative = 0.0,
-        monotonic_cst: Sequence[Direction] | dict[str, Direction] | np.ndarray | None = None,
+        monotonic_cst: Sequence[Direction] | dict[Any, Direction] | np.ndarray | None = None,
         category_penalty: NonNegative = 1.0,
         category_smoothing: NonNegative | Auto = "auto",
         random_state: Seed = None,
