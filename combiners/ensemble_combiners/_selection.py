@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array, Metric, Outputs, cohen_kappa, deferred, kernel, shares
+from ensemble_combiners._search import loss_of
+from ensemble_core.kit import Array, Outputs, cohen_kappa, deferred, kernel, shares
 
 optimize = deferred("scipy.optimize")
 
@@ -58,15 +59,15 @@ def _errors_with_each(outputs: Outputs, votes: Array, weights: Array, totals: Ar
     return errors
 
 
-def by_metric(outputs: Outputs, weights: Array, size: int, metric: Metric) -> list[int]:
+def by_metric(outputs: Outputs, weights: Array, size: int) -> list[int]:
     """Add the member that gives the weighted mean the best score."""
     kept: list[int] = []
     while len(kept) < size:
-        kept.append(_least(_losses_with_each(outputs, weights, kept, metric), kept))
+        kept.append(_least(_losses_with_each(outputs, weights, kept), kept))
     return kept
 
 
-def _losses_with_each(outputs: Outputs, weights: Array, kept: list[int], metric: Metric) -> Array:
+def _losses_with_each(outputs: Outputs, weights: Array, kept: list[int]) -> Array:
     present = outputs.mask
     bare = Outputs(outputs.values, outputs.n_classes)
     total, there = bare.of_members(kept).total(weights[kept]), weights[kept] @ present[kept]
@@ -75,8 +76,8 @@ def _losses_with_each(outputs: Outputs, weights: Array, kept: list[int], metric:
         joint = total + bare.of_members([member]).total(weights[[member]])
         divisor = there + weights[member] * present[member]
         if (rows := divisor > 0).any():
-            mean = shares(joint[rows]) if outputs.n_classes else joint[rows] / divisor[rows]
-            losses[member] = metric(outputs.y[rows], mean, outputs.weight[rows])
+            mean = shares(joint) if outputs.n_classes else joint / np.where(rows, divisor, 1)
+            losses[member] = loss_of(outputs, mean, rows)
     return losses
 
 
@@ -187,5 +188,5 @@ def refitted(outputs: Outputs) -> Array:
 
 def _least(losses: Array, excluded: list[int]) -> int:
     open_ = np.delete(np.arange(len(losses)), excluded)
-    losses = np.nan_to_num(losses[open_], nan=np.inf)
+    losses = np.nan_to_num(losses[open_], nan=np.inf).clip(max=np.finfo(float).max)
     return int(open_[(losses - losses.min() <= _TIE * abs(losses.min())).argmax()])

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from ensemble_combiners._search import best_weights, has_other_metric
 from ensemble_combiners._squares import error_products, square_root
 from ensemble_core.kit import MemberWeights, Outputs, Roster, WeightedSum, deferred
 
@@ -15,7 +16,8 @@ class Average(WeightedSum):
 
     Args:
         weights: One for each member, as a list or by name, or "optimal" for the least held-out
-            squared error. By default they are the recipe's: equal, except in boosting.
+            squared error, or the ensemble's metric. By default they are the recipe's: equal,
+            except in boosting.
         nonnegative: Keep optimal weights from going below 0, which makes them far more stable.
     """
 
@@ -32,6 +34,10 @@ class Average(WeightedSum):
     @property
     def learns(self) -> bool:
         return isinstance(self.weights, str)
+
+    @property
+    def follows_metric(self) -> bool:  # type: ignore[override]
+        return self.learns
 
     def start(self, roster: Roster) -> None:
         is_given = self.weights is not None and not self.learns
@@ -50,3 +56,5 @@ class Average(WeightedSum):
         else:
             weights = np.linalg.solve(products / scale + 1e-10 * np.diag(ones), ones)
         self.weights_ = weights / weights.sum()
+        if has_other_metric(outputs):
+            self.weights_ = best_weights(outputs, self.weights_, nonnegative=self.nonnegative)

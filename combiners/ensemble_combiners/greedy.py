@@ -1,14 +1,16 @@
 """Forward selection with replacement (Caruana, Niculescu-Mizil, Crew & Ksikes, 2004)."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
+from ensemble_combiners._search import has_other_metric, loss_of
 from ensemble_combiners._squares import error_products
 from ensemble_core.kit import (
     Array,
-    Count,
-    Metric,
     MetricSpec,
     Outputs,
     Roster,
@@ -21,6 +23,7 @@ from ensemble_core.kit import (
 
 # Given how often each member has been chosen, the loss with each one chosen once more.
 Trial = Callable[[Array], Array]
+Steps = Annotated[int, Field(ge=1, le=100_000)]
 
 _TIE = 1e-12
 _FACTORS = 16  # This many probabilities of at least 1e-15 can be multiplied without underflow.
@@ -32,10 +35,13 @@ class Greedy(WeightedSum):
 
     Args:
         n_steps: How many members to add, counting repeats.
-        metric: What to judge by; by default log loss or squared error.
+        metric: What to judge by; by default the ensemble's metric, or else log loss or squared
+            error.
     """
 
-    def __init__(self, n_steps: Count = 50, metric: MetricSpec = None) -> None:
+    follows_metric = True
+
+    def __init__(self, n_steps: Steps = 50, metric: MetricSpec = None) -> None:
         self.n_steps = n_steps
         self.metric = metric
 
@@ -44,14 +50,12 @@ class Greedy(WeightedSum):
         roster.check_metric(self.metric)
 
     def learn(self, outputs: Outputs) -> None:
-        metric = resolve_metric(self.metric, self.labels_)
-        is_named = not callable(self.metric)  # A user's function may have any name.
-        if is_named and metric.name == "log_loss":
-            trial = _by_log_loss(outputs)
-        elif is_named and metric.name == "mean_squared_error" and not outputs.n_classes:
-            trial = _by_squared_error(outputs)
+        if self.metric is not None:
+            outputs = replace(outputs, metric=resolve_metric(self.metric, self.labels_))
+        if has_other_metric(outputs):
+            trial = _by_any_metric(outputs)
         else:
-            trial = _by_any_metric(outputs, metric)
+            trial = _by_log_loss(outputs) if outputs.n_classes else _by_squared_error(outputs)
         counts, best = np.zeros(outputs.n_members), np.inf
         self.weights_ = np.full(outputs.n_members, 1 / outputs.n_members)
         for step in range(1, self.n_steps + 1):
@@ -62,12 +66,10 @@ class Greedy(WeightedSum):
                 best, self.weights_ = least, counts / step
 
 
-def _by_any_metric(outputs: Outputs, metric: Metric) -> Trial:
+def _by_any_metric(outputs: Outputs) -> Trial:
     def trial(counts: Array) -> Array:
         total, size = outputs.of_members(counts > 0).total(counts[counts > 0]), counts.sum() + 1
-        return np.array(
-            [metric(outputs.y, (total + v) / size, outputs.weight) for v in outputs.values]
-        )
+        return np.array([loss_of(outputs, (total + v) / size) for v in outputs.values])
 
     return trial
 

@@ -1,5 +1,6 @@
 """Keeping a subset of the members."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -31,7 +32,8 @@ class Prune(WeightedSum):
         transfer: Give a dropped member's weight to the kept one that agrees with it most. By
             default only "kappa" does.
         threshold: With "weight", keep every member above this instead of a number of them.
-        metric: Implies "error", and judges by this.
+        metric: Implies "error", and judges by this. By default "loss" and "error" judge by the
+            ensemble's metric, if it has one.
         refit: For members that correct one another, as in Newton boosting, of which the first
             rounds are kept: fit the rounds' coefficients again on held-out rows.
     """
@@ -61,6 +63,10 @@ class Prune(WeightedSum):
     @property
     def learns(self) -> bool:
         return self.refit if self.truncates_ else self.by != "weight" or bool(self.transfer)
+
+    @property
+    def follows_metric(self) -> bool:  # type: ignore[override]
+        return not self.truncates_ and self.by in ("loss", "error")
 
     def start(self, roster: Roster) -> None:
         self.truncates_ = roster.are_increments
@@ -92,6 +98,8 @@ class Prune(WeightedSum):
         if self.truncates_:
             self.weights_ = _selection.refitted(outputs)
             return
+        if self.metric is not None:
+            outputs = replace(outputs, metric=resolve_metric(self.metric, self.labels_))
         weights, size = self.weights_, self._size()
         transfers = self.by == "kappa" if self.transfer is None else self.transfer
         kappa = _selection.kappas(outputs) if transfers or self.by == "kappa" else np.empty(0)
@@ -101,9 +109,8 @@ class Prune(WeightedSum):
             kept = _selection.by_kappa(kappa, weights, size)
         elif self.by == "margin":
             kept = _selection.by_margin(outputs, weights, size)
-        elif self.metric is not None:
-            metric = resolve_metric(self.metric, self.labels_)
-            kept = _selection.by_metric(outputs, weights, size, metric)
+        elif outputs.metric is not None:
+            kept = _selection.by_metric(outputs, weights, size)
         elif self.by == "error" and outputs.n_classes:
             kept = _selection.by_error(outputs, weights, size)
         else:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ensemble_combiners._competence import LocalCompetence
+from ensemble_combiners._search import best_weights, has_other_metric, is_clearly_better
 from ensemble_combiners._squares import nonnegative_fit
 from ensemble_core.kit import (
     Array,
@@ -35,8 +36,9 @@ class Soft(WeightedSum):
     Args:
         weights: By default the recipe's: equal, except in boosting. Or one for each member; a
             row for each member with one for each class; a function from X to (n_rows,
-            n_members); "optimal", for the least held-out log loss; "per_class", by least squares
-            for each class; or "local", each member's accuracy on the nearest held-out rows.
+            n_members); "optimal", for the least held-out log loss or the ensemble's metric;
+            "per_class", by least squares for each class; or "local", each member's accuracy on
+            the nearest held-out rows.
         crisp: Count each member's label as probability 1, for members that are not comparable.
         calibration: Recalibrate every member on held-out rows. Without it, only members that
             have scores but no probabilities are, by Platt's method.
@@ -76,6 +78,10 @@ class Soft(WeightedSum):
         return bool(self._method or self.calibration)
 
     @property
+    def follows_metric(self) -> bool:  # type: ignore[override]
+        return self._method == "optimal"
+
+    @property
     def takes_mask(self) -> bool:  # type: ignore[override]
         return not (self._method or self.needs_features)
 
@@ -102,6 +108,11 @@ class Soft(WeightedSum):
         proba = self._probabilities(outputs)
         if self._method == "optimal":
             self.weights_ = _likeliest_mixture(proba[:, np.arange(len(y)), y], weight)
+            if has_other_metric(outputs):
+                outputs = replace(outputs, values=proba)
+                found = best_weights(outputs, self.weights_)
+                if is_clearly_better(outputs, outputs.total(found), outputs.total(self.weights_)):
+                    self.weights_ = found
         elif self._method == "per_class":
             by_class = [nonnegative_fit(p.T, y == k, weight) for k, p in enumerate(proba.T)]
             self.weights_ = np.column_stack(by_class)

@@ -8,7 +8,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
+from ensemble_combiners._search import best_weights, has_other_metric, loss_of
 from ensemble_combiners._squares import nonnegative_fit
+from ensemble_combiners.pool import Pool
 from ensemble_core.kit import (
     Array,
     Dataset,
@@ -20,7 +22,9 @@ from ensemble_core.kit import (
     Table,
     Task,
     WeightedSum,
+    calibrated,
     deferred,
+    fit_curves,
     fit_member,
     member_output,
     resolve,
@@ -36,13 +40,20 @@ class Stacking(WeightedSum):
     """Fits a meta-learner to the members' held-out outputs.
 
     Args:
-        meta: Any learner. By default logistic regression, or non-negative least squares.
+        meta: Any learner. The default can reproduce any one member, so it does not lose to the
+            best: a `pool` of the probabilities, or non-negative least squares.
         levels: Further layers between the members and `meta`, each given like a committee's
             `members`. All layers use the same folds.
         passthrough: Give every layer the features too.
-        log_odds: Give the first layer centred logarithms of the probabilities. A linear `meta`
-            can then reproduce any member, which it cannot from the probabilities themselves.
+        log_odds: Give the first layer centred logarithms of the probabilities. The default
+            `meta` is then logistic regression.
+
+    Attributes:
+        pool_: The default `meta` for classes, or None.
+        curves_: For that, by position, the calibration of members that have no probabilities.
     """
+
+    pool_: Pool | None = None
 
     def __init__(
         self,
@@ -72,6 +83,10 @@ class Stacking(WeightedSum):
     def variants(self) -> tuple[dict[str, Any], ...]:  # type: ignore[override]
         return () if self.labels_ is None else ({"log_odds": True},)
 
+    @property
+    def follows_metric(self) -> bool:  # type: ignore[override]
+        return self._meta_spec() is None and (self.labels_ is None or not self.log_odds)
+
     def check_parts(self, task: Task) -> None:
         if (spec := self._meta_spec()) is not None:
             resolve("learner", spec, task)
@@ -86,6 +101,8 @@ class Stacking(WeightedSum):
     def start(self, roster: Roster) -> None:
         self.labels_, self.seed_ = roster.classes, roster.seed
         self.weights_ = np.ones(len(roster.names))
+        lacking = [member for member, kind in enumerate(roster.gives) if kind in ("label", "score")]
+        self.curves_: dict[int, list[Array]] = {member: [] for member in lacking}
 
     def _on_scale(self, outputs: Outputs) -> Outputs:
         if not (self.log_odds and outputs.n_classes):
@@ -97,19 +114,43 @@ class Stacking(WeightedSum):
         outputs = self._on_scale(outputs)
         if self.is_sum:
             self.weights_ = nonnegative_fit(outputs.values, outputs.y, outputs.weight)
-        elif self._meta_spec() is None:
+            if has_other_metric(outputs):
+                # The total that suits squared error need not suit the metric.
+                starts = self.weights_, np.full(outputs.n_members, 1 / outputs.n_members)
+                found = [best_weights(outputs, start) for start in starts]
+                self.weights_ = min(found, key=lambda own: loss_of(outputs, outputs.total(own)))
+        elif self._meta_spec() is not None:
+            self._learn_meta(outputs)
+        elif self.log_odds:
             self._learn_logistic(outputs)
         else:
-            self._learn_meta(outputs)
+            self._learn_pool(outputs)
 
     def combine(self, outputs: Outputs) -> Array:
         if self.is_sum:
             return super().combine(outputs)
+        if self.pool_ is not None:
+            return self.pool_.combine(self._as_probabilities(outputs))
         outputs = self._on_scale(outputs)
         if self._meta_spec() is None:
             return self._logistic(outputs)
         table = Table.conform(self._features(outputs), self.columns_, "the meta-learner")
         return member_output(self.meta_, table, "proba", self.labels_)
+
+    def _learn_pool(self, outputs: Outputs) -> None:
+        self.curves_ = {
+            member: fit_curves(outputs.values[member], outputs.y, outputs.weight)
+            for member in self.curves_
+        }
+        self.pool_ = Pool()
+        self.pool_.learn(self._as_probabilities(outputs))
+        self.weights_ = self.pool_.weights_
+
+    def _as_probabilities(self, outputs: Outputs) -> Outputs:
+        values = outputs.values.astype(np.float64, copy=bool(self.curves_))
+        for member, curves in self.curves_.items():
+            values[member] = calibrated(values[member], curves)
+        return replace(outputs, values=values)
 
     def _logistic(self, outputs: Outputs) -> Array:
         if outputs.n_classes > 2:

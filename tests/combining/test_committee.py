@@ -32,7 +32,6 @@ from ensemble_core import (
     BaggingRegressor,
     CommitteeClassifier,
     CommitteeRegressor,
-    Predictions,
     build,
     load,
 )
@@ -120,27 +119,26 @@ def test_average_equals_scikit_learns(numbers):
 def test_stacked_classifiers_equal_scikit_learns(classes, is_binary, passthrough):
     X, y = classes[0], classes[1] == "a" if is_binary else classes[1]
     members, meta = [*CLASSIFIERS, ("svm", SVC())], LogisticRegression(max_iter=1000)
-    combiner = {"use": "stacking", "meta": meta, "passthrough": True} if passthrough else "stacking"
+    combiner = {"use": "stacking", "meta": meta, "passthrough": passthrough}
     model = CommitteeClassifier(members, combiner, cv=4).fit(X, y)
     peer = ensemble.StackingClassifier(members, meta, cv=4, passthrough=passthrough).fit(X, y)
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-6)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_a_stack_on_log_odds_can_reproduce_a_calibrated_member(n_classes):
+def test_a_stack_can_reproduce_a_calibrated_member(n_classes):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(4000, n_classes))
     y = (1.5 * X + rng.gumbel(size=X.shape)).argmax(axis=1)
     member = LogisticRegression().fit(X, y).predict_proba(X)
 
-    def distance(log_odds):
-        combiner = {"use": "stacking", "log_odds": log_odds}
+    def distance(**parameters):
+        combiner = {"use": "stacking", **parameters}
         stack = CommitteeClassifier([LogisticRegression()], combiner, cv=3).fit(X, y)
         return np.abs(stack.predict_proba(X) - member).mean()
 
-    assert distance(True) < 0.002 < 0.01 < distance(False)
-    losses = Predictions({"only": member}, y).compare_combiners()["log_loss"]
-    assert losses["stacking(log_odds=True)"] < losses["stacking"]
+    assert distance(log_odds=True) < 0.002
+    assert distance() < 0.003 < 0.01 < distance(meta=LogisticRegression())
 
 
 def test_stacked_regressors_equal_scikit_learns(numbers):
