@@ -53,7 +53,8 @@ def send(client: Any, data: Any, address: str | None = None) -> Any:
     """Put data on one worker or, without an address, on all; return its future."""
     options = {"workers": [address]} if address else {"broadcast": True}
     try:
-        return client.scatter([data], hash=False, **options)[0]
+        with _wanting_a_worker(client):
+            return client.scatter([data], hash=False, **options)[0]
     except OSError as error:
         raise WorkerLost(f"Data could not be sent to a worker: {error}.") from None
 
@@ -66,7 +67,10 @@ def results(
 ) -> list[Any]:
     """Return the futures' results, raising the first error as soon as there is one."""
     wait_for(client, futures, needed, advance)
-    return list(client.gather(list(futures)))
+    try:
+        return list(client.gather(list(futures)))
+    except CancelledError:
+        raise WorkerLost("A result was lost with its worker.") from None
 
 
 def wait_for(
@@ -107,9 +111,20 @@ def _raise_its_error(future: Any) -> None:
 def require_workers(client: Any) -> None:
     """Wait for a first worker."""
     try:
-        client.wait_for_workers(1, patience())
+        with _wanting_a_worker(client):
+            client.wait_for_workers(1, patience())
     except TimeoutError:
         raise ClusterError(_no_workers(client)) from None
+
+
+@contextmanager
+def _wanting_a_worker(client: Any) -> Iterator[None]:
+    """Leave a task waiting that none can run. An adaptive cluster keeps no worker without one."""
+    request = client.submit(bool, resources={"ensemble-request": 1}, pure=False)
+    try:
+        yield
+    finally:
+        request.release()
 
 
 def _no_workers(client: Any) -> str:

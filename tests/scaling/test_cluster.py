@@ -258,7 +258,7 @@ def test_members_and_folds_run_on_workers_that_get_the_data_once(client, monkeyp
 def test_the_command_line_takes_a_scheduler(shared_client, use, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "ensemble_core.cluster")
     monkeypatch.setattr(batches, "BATCH_CELLS", 3_000)
-    monkeypatch.setattr("ensemble_core.cli.tables.files.BLOCK_CELLS", 1)
+    monkeypatch.setattr("ensemble_core.files.reader.BLOCK_CELLS", 1)
     X.assign(y=FRAME["two"], id=np.arange(len(X))).to_parquet(data := tmp_path / "t.parquet")
     fit = ["fit", data, "--target", "y", "--id", "id", "--use", use, "--set", "n_estimators=5"]
     there = ["--scheduler", shared_client.scheduler.address]
@@ -290,6 +290,38 @@ def test_a_cluster_without_workers_does_not_hang():
         pytest.raises(ClusterError, match="no worker"),
     ):
         booster("two").fit(X, FRAME["two"])
+
+
+@pytest.mark.parametrize(
+    "model", [booster("two"), BaggingClassifier(n_estimators=3, random_state=0)]
+)
+def test_an_adaptive_cluster_is_asked_for_a_worker(model):
+    with local_cluster(0) as empty, on_cluster(empty), dask.config.set({"ensemble.timeout": 90}):
+        empty.cluster.adapt(minimum=0, maximum=1)
+        found = clone(model).fit(X, FRAME["two"])
+    assert found.score(X, FRAME["two"]) > 0.7
+
+
+def test_predicting_goes_on_when_the_only_worker_is_replaced(tmp_path, monkeypatch):
+    from ensemble_core.cluster import members
+
+    monkeypatch.setattr("ensemble_core.files.reader.BLOCK_CELLS", 1)
+    X.to_parquet(data := tmp_path / "t.parquet", row_group_size=300)
+    booster("two").fit(X, FRAME["two"]).save(model := tmp_path / "model")
+    results, n_calls = members.results, [0]
+
+    def with_mishaps(client, futures):
+        n_calls[0] += 1
+        if n_calls[0] == 2:
+            (pid,) = client.run(os.getpid).values()
+            os.kill(pid, signal.SIGKILL)
+        return results(client, futures)
+
+    monkeypatch.setattr(members, "results", with_mishaps)
+    with local_cluster(1) as one:
+        found = ensemble("predict", model, data, "--proba", "--scheduler", one.scheduler.address)
+    assert n_calls[0] > 3
+    assert (found.status, found.out) == (0, ensemble("predict", model, data, "--proba").out)
 
 
 @pytest.mark.parametrize("mishap", ["silent", "killed"])
