@@ -7,8 +7,8 @@ from sklearn.datasets import make_friedman1
 
 from ensemble_core import BoostingRegressor, CommitteeRegressor, build, load, to_config
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.committee.sizing import needs_refit, sized_splits
-from ensemble_core.kit import InputError, Regressor, seconds_left
+from ensemble_core.ensembles.committee.sizing import choose_splits, needs_refit
+from ensemble_core.kit import InputError, Regressor, ValidationPlan, seconds_left
 from ensemble_core.runtime import deadline
 
 
@@ -76,7 +76,7 @@ def test_limits_decide_who_takes_part():
 def test_automatic_folds_follow_the_size_and_keep_groups_whole(n_rows, n_splits, n_held, refits):
     groups = np.arange(n_rows) // 10
     data = Dataset.check(np.zeros((n_rows, 1)), groups, "regression", groups=groups)
-    splits = sized_splits(data, True, np.random.default_rng(0))
+    splits = choose_splits("auto", None, ValidationPlan(data), np.random.default_rng(0))
     assert (len(splits), sum(len(held) for _, held in splits)) == (n_splits, n_held)
     assert not any(np.isin(groups[held], groups[train]).any() for train, held in splits)
     assert needs_refit("auto", n_rows, splits) == refits

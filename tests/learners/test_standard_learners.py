@@ -1,4 +1,4 @@
-"""What `linear`, `naive_bayes`, `knn`, `svm` and `mlp` all promise."""
+"""What the learners with standard preprocessing all promise."""
 
 import tracemalloc
 from dataclasses import replace
@@ -9,14 +9,14 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 from ensemble_core import build
-from ensemble_core.kit import Dataset
+from ensemble_core.kit import Dataset, ValidationPlan
 from ensemble_plugins.learners.distinct import merge_repeats
 
 CASES = [
     (name, task)
-    for name in ("linear", "naive_bayes", "knn", "svm", "mlp")
+    for name in ("linear", "naive_bayes", "knn", "svm", "mlp", "random_features", "nearest_centres")
     for task in ("classification", "regression")
-    if (name, task) != ("naive_bayes", "regression")
+    if task == "classification" or name not in ("naive_bayes", "nearest_centres")
 ]
 every_learner = pytest.mark.parametrize(("name", "task"), CASES)
 # Scikit-learn warns of the cast when its own check passes an infinite label.
@@ -25,6 +25,8 @@ pytestmark = pytest.mark.filterwarnings("error", "ignore:invalid value encounter
 
 def make(name, task):
     options = {"random_state": 0, "max_iter": 15, "hidden_layer_sizes": 32} if name == "mlp" else {}
+    if name == "random_features":
+        options = {"random_state": 0, "n_components": 128}
     return build({"use": name, **options}, task)
 
 
@@ -126,16 +128,14 @@ def test_many_levels_and_rows_take_little_memory(name, task):
 
 @pytest.mark.parametrize("name", ["svm", "mlp"])
 def test_inner_validation_keeps_groups_whole(name, monkeypatch):
-    from ensemble_core.kit import hold_back
+    sides, hold_back = [], ValidationPlan.hold_back
 
-    sides = []
-
-    def spy(data, *arguments):
-        split = hold_back(data, *arguments)
-        sides.extend(set(data.groups[rows]) for rows in split)
+    def spy(plan, *arguments):
+        split = hold_back(plan, *arguments)
+        sides.extend(set(plan.data.groups[rows]) for rows in split)
         return split
 
-    monkeypatch.setattr(f"ensemble_plugins.learners.{name}.hold_back", spy)
+    monkeypatch.setattr(ValidationPlan, "hold_back", spy)
     data = Dataset.check(*messy("classification"), "classification", groups=np.arange(400) // 10)
     make(name, "classification").fit_prepared(data)
     assert sides[1] and not sides[0] & sides[1]

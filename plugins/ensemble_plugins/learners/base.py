@@ -11,6 +11,8 @@ from ensemble_plugins.learners.blocks import Matrix, by_blocks, cells_of
 
 optimize = deferred("scipy.optimize")
 
+MIN_ROWS = 5  # A model keeps no mean of fewer distinct rows, since that would give them away.
+
 
 class MatrixLearner(Learner):
     """A learner that sees only positive weights, two or more classes and a standardised target.

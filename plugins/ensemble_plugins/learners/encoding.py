@@ -25,7 +25,7 @@ class Encoder:
     Attributes:
         numeric: The positions of the numeric columns that vary.
         centre, scale: Of those columns.
-        lowest, highest: Their finite extremes, which stand in for infinities.
+        lowest, highest: Round bounds of their finite values, which stand in for infinities.
         incomplete: The positions of the numeric columns that had missing values.
         categorical: The positions of the categorical columns.
         slot_of_level: For each of those, the slot of each level and, last, of a missing value.
@@ -51,6 +51,7 @@ class Encoder:
         spans, has_gaps = measure(matrix)
         numeric = np.flatnonzero((n_levels == 0) & (spans[1] > 0))
         centre, scale, lowest, highest = spans.take(numeric, axis=1)
+        lowest, highest = _round_bounds(centre, scale, lowest, highest)
         incomplete, categorical = (
             np.flatnonzero((n_levels == 0) & has_gaps),
             np.flatnonzero(n_levels),
@@ -117,6 +118,19 @@ class Encoder:
         """Return each row's slot in each categorical column."""
         pairs = zip(self.categorical, self.slot_of_level, strict=True)
         return [slots[level_codes(matrix[:, column])] for column, slots in pairs]
+
+
+def _round_bounds(centre: Array, scale: Array, lowest: Array, highest: Array) -> Array:
+    """Round extremes outwards, since a row that is extreme throughout would be kept in them."""
+
+    def rounded(distance: Array, direction: np.ufunc) -> Array:
+        # Off the whole powers, where columns of small integers would tie.
+        return np.asarray(scale * 2 ** ((direction(2 * np.log2(distance / scale) + 0.3) - 0.3) / 2))
+
+    with np.errstate(all="ignore"):
+        low = centre - rounded(centre - lowest, np.ceil)
+        low = np.where(lowest > 0, np.maximum(low, rounded(lowest, np.floor)), low)  # Keeps a sign.
+        return np.nan_to_num([low, centre + rounded(highest - centre, np.ceil)])
 
 
 def level_codes(column: Array) -> Array:

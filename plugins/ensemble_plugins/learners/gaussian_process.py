@@ -38,6 +38,8 @@ class _Process(MatrixLearner):
         tuning_samples: Choose the scales and the noise on about this many.
     """
 
+    has_spectrum = True  # So `random_features` can stand in for it.
+
     def __init__(
         self, scale_spread: Positive = 1.0, max_samples: Count = 3_000, tuning_samples: Count = 500
     ) -> None:
@@ -50,6 +52,11 @@ class _Process(MatrixLearner):
 
     def cells_per_row(self) -> int:
         return 2 * len(self.points_) + self.space_.cells_per_point
+
+    def spectrum(self, n_directions: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the factors, by coordinate and by draw, from normal draws to frequencies."""
+        # The Matérn 3/2 kernel's spectrum is Student's t with three degrees of freedom.
+        return self.scales_, 1 / np.sqrt(rng.chisquare(3, n_directions))
 
     def _fit(self, data: Dataset) -> tuple[Dataset, Array]:
         """Fit the means; return the rows used and the Cholesky factor of their covariance."""

@@ -1,9 +1,11 @@
 """Multi-layer perceptrons, trained in float32 by minibatch Adam."""
 
 from collections.abc import Iterator
-from typing import Literal
+from contextlib import suppress
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from ensemble_core.kit import (
     Array,
@@ -11,11 +13,12 @@ from ensemble_core.kit import (
     Count,
     Dataset,
     Fraction,
+    InputError,
     NonNegative,
     Positive,
     Regressor,
     Seed,
-    hold_back,
+    ValidationPlan,
     probabilities,
     seconds_left,
 )
@@ -25,9 +28,41 @@ from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Adam, Network
 from ensemble_plugins.learners.ramps import Ramps
 from ensemble_plugins.learners.space import MAX_ONE_HOT, Space, level_code
 
+Split = tuple[Array, Array]
+Width = Annotated[int, Field(ge=1, le=65_536)]
+
 MIN_LEVEL_ROWS = 5  # Rarer levels share an embedding: their own would only memorise.
 MIN_BATCHES, MAX_BATCHES = 8, 256  # Per epoch.
 MIN_VALIDATION_ROWS, MAX_VALIDATION_ROWS = 10, 10_000
+MIN_VALIDATION_EVENTS = 4  # Held-back rows outside the commonest class.
+N_FOLDS = 4  # Where one split would hold back too few of either.
+DAMPINGS = (1.0, 0.5, 0.25, 0.1)  # Folds also choose how far to move from the constant.
+
+
+class _Run:
+    """A network in training on some rows, and the running average of its parameters."""
+
+    def __init__(
+        self,
+        rows: Array,
+        size: int,
+        n_levels: int,
+        widths: list[int],
+        decay: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self.rows, self.size = rows, size
+        self.n_batches = int(np.clip(len(rows) // size, MIN_BATCHES, MAX_BATCHES))
+        parameters, self.network = Network.zeros(n_levels, widths)
+        self._slopes, self._gradient = Network.zeros(n_levels, widths)
+        self.average, self.averaged = Network.zeros(n_levels, widths)
+        for layer in self.network.weights:
+            layer[:] = rng.uniform(-1, 1, layer.shape) / np.sqrt(max(len(layer), 1))
+        self._adam = Adam(parameters, self.average, decay, memory=self.n_batches)
+
+    def step(self, inputs: list[Matrix], levels: Array, error: Array, rate: float) -> None:
+        self.network.backward(inputs, levels, error, self._gradient)
+        self._adam.step(self._slopes, rate)
 
 
 class _Perceptron(MatrixLearner):
@@ -40,14 +75,15 @@ class _Perceptron(MatrixLearner):
         learning_rate_init: Adam's step size, which is halved when progress stalls.
         max_iter: The most epochs. An epoch is one pass, but between 8 and 256 batches.
         early_stopping: Whether progress is measured on held-back rows or on the training rows.
-        validation_fraction: The share of rows held back, up to 10,000 rows.
+        validation_fraction: The share of rows held back, up to 10,000 rows. If those would be too
+            few to judge by, progress is cross-validated and the network learns from all rows.
         n_iter_no_change: Stop after this many epochs without progress.
         tol: The relative fall of the loss that counts as progress.
     """
 
     def __init__(
         self,
-        hidden_layer_sizes: Count | tuple[Count, ...] | list[Count] = (128, 128),
+        hidden_layer_sizes: Width | tuple[Width, ...] | list[Width] = (128, 128),
         alpha: NonNegative = 0.3,
         batch_size: Count | Literal["auto"] = "auto",
         learning_rate_init: Positive = 0.007,
@@ -73,6 +109,10 @@ class _Perceptron(MatrixLearner):
         raise NotImplementedError
 
     def _losses(self, scores: Array, targets: Array) -> Array:
+        raise NotImplementedError
+
+    def _constant(self, targets: Array, weight: Array) -> Array:
+        """Return the scores of the best constant."""
         raise NotImplementedError
 
     def get_ready(self) -> None:
@@ -101,44 +141,75 @@ class _Perceptron(MatrixLearner):
         is_regression = data.classes is None
         targets = data.y[:, None] if is_regression else data.y[:, None] == range(data.y.max() + 1)
         targets, weight = targets.astype(np.float32), weights_of(data)
-        train, held = self._split(data, rng)
+        trials, is_kept = self._trials(data, rng)
+        dampings = DAMPINGS[: 1 if len(trials) == 1 else None]
 
         n_inputs = numbers.shape[1] + len(self.ramps_.columns) + EMBEDDING_WIDTH * levels.shape[1]
         widths = [n_inputs, *np.ravel(self.hidden_layer_sizes).tolist(), targets.shape[1]]
-        parameters, network = Network.zeros(n_levels, widths)
-        slopes, gradient = Network.zeros(n_levels, widths)
-        average, self.network_ = Network.zeros(n_levels, widths)
-        for layer in network.weights:
-            layer[:] = rng.uniform(-1, 1, layer.shape) / np.sqrt(max(len(layer), 1))
-        size = np.clip(len(train) // 32, 32, 256) if self.batch_size == "auto" else self.batch_size
-        n_batches = int(np.clip(len(train) // size, MIN_BATCHES, MAX_BATCHES))
-        adam = Adam(parameters, average, self.alpha, memory=n_batches)
+        # One network for each trial and, unless a trial's is kept, one for all rows, in step.
+        sides = [train for train, _ in trials] + [np.arange(data.n_rows)] * (not is_kept)
+        runs = [
+            _Run(rows, self._batch_size(len(rows)), n_levels, widths, self.alpha, rng)
+            for rows in sides
+        ]
+        constants = [self._constant(targets[rows], weight[rows]) for rows in sides]
+        total = sum(weight[held].sum() for _, held in trials)
 
-        rate, best, least_loss, n_stalled = self.learning_rate_init, average.copy(), np.inf, 0
+        def held_loss(scores: list[Array], damping: float) -> float:
+            own = zip(scores, constants, trials, strict=False)
+            return sum(
+                float(weight[held] @ self._losses(flat + damping * (found - flat), targets[held]))
+                for found, flat, (_, held) in own
+            ) / float(total)
+
+        least_loss, best, best_damping = np.inf, runs[-1].average.copy(), 0.0
+        rate, n_stalled = self.learning_rate_init, 0
         for self.n_iter_ in range(1, self.max_iter + 1):  # noqa: B020
-            for rows in _batches(train, weight[train], n_batches, int(size), rng):
-                *inputs, scores = self._forward(network, numbers[rows], levels[rows])
-                error = (self._link(scores) - targets[rows]) / len(rows)
-                network.backward(inputs, levels[rows], error, gradient)
-                adam.step(slopes, rate)
-            scores = self._forward(self.network_, numbers[held], levels[held])[-1]
-            loss = np.average(self._losses(scores, targets[held]), weights=weight[held])
+            for run in runs:
+                for rows in _batches(run.rows, weight[run.rows], run.n_batches, run.size, rng):
+                    *inputs, scores = self._forward(run.network, numbers[rows], levels[rows])
+                    error = (self._link(scores) - targets[rows]) / len(rows)
+                    run.step(inputs, levels[rows], error, rate)
+            found = [
+                self._forward(run.averaged, numbers[held], levels[held])[-1]
+                for run, (_, held) in zip(runs, trials, strict=False)
+            ]
+            loss, damping = min((held_loss(found, own), own) for own in dampings)
             n_stalled = 0 if loss < least_loss * (1 - self.tol) - 1e-5 else n_stalled + 1
             if loss < least_loss:
-                best, least_loss = average.copy(), loss
+                best, least_loss, best_damping = runs[-1].average.copy(), loss, damping
             if n_stalled >= self.n_iter_no_change or seconds_left() <= 0:
                 break
             if n_stalled % 3 == 2:
                 rate /= 2
-        average[:] = best
+        # The network has to beat a constant, which is a damping of 0.
+        if not least_loss < held_loss([np.zeros_like(targets[held]) for _, held in trials], 0.0):
+            best_damping = 0.0
+        runs[-1].average[:], self.network_ = best, runs[-1].averaged
+        self.network_.weights[-1] *= best_damping
+        self.network_.biases[-1] *= best_damping
+        self.network_.biases[-1] += (1 - best_damping) * self._constant(targets, weight)
 
-    def _split(self, data: Dataset, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the rows to train on, and those that measure progress."""
-        share = min(self.validation_fraction, MAX_VALIDATION_ROWS / data.n_rows)
-        train, held = hold_back(data, share, rng)
-        if self.early_stopping and len(held) >= MIN_VALIDATION_ROWS:
-            return train, held
-        return np.arange(data.n_rows), rng.permutation(data.n_rows)[:MAX_VALIDATION_ROWS]
+    def _batch_size(self, n_rows: int) -> int:
+        if self.batch_size == "auto":
+            return int(np.clip(n_rows // 32, 32, 256))
+        return min(self.batch_size, n_rows)
+
+    def _trials(self, data: Dataset, rng: np.random.Generator) -> tuple[list[Split], bool]:
+        """Return the splits that measure progress, and whether the one split's network is kept."""
+        plan = ValidationPlan(data)
+        if self.early_stopping:
+            share = min(self.validation_fraction, MAX_VALIDATION_ROWS / data.n_rows)
+            train, held = plan.hold_back(share, rng)
+            counts = np.bincount(data.y[held]) if data.classes is not None else np.zeros(0)
+            n_events = len(held) - counts.max(initial=0)
+            if len(held) >= MIN_VALIDATION_ROWS and n_events >= MIN_VALIDATION_EVENTS:
+                # Where the latest rows are held back, the model must still learn from them.
+                return [(train, held)], plan.times is None
+            if data.n_rows >= MIN_VALIDATION_ROWS:
+                with suppress(InputError):  # There are too few groups or times for folds.
+                    return plan.folds(N_FOLDS, rng), False
+        return [(np.arange(data.n_rows), rng.permutation(data.n_rows)[:MAX_VALIDATION_ROWS])], True
 
     def _assign_embeddings(self, matrix: Matrix) -> int:
         """Number the levels of the columns that are too many to one-hot; return how many."""
@@ -178,6 +249,9 @@ class PerceptronClassifier(Classifier, _Perceptron):
     def _losses(self, scores: Array, targets: Array) -> Array:
         return np.asarray(-np.log((self._link(scores) * targets).sum(axis=1)))
 
+    def _constant(self, targets: Array, weight: Array) -> Array:
+        return np.asarray(np.log(np.average(targets, axis=0, weights=weight) + 1e-6), np.float32)
+
 
 class PerceptronRegressor(Regressor, _Perceptron):
     """A neural network that minimises squared error."""
@@ -187,6 +261,9 @@ class PerceptronRegressor(Regressor, _Perceptron):
 
     def _losses(self, scores: Array, targets: Array) -> Array:
         return np.asarray((scores - targets)[:, 0] ** 2)
+
+    def _constant(self, targets: Array, weight: Array) -> Array:
+        return np.asarray(np.average(targets, axis=0, weights=weight), np.float32)
 
 
 def _batches(

@@ -1,10 +1,12 @@
 """Naive Bayes for tables that mix numbers and categories."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from ensemble_core.kit import Array, Classifier, Dataset, Positive, probabilities
-from ensemble_plugins.learners.base import MatrixLearner, weights_of
+from ensemble_plugins.learners.base import MIN_ROWS, MatrixLearner, weights_of
 from ensemble_plugins.learners.blocks import (
     Matrix,
     add_up,
@@ -16,7 +18,11 @@ from ensemble_plugins.learners.blocks import (
     stored,
     with_stored,
 )
+from ensemble_plugins.learners.distinct import merge_repeats
 from ensemble_plugins.learners.encoding import Encoder
+
+SMALL_CLASS = 50  # Up to so many rows are checked for being copies of a few.
+GRID = 0.5  # Of a scaled column, for the moments of a class of very few rows.
 
 
 class NaiveBayes(Classifier, MatrixLearner):
@@ -54,6 +60,9 @@ class NaiveBayes(Classifier, MatrixLearner):
         means = sums / count
         self.variances_ = np.maximum(squares / count - means**2, 0) + self.var_smoothing
         self.means_ = means + encoder.squashed_zero[: len(encoder.numeric)]
+        if len(tiny := _tiny_classes(data)):  # Their exact moments would give their rows away.
+            self.means_[tiny] = (np.floor(self.means_[tiny] / GRID + 1e-6) + 0.5) * GRID
+            self.variances_[tiny] = (np.ceil(np.sqrt(self.variances_[tiny]) / GRID) * GRID) ** 2
         self.log_frequencies_ = []
         for slots, n_slots in zip(encoder.slots(matrix), encoder.n_slots, strict=True):
             counts = np.bincount(slots * len(totals) + data.y, weight, n_slots * len(totals))
@@ -90,3 +99,12 @@ class NaiveBayes(Classifier, MatrixLearner):
             np.putmask(cells, is_missing, 0)
             gaps = with_stored(values, is_missing.astype(np.float64))
         return gaps, values, squared(values)
+
+
+def _tiny_classes(data: Dataset) -> Array:
+    """Return the classes that have fewer than `MIN_ROWS` distinct rows."""
+    rows = np.flatnonzero((np.bincount(data.y) <= SMALL_CLASS)[data.y])
+    if not len(rows):
+        return rows
+    counts = np.bincount(merge_repeats(replace(data.take(rows), groups=None)).y)
+    return np.flatnonzero((counts > 0) & (counts < MIN_ROWS))

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ensemble_core.kit import Array, storable
+from ensemble_plugins.learners.base import MIN_ROWS
 
 MAX_PER_COLUMN, MAX_IN_ALL = 32, 256
 MIN_ROWS_PER_RAMP = 300
@@ -45,7 +46,11 @@ class Ramps:
                 # Half by rows and half by distinct values, so one common value cannot take all.
                 ends = np.cumsum(counts + len(values) / len(distinct))
                 places = np.searchsorted(ends[:-1], np.linspace(0, ends[-1], n_ramps + 1))
-                knots = distinct[np.unique(places)]
+                # A value that few rows have is not kept, but the mean of the rows around it.
+                firsts = (counts.cumsum() - counts)[places] - MIN_ROWS // 2
+                runs = firsts.clip(0, len(values) - MIN_ROWS)[:, None] + np.arange(MIN_ROWS)
+                around = np.sort(values)[runs].mean(axis=1)
+                knots = np.unique(np.where(counts[places] < MIN_ROWS, around, distinct[places]))
                 for start, width in zip(knots[:-1], np.diff(knots), strict=True):
                     ramps.append((column, start, width, HEIGHT * np.mean(values > start)))
         columns, starts, widths, offsets = np.array(ramps, np.float32).reshape(-1, 4).T.copy()

@@ -1,19 +1,21 @@
 """Support vector machines: for classes, one against one, and for numbers."""
 
 from itertools import combinations
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field, FiniteFloat
 
 from ensemble_core.kit import (
     Array,
     Classifier,
     Count,
     Dataset,
+    InputError,
     NonNegative,
     Positive,
     Regressor,
-    hold_back,
+    ValidationPlan,
 )
 from ensemble_plugins.learners.base import MatrixLearner, fit_slope, weights_of
 from ensemble_plugins.learners.blocks import Matrix, row_blocks, side_by_side
@@ -23,6 +25,7 @@ from ensemble_plugins.learners.space import Anchors, Space, squared_norms
 
 Kernel = Literal["rbf", "linear", "poly"]
 Gamma = Positive | Literal["scale"]
+Degree = Annotated[int, Field(ge=1, le=100)]
 CALIBRATION_SHARE = 0.2
 MAX_CALIBRATION_ROWS = 2_000
 USUAL_SLOPE = 2.0  # Of log-odds against margins.
@@ -40,8 +43,8 @@ class _Machine(MatrixLearner):
         C: Positive = 1.0,
         kernel: Kernel = "rbf",
         gamma: Gamma = "scale",
-        degree: Count = 3,
-        coef0: float = 0.0,
+        degree: Degree = 3,
+        coef0: FiniteFloat = 0.0,
         max_samples: Count | None = 10_000,
     ) -> None:
         self.C = C
@@ -57,6 +60,16 @@ class _Machine(MatrixLearner):
     def cells_per_row(self) -> int:
         return len(self.dual_coef_.T) + 4 * len(self.intercepts_) + self.space_.cells_per_point
 
+    @property
+    def has_spectrum(self) -> bool:
+        """Whether `random_features` can stand in for this model."""
+        return self.kernel == "rbf"
+
+    def spectrum(self, n_directions: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the factors, by coordinate and by draw, from normal draws to frequencies."""
+        width = self.support_vectors_.shape[1]
+        return np.full(width, np.sqrt(2 * self.gamma_)), np.ones(n_directions)
+
     def _prepare(self, data: Dataset) -> tuple[Dataset, Matrix]:
         """Set up the space and the kernel, and return the rows to train on and their points."""
         self.space_, data = Space.of(data)
@@ -66,6 +79,10 @@ class _Machine(MatrixLearner):
         mean = points.mean(axis=0)
         variance = squared_norms(points).mean(dtype=np.float64) - mean @ mean
         self.gamma_ = float(1 / max(variance, 1e-3) if self.gamma == "scale" else self.gamma)
+        if self.kernel == "poly":
+            base = self.gamma_ * float(squared_norms(points).max()) + abs(self.coef0)
+            if base > np.finfo(np.float32).max.item() ** (1 / self.degree):
+                raise InputError("The polynomial kernel overflows; lower gamma, coef0 or degree.")
         return data, points
 
     def _similarities(self, points: Matrix, anchors: Anchors) -> Array:
@@ -94,7 +111,7 @@ class SupportVectorClassifier(Classifier, _Machine):
 
     def learn_matrix(self, data: Dataset) -> None:
         data, points = self._prepare(data)
-        train, held = hold_back(data, CALIBRATION_SHARE, np.random.default_rng(0))
+        train, held = ValidationPlan(data).hold_back(CALIBRATION_SHARE, np.random.default_rng(0))
         self.slope_ = USUAL_SLOPE
         if len(held) and len(np.unique(data.y[train])) == data.y.max() + 1:
             self._separate(data.take(train), points[train])
@@ -163,8 +180,8 @@ class SupportVectorRegressor(Regressor, _Machine):
         C: Positive = 1.0,
         kernel: Kernel = "rbf",
         gamma: Gamma = "scale",
-        degree: Count = 3,
-        coef0: float = 0.0,
+        degree: Degree = 3,
+        coef0: FiniteFloat = 0.0,
         epsilon: NonNegative = 0.1,
         max_samples: Count | None = 10_000,
     ) -> None:

@@ -11,6 +11,7 @@ _OF_BAGGING = {
     "n_estimators",
     "oob_score",
     "validation_fraction",
+    "time",
     "class_weight",
     "n_jobs",
     "random_state",
