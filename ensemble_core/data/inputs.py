@@ -53,11 +53,14 @@ def unmasked(values: Any) -> Any:
 def from_arrow(column: Any) -> Any:
     """Return an Arrow column as a Series, without rounding its whole numbers."""
     stored = column.type
-    if pa.types.is_dictionary(stored) and stored.value_type == pa.string_view():
-        text = pa.dictionary(stored.index_type, pa.large_string(), stored.ordered)
-        column = column.cast(text)
-    elif stored == pa.string_view():
-        column = column.cast(pa.large_string())
+    is_coded = pa.types.is_dictionary(stored)
+    if (stored.value_type if is_coded else stored) == pa.string_view():
+        text = pa.large_string()
+        wanted = pa.dictionary(stored.index_type, text, stored.ordered) if is_coded else text
+        try:
+            column = column.cast(wanted)
+        except pa.ArrowNotImplementedError:  # In older releases of Arrow.
+            column = pa.array(column.to_pylist(), text).cast(wanted)
     is_long = False
     if pa.types.is_integer(stored) and 0 < column.null_count < len(column):
         is_long = max(map(abs, pc.min_max(column).as_py().values())) >= EXACT_INTEGERS

@@ -2,15 +2,21 @@
 
 import datetime
 import warnings
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ensemble_core import BoostingRegressor, CommitteeRegressor, build, load
 from ensemble_core.data import batches
+from ensemble_core.data.columns.cells import Cells
+from ensemble_core.data.columns.evidence import Evidence
+from ensemble_core.data.columns.inference import choose_formats
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
@@ -22,6 +28,7 @@ from support.command_line import ensemble
 NAN, DAY, N = np.nan, 86_400, 240
 STEPS = np.arange(N)
 TWELVE = STEPS % 12
+CELLS = ["1", "20", "07", "2.5", "1.250", "0.125", "1,250", "", "?", "-", "x", "4 kg", "9:30"]
 
 
 def late(cells, last):
@@ -225,3 +232,17 @@ def test_new_levels_come_after_the_known_ones():
     assert table.schema.levels[0].tolist() == ["bern", "oslo", "athens"]
     assert_array_equal(table.matrix[:, 0], [2, 1, 0, NAN])
     assert_array_equal(predict_table(member, table), member.predict(new))
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(CELLS), min_size=1, max_size=30), st.integers(0, 30))
+def test_neither_batches_nor_the_quick_path_change_the_format(cells, cut):
+    def chosen(*parts):
+        found = [Evidence.of(Cells(pd.Series(part))) for part in parts if part]
+        return choose_formats({"c": reduce(Evidence.merge, found)})
+
+    whole = chosen(cells)
+    assert chosen(cells[:cut], cells[cut:]) == whole
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Cells, "plain", None)
+        assert chosen(cells) == whole

@@ -30,7 +30,7 @@ def read_dates(text: Any) -> dict[bool, Array]:
     if not (is_likely := matches(text, _DATE_LIKE)).any():
         return {True: seconds, False: seconds}
     is_iso = is_likely & matches(text, r"^\d{4}")  # Pandas would take 1.2.10 for an ISO date.
-    seconds[is_iso] = parse(text.filter(is_iso).to_pandas())
+    seconds[is_iso] = parse(text.filter(pa.array(is_iso)).to_pandas())
     if (is_iso == is_likely).all():
         return {True: seconds, False: seconds}
     seconds = _filled(seconds, text, _CLEAR)
@@ -41,7 +41,7 @@ def read_times(text: Any) -> Array:
     """Return times of day and durations in seconds; NaN for anything else."""
     times = np.full(len(text), np.nan)
     if (is_time := matches(text, r"^-?\d") & matches(text, _CLOCK)).any():
-        *parts, half = pc.extract_regex(text.filter(is_time), _CLOCK).flatten()
+        *parts, half = pc.extract_regex(text.filter(pa.array(is_time)), _CLOCK).flatten()
         days, hours, minutes, seconds = (
             np.asarray(pc.utf8_lpad(part, 1, "0").cast(pa.float64())) for part in parts
         )
@@ -68,7 +68,7 @@ def _filled(seconds: Array, text: Any, days: tuple[str, ...]) -> Array:
             continue
         for form in (day + time for time in _TIMES):
             if (fits := matches(text, f"^{_shape(form)}$")).any():
-                seconds[fits] = parse(text.filter(fits).to_pandas(), form)
+                seconds[fits] = parse(text.filter(pa.array(fits)).to_pandas(), form)
     return seconds
 
 

@@ -1,7 +1,8 @@
 """What some rows show of a column's kind. It adds up over batches, in bounded memory."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import islice
 from numbers import Integral
@@ -9,19 +10,22 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.dates import ISO_DATE
 from ensemble_core.data.columns.formats import differ
 from ensemble_core.data.columns.levels import MAX_LEVELS
-from ensemble_core.data.columns.numbers import MARKS, shown_mark
+from ensemble_core.data.columns.numbers import MARKS, count_with_comma
 from ensemble_core.data.columns.text import MISSING, NO_WORD, as_text, matches, without
 from ensemble_core.runtime.arrays import Array
 
+FEW_VALUES = 10  # With no more values than this, a column may well hold codes such as 4G or 3+.
 MAX_EXAMPLES = 1_000
 EXACT_INTEGERS = 2**53  # From here on, floats cannot tell all whole numbers apart.
 _TYPED_EXAMPLES = 64
+_ONLY_DECIMAL = re.compile(r"-?0\.\d+|-?\d+\.(\d\d?|\d{4,})")
 
 
 @dataclass(frozen=True)
@@ -96,24 +100,29 @@ class Evidence:
         text, values = cells.all_text, np.asarray(cells.plain)
         is_filled = values == values
         n_filled = n_by_comma = int(np.count_nonzero(is_filled))
-        if cells.has_points:
-            if shown_mark(text[:100]) != ".":
-                return None
+        seen = {"text"}
+        if any(_ONLY_DECIMAL.fullmatch(cell or "") for cell in text[:10].to_pylist()):
             n_by_comma = min(int(np.count_nonzero(np.floor(values) == values)), n_filled - 1)
+        elif cells.has_points:
+            dotted = text.filter(pc.and_(pc.match_substring(text, "."), pa.array(is_filled)))
+            n_ambiguous = count_with_comma(dotted)
+            n_by_comma -= len(dotted) - n_ambiguous
+            seen |= {"ambiguous"} if n_ambiguous else set()
         n_read = Counter({("number", ".", ""): n_filled, ("number", ",", ""): n_by_comma})
-        evidence = cls(n_filled, n_read, frozenset({"text"}))
         if is_kind_known:
-            return evidence
-        from_zero = text.filter(pc.and_(pc.starts_with(text, "0"), pc.ascii_is_decimal(text)))
-        if not n_filled or len(_lengths(from_zero)) > 1 or _lengths(from_zero) > (1,):
-            return None
-        if has_long(values):
+            return cls(n_filled, n_read, frozenset(seen))
+        if not n_filled or has_long(values):
             return None
         examples = pd.unique(values[: 4 * MAX_EXAMPLES])
-        examples = pd.unique(values) if len(examples) <= MAX_EXAMPLES else examples
+        if len(examples) <= MAX_EXAMPLES and len(values) > 4 * MAX_EXAMPLES:
+            examples = pd.unique(values)
         examples = examples[examples == examples][:MAX_EXAMPLES]
-        filled = text if n_filled == len(text) else without(text, MISSING)
-        return replace(evidence, lengths=_lengths(filled), values=tuple(examples.tolist()))
+        lengths = _lengths(text if n_filled == len(text) else without(text, MISSING))
+        if len(examples) <= FEW_VALUES or len(lengths) == 1:  # Otherwise zeros make no codes.
+            digits = text.filter(pc.and_(pc.starts_with(text, "0"), pc.ascii_is_decimal(text)))
+            if max(_lengths(digits), default=1) > 1:
+                return None
+        return cls(n_filled, n_read, frozenset(seen), lengths, tuple(examples.tolist()))
 
     @classmethod
     def _of_any(cls, cells: Cells) -> Self:
@@ -154,6 +163,8 @@ class Evidence:
 
     def merge(self, later: Self) -> Self:
         """Return the evidence of these rows and some later ones."""
+        if self == _NOTHING:
+            return later
         return type(self)(
             self.n_filled + later.n_filled,
             self.n_read + later.n_read,
@@ -173,6 +184,9 @@ class Evidence:
     @property
     def is_empty(self) -> bool:
         return not self.n_filled and "marker" not in self.seen
+
+
+_NOTHING = Evidence()
 
 
 def has_long(values: Array) -> bool:

@@ -12,13 +12,12 @@ import pandas as pd
 
 from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.dates import parse
-from ensemble_core.data.columns.evidence import Evidence
+from ensemble_core.data.columns.evidence import FEW_VALUES, Evidence
 from ensemble_core.data.columns.formats import ColumnFormat
 from ensemble_core.data.columns.levels import MAX_LEVELS, are_identifiers
 from ensemble_core.data.columns.numbers import MARKS
 from ensemble_core.runtime.arrays import Array
 
-FEW_VALUES = 10  # With no more values than this, a column may well hold codes such as 4G or 3+.
 MOSTLY = 0.9  # With this share of numbers or dates, the rest of a column are mistakes.
 _ISO_START = re.compile(r"\d{4}")
 

@@ -42,7 +42,7 @@ def read_amounts(text: Any) -> Amounts:
     values = np.array([*_WORDS.values(), np.nan]).take(np.asarray(word))
     amounts = Amounts({mark: values.copy() for mark in MARKS}, np.full(len(text), "", object))
     if (is_likely := matches(text, _START)).any():
-        parts = pc.extract_regex(text.filter(is_likely), _AMOUNT)
+        parts = pc.extract_regex(text.filter(pa.array(is_likely)), _AMOUNT)
         sign, before, inner, digits, close, after = (p.cast(pa.string()) for p in parts.flatten())
         signs = pc.binary_join_element_wise(sign, inner, close, "")
         factors = np.where(matches(signs, r"[-(]"), -1.0, 1.0)
@@ -60,6 +60,11 @@ def shown_mark(text: Any) -> str | None:
     if (has_point := (point & ~comma).any()) == (comma & ~point).any():
         return None
     return "." if has_point else ","
+
+
+def count_with_comma(text: Any) -> int:
+    """Count the cells of plain numbers that could also be written with a decimal comma."""
+    return int(matches(text, _DIGITS[","]).sum())
 
 
 def _magnitudes(digits: Any, mark: str) -> Array:

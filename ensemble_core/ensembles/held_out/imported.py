@@ -19,7 +19,7 @@ _ROUNDING = 0.02  # How far a row of probabilities, as printed in a file, may be
 
 
 def in_one_order(outputs: Mapping[str, Any], **per_row: Any) -> tuple[Any, ...]:
-    """Return the outputs, and then each further argument, matched by index to the first with one."""
+    """Return the outputs, then each other argument, matched by index to the first with one."""
     given = [*outputs.items(), *per_row.items()]
     owner, first = next(((name, own) for name, own in given if has_index(own)), ("", None))
     values = [unmasked(aligned(first, own, name, owner)) for name, own in given]
