@@ -113,7 +113,9 @@ def test_one_split_separates_thousands_of_levels(rng):
 
 
 def test_a_column_of_noise_does_not_win_by_its_many_levels(rng):
-    X = pd.DataFrame({"id": rng.integers(400, size=2000).astype(str), "x": rng.normal(size=2000)})
+    X = pd.DataFrame(
+        {"id": pd.Categorical(rng.integers(400, size=2000)), "x": rng.normal(size=2000)}
+    )
     y = 0.3 * X["x"] + rng.normal(size=2000)
     assert tree("regression", max_depth=1).fit(X, y).feature_importances_[1] == 1
     unguarded = tree("regression", max_depth=1, category_penalty=0.0).fit(X, y)
