@@ -179,7 +179,9 @@ class Stacking(WeightedSum):
         if self.levels and outputs.folds is not None and np.ptp(outputs.folds):
             # As groups, the folds come out of the next layer's splitter just as they went in.
             groups, n_folds = outputs.folds, len(np.unique(outputs.folds))
-        self.columns_ = Schema.infer(X)
+        self.columns_ = Schema.infer(
+            X, like=None if outputs.table is None else outputs.table.schema
+        )
         data = Dataset(Table(X, self.columns_), outputs.y, self.labels_, outputs.weight, groups)
         learner = resolve("learner", self._meta_spec(n_folds), data.task)
         self.meta_ = fit_member(learner, data, np.random.default_rng(self.seed_), as_given=True)

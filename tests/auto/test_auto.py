@@ -44,6 +44,23 @@ def test_auto_takes_tiny_and_wide_tables(task, shape):
     assert np.isfinite(getattr(model, "predict_proba", model.predict)(X)).all()
 
 
+def test_auto_with_a_loss_keeps_the_boosted_members_and_fits_it():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2_400, 2))
+    y = X[:, 0] + rng.normal(size=2_400)
+    spec = {"use": "auto", "loss": {"use": "quantile", "quantile": 0.9}, "cv": 2, "random_state": 0}
+    model = build(spec, "regression").fit(X[:400], y[:400])
+    assert model.member_names_ == ["boosted", "contrasts", "shallow"]
+    assert np.mean(y[400:] < model.predict(X[400:])) == pytest.approx(0.9, abs=0.06)
+
+
+def test_auto_takes_time_and_a_metric():
+    X, y = messy(150)
+    model = build({"use": "auto", "time": True, "metric": "roc_auc", "cv": 2, "random_state": 0})
+    assert model.fit(X, y).score(*messy(200, seed=1)) > 0.9
+    assert model.validation_split_.startswith("later rows")
+
+
 def test_auto_is_a_config_that_can_be_printed_and_read_back(tmp_path):
     text = to_config(build("auto"))
     (tmp_path / "mine.toml").write_text(text)

@@ -9,7 +9,7 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 from ensemble_core import build
-from ensemble_core.kit import Dataset, ValidationPlan
+from ensemble_core.kit import Dataset, InputError, ValidationPlan
 from ensemble_plugins.learners.distinct import merge_repeats
 
 CASES = [
@@ -139,6 +139,31 @@ def test_inner_validation_keeps_groups_whole(name, monkeypatch):
     data = Dataset.check(*messy("classification"), "classification", groups=np.arange(400) // 10)
     make(name, "classification").fit_prepared(data)
     assert sides[1] and not sides[0] & sides[1]
+
+
+def test_the_network_learns_from_the_latest_rows_too():
+    from ensemble_core.data.timeline import Timeline
+
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    X[:, 1] = np.arange(500) >= 450
+    data = Dataset.check(X, 3 * X[:, 0] + 5 * X[:, 1], "regression")
+    model = make("mlp", "regression").fit_prepared(replace(data, timeline=Timeline(np.arange(500))))
+    assert np.diff(model.predict([[0, 0], [0, 1]])) > 3
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"use": "mlp", "hidden_layer_sizes": 10**9}, "hidden_layer_sizes"),
+        ({"use": "svm", "kernel": "poly", "degree": 10**9}, "degree"),
+        ({"use": "svm", "kernel": "poly", "coef0": np.nan}, "coef0"),
+        ({"use": "svm", "kernel": "poly", "coef0": 1e100}, "overflows"),
+        ({"use": "svm", "kernel": "poly", "gamma": 1e13}, "overflows"),
+    ],
+)
+def test_absurd_parameters_are_refused_by_name(spec, message):
+    with pytest.raises(InputError, match=message):
+        build(spec).fit(*messy("classification"))
 
 
 def test_merging_repeats_keeps_other_targets_and_groups_apart():

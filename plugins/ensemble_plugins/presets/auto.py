@@ -7,6 +7,8 @@ from ensemble_core.kit import Task
 
 def auto(task: Task, **parameters: Any) -> dict[str, Any]:
     """A committee of varied members, sized to the table; takes a committee's parameters."""
+    # A forest that is given a combiner spends no time on checking itself against a constant.
+    mean = "soft" if task == "classification" else "average"
     # In the order in which a time budget is best spent.
     members: dict[str, dict[str, Any]] = {
         "boosted": _boosted(0.1),
@@ -14,7 +16,7 @@ def auto(task: Task, **parameters: Any) -> dict[str, Any]:
         "contrasts": {"use": "contrasts", "learner": _leafy(48, 0.4)},
         "network": {"use": "mlp", "alpha": 1.0, "n_iter_no_change": 10},
         "encoded": {"use": "target_encoded", "learner": _leafy(32, 0.5)},
-        "extra_trees": {"use": "extra_trees", "max_features": 0.4},
+        "extra_trees": {"use": "extra_trees", "max_features": 0.4, "combiner": mean},
         "svm": _without_rows("svm", C=5.0),
         "process": _without_rows("gaussian_process", scale_spread=0.5),
         "neighbours": {"use": "nearest_centres"},
