@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array, Classifier, Dataset, LearnerSpec, Positive, Regressor, Seed
-from ensemble_plugins.learners.base import weights_of
+from ensemble_core.kit import (
+    Array,
+    Classifier,
+    Dataset,
+    LearnerSpec,
+    Positive,
+    Regressor,
+    Seed,
+    ValidationPlan,
+)
+from ensemble_plugins.learners.base import MIN_ROWS, weights_of
 from ensemble_plugins.learners.deriving import Deriving
 from ensemble_plugins.learners.encoding import level_codes
 
@@ -13,8 +22,9 @@ MAX_CLASSES = 10  # Only the commonest classes get a statistic.
 class _TargetEncoded(Deriving):
     """A learner that sees each category as its level's mean target and its level's size.
 
-    In training, a row's mean is taken over the rows before it in a random order, and never
-    over its own group. So its target cannot leak into its features.
+    In training, a row's mean is taken over the rows before it, in time or else in a random order,
+    and never over its own group or copies. So its target cannot leak into its features. A level
+    of fewer than five rows has no mean, which would give their targets away.
 
     Args:
         learner: What learns from the numbers.
@@ -37,19 +47,23 @@ class _TargetEncoded(Deriving):
         self.random_state = random_state
 
     def learn_columns(self, data: Dataset, is_free: Array, rng: np.random.Generator) -> Array:
-        units = np.arange(data.n_rows) if data.groups is None else data.groups
-        turns = np.random.default_rng(rng.integers(2**32)).permutation(units.max() + 1)[units]
+        plan = ValidationPlan(data)
+        turns = _turns(plan, np.random.default_rng(rng.integers(2**32)))
+        distinct = slice(None) if plan.copies is None else np.unique(plan.copies, True)[1]
         amounts, n_levels = _amounts(data), data.table.schema.n_levels
         self.kept_ = np.flatnonzero(n_levels == 0)
         self.origins_ = np.flatnonzero(n_levels).repeat(amounts.shape[1])[:, None]
         self.statistics_: dict[int, Array] = {}
-        blocks = [np.empty((data.n_rows, 0))]
+        blocks: list[Array] = [np.empty((data.n_rows, 0))]
         for column in np.flatnonzero(n_levels).tolist():
             levels = level_codes(data.table.matrix[:, column])
             slots, n_slots = levels % (n_levels[column] + 1), n_levels[column] + 1
             totals = np.column_stack([np.bincount(slots, own, n_slots) for own in amounts.T])
-            self.statistics_[column] = np.column_stack([self._means(totals), totals[:, -1]])
-            blocks += [self._means(_sums_before(amounts, levels, turns)), totals[levels, -1:]]
+            is_common = np.bincount(slots[distinct], minlength=n_slots)[:, None] >= MIN_ROWS
+            means = self._means(totals) * is_common
+            self.statistics_[column] = np.column_stack([means, totals[:, -1]])
+            earlier = self._means(_sums_before(amounts, levels, turns)) * is_common[slots]
+            blocks += [earlier, totals[levels, -1:]]
         return np.hstack(blocks)
 
     def derive(self, matrix: Array) -> Array:
@@ -66,6 +80,16 @@ class TargetEncodedClassifier(Classifier, _TargetEncoded):
 
 class TargetEncodedRegressor(Regressor, _TargetEncoded):
     """A regressor on its levels' mean targets."""
+
+
+def _turns(plan: ValidationPlan, rng: np.random.Generator) -> Array:
+    """Return each row's place in the order. Rows that must stay together share one."""
+    units = np.arange(plan.data.n_rows) if plan.units is None else plan.units
+    if plan.times is None:
+        return np.asarray(rng.permutation(units.max() + 1)[units])
+    ends = np.full(units.max() + 1, -np.inf)
+    np.maximum.at(ends, units, plan.times)
+    return np.asarray(np.unique(ends[units], return_inverse=True)[1])
 
 
 def _amounts(data: Dataset) -> Array:
