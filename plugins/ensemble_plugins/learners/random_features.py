@@ -26,7 +26,9 @@ from ensemble_plugins.learners.distinct import merge_repeats, thin
 MAX_CELLS = 2**20  # Of the directions. A very wide table gets fewer of them.
 MIN_DIRECTIONS = 16
 MAX_ROWS = 4_000  # On which the kernel model is matched.
-RIDGE = 3e-3  # Relative to the kernel's diagonal.
+# Relative to the kernel's diagonal. Log-probabilities are rough, and a close fit to them at the
+# rows swings widely in between.
+RIDGE = {"classification": 0.1, "regression": 3e-3}
 LEAST_PROBABILITY = 1e-6
 
 
@@ -79,7 +81,7 @@ class _RandomFeatures(MatrixLearner):
         else:
             scores = np.log(answers + LEAST_PROBABILITY)
             scores -= scores.mean(axis=1, keepdims=True)
-        self.coefficients_, self.intercepts_ = _ridge(self._waves(points), scores)
+        self.coefficients_, self.intercepts_ = _ridge(self._waves(points), scores, RIDGE[data.task])
 
     def get_ready(self) -> None:
         self._frequencies = self.directions_ * self.scales_[:, None]
@@ -120,12 +122,12 @@ def _normal_draws(width: int, n_directions: int, rng: np.random.Generator) -> Ar
     return np.asarray(np.hstack(np.linalg.qr(blocks)[0] * lengths)[:, :n_directions])
 
 
-def _ridge(waves: Array, targets: Array) -> tuple[Array, Array]:
+def _ridge(waves: Array, targets: Array, penalty: float) -> tuple[Array, Array]:
     """Return coefficients and intercepts. The latter are the answers far from all rows."""
     centre, usual, is_wide = waves.mean(axis=0), targets.mean(axis=0), len(waves) < waves.shape[1]
     waves, targets = waves - centre, targets - usual
     products = (waves @ waves.T if is_wide else waves.T @ waves).astype(np.float64)
-    products[np.diag_indices(len(products))] += RIDGE * waves.shape[1] / 2
+    products[np.diag_indices(len(products))] += penalty * waves.shape[1] / 2
     factor = linalg.cho_factor(products.T, overwrite_a=True, check_finite=False)
     if is_wide:
         coefficients = waves.T @ linalg.cho_solve(factor, targets)
