@@ -60,7 +60,7 @@ def test_ordered_sums_match_the_obvious_loop():
 def test_target_encoding_learns_levels_but_not_identifiers():
     rng = np.random.default_rng(0)
     effects, shops = rng.normal(size=100), rng.integers(100, size=2_000)
-    X = pd.DataFrame({"shop": shops.astype(str), "id": np.arange(2_000).astype(str)})
+    X = pd.DataFrame({"shop": [f"s{s}" for s in shops], "id": [f"r{r}" for r in range(2_000)]})
     model = build({"use": "target_encoded", "learner": "linear", "random_state": 0}, "regression")
     model.fit(X, effects[shops] + rng.normal(size=2_000))
     assert np.corrcoef(model.predict(X), effects[shops])[0, 1] > 0.95

@@ -169,3 +169,18 @@ def test_a_filler_does_not_move_its_neighbours_predictions(filler):
     model = BoostingRegressor(n_estimators=80, random_state=0).fit(pd.DataFrame({"x": x}), y)
     new = pd.DataFrame({"x": [filler, x[6:].min() - 0.1, x[6:].max() + 0.1]})
     np.testing.assert_allclose(model.predict(new), [50, 0, 0], atol=1)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_fit_finds_a_rare_flag_and_a_second_filler(is_streamed, tmp_path):
+    n_rows, rng = 70_000, np.random.default_rng(0)
+    rare = np.delete(np.arange(n_rows), sample_rows(n_rows, 255))[::2_000]
+    frame = pd.DataFrame({"flag": 0.0, "x": rng.normal(size=n_rows), "y": 0.0})
+    frame.loc[::100, "x"] = -99999
+    frame.loc[rare[:5], ["flag", "y"]] = 1, 100
+    frame.loc[rare[5:], ["x", "y"]] = -999, -100
+    frame.to_parquet(path := tmp_path / "t.parquet", row_group_size=9_000)
+    model = BoostingRegressor(n_estimators=60, random_state=0)
+    model.fit(path, "y") if is_streamed else model.fit(frame[["flag", "x"]], frame["y"])
+    new = pd.DataFrame({"flag": [1.0, 0, 0, 0], "x": [0, -999, -4, -99999]})
+    np.testing.assert_allclose(model.predict(new), [100, -100, 0, 0], atol=15)
