@@ -1,7 +1,6 @@
 """One self-contained HTML page about a fitted model. It needs the extra `plot`."""
 
 import io
-import warnings
 from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from ensemble_core.analysis.trial import NotApplicable, Trial
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.summary import summarise
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.muting import muted
 from ensemble_core.runtime.progress import steps
 from ensemble_core.storage.replacing import replacing
 
@@ -111,8 +111,7 @@ def _suspicious(trial: Trial) -> Any:
 def _picture(plot: plots.Plot, trial: Trial) -> str:
     """Return an SVG picture in base 64. As an image, nothing in it can act on the page."""
     style: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "report", "text.usetex": False}
-    with rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the letters.
+    with rc_context(style), muted(UserWarning):  # The browser has the missing letters.
         figure, svg = Figure(plots.SIZE, layout="constrained"), io.BytesIO()
         plot.draw(trial, figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None})

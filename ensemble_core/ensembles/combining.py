@@ -34,9 +34,9 @@ class Combining(Recombinable):
 
     def predict_prepared(self, table: Table) -> Array:
         if self.n_jobs is None:
-            return self._panel.predict(table)
+            return self._shrunk(self._panel.predict(table))
         with thread_limit(self.n_jobs):
-            return self._panel.predict(table)
+            return self._shrunk(self._panel.predict(table))
 
     @property
     def named_estimators_(self) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from ensemble_core.ensembles.adapter.fitting import fit_estimator, rows_by_weigh
 from ensemble_core.ensembles.adapter.inputs import foreign_input
 from ensemble_core.ensembles.adapter.nesting import is_frozen as is_frozen
 from ensemble_core.ensembles.adapter.nesting import last_step
-from ensemble_core.ensembles.adapter.seeds import seed_parameters as seed_parameters
 from ensemble_core.ensembles.adapter.seeds import seeded
 from ensemble_core.ensembles.adapter.settings import names_classes, prediction_options
 from ensemble_core.ensembles.adapter.weights import takes_weights
@@ -30,8 +29,6 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.rows import winners
 from ensemble_core.runtime.storable import storable
-
-weight_keyword = takes_weights
 
 _ROWS_WORTH_LIMITING = 256  # Fewer are predicted sooner than the libraries' threads are set.
 

@@ -14,6 +14,7 @@ from ensemble_core.ensembles.base import Ensemble
 from ensemble_core.ensembles.blend import Blend, choose_combiner, kind_needed, must_learn
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.panel import Members, Panel, ask_members
+from ensemble_core.ensembles.shrinkage import Shrinkage
 from ensemble_core.parts.combiner import Roster
 from ensemble_core.parts.learner import Classifier
 from ensemble_core.parts.part import CombinerSpec
@@ -35,6 +36,7 @@ class Recombinable(Ensemble):
 
     combiner: CombinerSpec
     validation_split_: str
+    shrinkage_: Shrinkage | None = None
     _panel: Panel
     _held_out: Predictions | None = None  # Stored outputs, with those of dropped members.
     _has_chosen = False  # Whether members were dropped for how they did on held-out rows.
@@ -59,6 +61,8 @@ class Recombinable(Ensemble):
         self._require_fitted()
         joined = copy.copy(self)
         joined.combiner = combiner
+        if combiner is not None:
+            joined.shrinkage_ = None
         with thread_limit(self.n_jobs):
             joined._recombine(X, y, sample_weight, groups)
         return joined
@@ -91,6 +95,9 @@ class Recombinable(Ensemble):
     def forget_rows(self) -> None:
         """Let go of `oof_` and of the training table, to free their memory."""
         self._held_out, self._has_chosen = None, False
+
+    def _shrunk(self, outputs: Array) -> Array:
+        return outputs if self.shrinkage_ is None else self.shrinkage_(outputs)
 
     def _members(self) -> Members:
         raise NotImplementedError

@@ -44,6 +44,7 @@ class Line:
 
     Attributes:
         n_steps: One for each leaf, or 1.
+        n_rows: The number of training rows.
         n_classes: 0 in regression.
         is_flat: Whether a step moves all of its rows alike. If not, it scales a member's outputs.
     """
@@ -53,7 +54,7 @@ class Line:
         self._run, self._member = run, member
         self._tree = member if member is not None and member.n_leaves else None
         self.n_steps = 1 if self._tree is None else self._tree.n_leaves
-        self.n_classes = run.n_classes
+        self.n_rows, self.n_classes = run.n_rows, run.n_classes
         self.is_flat = member is None or self._tree is not None
 
     def mean(self, per_row: Callable[[Array, Array], Any], steps: Array) -> Array:

@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.imports import deferred
+from ensemble_core.runtime.muting import muted
 
 scorers = deferred("sklearn.metrics")
 
@@ -107,7 +108,7 @@ def _on_any_classes(measure: Measure, y: Array, proba: Array, weight: Array | No
     attempts = [(y, proba, weight)] * int(np.count_nonzero(counts) > 1)
     attempts += [(*padded, np.append(weights, np.full(len(absent), 1e-12 * weights.mean())))]
     for arguments in attempts:
-        with suppress(ValueError):
+        with suppress(ValueError), muted():
             if not np.isnan(value := measure(*arguments)):
                 return value
     return np.nan

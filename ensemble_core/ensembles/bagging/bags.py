@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.blend import Blend
 from ensemble_core.ensembles.held_out.comparison import Verdicts, cross_fit
 from ensemble_core.ensembles.held_out.predictions import Predictions
+from ensemble_core.ensembles.members import fit_on_sample
 from ensemble_core.ensembles.panel import BLOCK_VALUES, Members, ask_members
 from ensemble_core.ensembles.recombining import ask_all
+from ensemble_core.ensembles.workers import train_members
 from ensemble_core.parts.combiner import WeightedSum, add_output, as_if_all_present
 from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.runtime.arrays import Array
@@ -56,10 +59,27 @@ class Bags:
 
     def missed(self, name: str) -> Array:
         """Return the mask of the rows of which a member saw neither a copy nor the group."""
-        counts, groups = self.draw(name)[0].counts, self.plan.units
+        return self._missed_by(self.draw(name)[0], slice(None))
+
+    def fit(
+        self, learner: Any, names: list[str], rows: Array | None = None
+    ) -> tuple[Members, dict[str, Array]]:
+        """Return the fitted members and, for each, which of some rows it missed."""
+
+        def fit(name: str) -> tuple[Any, Array | None, Array]:
+            sample, rng = self.draw(name)
+            missed = np.empty(0, bool) if rows is None else self._missed_by(sample, rows)
+            return fit_on_sample(learner, self.data, sample, rng), sample.columns, missed
+
+        fitted = dict(zip(names, train_members(fit, names), strict=True))
+        return {k: own[:2] for k, own in fitted.items()}, {k: own[2] for k, own in fitted.items()}
+
+    def _missed_by(self, sample: Sample, rows: Array | slice) -> Array:
+        counts, units = sample.counts, self.plan.units
         if counts is None:
-            return np.zeros(self.data.n_rows, bool)
-        return np.asarray((counts if groups is None else np.bincount(groups, counts)[groups]) == 0)
+            return np.zeros(self.data.n_rows, bool)[rows]
+        seen = counts[rows] if units is None else np.bincount(units, counts)[units[rows]]
+        return np.asarray(seen == 0)
 
     def outputs(self, members: Members, labels_only: bool) -> Predictions:
         """Return out-of-bag outputs for every row or, if they are too many, for a random part."""

@@ -11,6 +11,7 @@ from pydantic import Field
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.remembered import Remembered
 from ensemble_core.ensembles.bagging.bags import Bags
+from ensemble_core.ensembles.bagging.noise_check import LEAST_MEMBERS, fit_checked
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import (
     Blend,
@@ -22,11 +23,9 @@ from ensemble_core.ensembles.combining import Combining
 from ensemble_core.ensembles.held_out.comparison import Verdicts, cross_fit
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sheet import can_mask
-from ensemble_core.ensembles.members import fit_on_sample, is_frozen, roster_of
-from ensemble_core.ensembles.panel import Members
+from ensemble_core.ensembles.members import is_frozen, roster_of
 from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.ensembles.recombining import Rejecting, ask_all
-from ensemble_core.ensembles.workers import train_members
 from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner, Roster
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import CombinerSpec, LearnerSpec, SamplerSpec, Seed, Share
@@ -130,7 +129,11 @@ class Bagging(Combining):
                     f"The sampler {name_of(sampler)} leaves no row out, so there is no "
                     "out-of-bag score. Draw fewer rows, or set oob_score=False."
                 )
-        members = _fit_members(learner, bags, roster.names)
+        is_checked = self.combiner is None and self.n_estimators >= LEAST_MEMBERS
+        if is_checked and sampler.is_blind(False):  # Other samplers shift the classes on purpose.
+            members, self.shrinkage_ = fit_checked(learner, bags, roster.names)
+        else:
+            members, _ = bags.fit(learner, roster.names)
         labels_only = kind_needed(combiner, data.classes) == "label"
         self.forget_rows()
         held_out: Predictions | None
@@ -181,7 +184,7 @@ class Bagging(Combining):
         """
         data, (earlier, later) = bags.data, self._hold_back(bags)
         learner = suited(resolve("learner", self.learner, data.task), self.learner, data.table)
-        return ask_all(_fit_members(learner, earlier, names), later, bags.plan.describe())
+        return ask_all(earlier.fit(learner, names)[0], later, bags.plan.describe())
 
     def _bags(self) -> Bags | None:
         if self._remembered is None:
@@ -203,6 +206,7 @@ class Bagging(Combining):
     def _score_out_of_bag(self, verdicts: Verdicts, rows: Array, y: Array, data: Dataset) -> None:
         """Set `oob_score_`, from verdicts on some rows of the user's input."""
         combined, rejected, answered = verdicts
+        combined = self._shrunk(combined)
         if not answered.any():
             raise InputError(
                 "Too few rows or groups were left out to score the combiner on some that it did "
@@ -227,14 +231,6 @@ class Bagging(Combining):
         if self._oob is None:
             raise AttributeError("oob_prediction_ exists after a fit with oob_score=True.")
         return self._oob
-
-
-def _fit_members(learner: Any, bags: Bags, names: list[str]) -> Members:
-    def fit(name: str) -> tuple[Any, Array | None]:
-        sample, rng = bags.draw(name)
-        return fit_on_sample(learner, bags.data, sample, rng), sample.columns
-
-    return dict(zip(names, train_members(fit, names), strict=True))
 
 
 class BaggingClassifier(Rejecting, Bagging):

@@ -55,13 +55,16 @@ class Calibration:
         return probabilities(moved[:, 0] if moved.shape[1] == 1 else moved)
 
 
+def pooled(held: Sequence[HeldScores]) -> tuple[Array, Array, Array]:
+    """Return the scores, targets and weights of several trials together."""
+    weights = [np.ones(len(own.y)) if own.weight is None else own.weight for own in held]
+    scores, y = [own.scores for own in held], [own.y for own in held]
+    return np.concatenate(scores), np.concatenate(y), np.concatenate(weights)
+
+
 def fit_calibration(held: Sequence[HeldScores], priors: Array, keeps_labels: bool) -> Calibration:
     """Return the calibration of least log loss, given each class's share of the training rows."""
-    scores, y = (
-        np.concatenate([own.scores for own in held]),
-        np.concatenate([own.y for own in held]),
-    )
-    weight = np.concatenate([np.ones(len(h.y)) if h.weight is None else h.weight for h in held])
+    scores, y, weight = pooled(held)
     weight, n_classes = weight / weight.mean(), len(priors)
     scores = np.hstack([-scores, scores]) if n_classes == 2 else scores
     is_shifted = n_classes == 2 or not keeps_labels

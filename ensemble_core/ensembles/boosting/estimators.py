@@ -148,7 +148,7 @@ class Boosting(LargeTraining):
         with thread_limit(self.n_jobs):
             if self.combiner_ is None:
                 return self.model_.link(self.model_.scores(table))
-            return self._panel.predict(table)
+            return self._shrunk(self._panel.predict(table))
 
     @property
     def estimators_(self) -> list[Any]:
@@ -185,7 +185,7 @@ class Boosting(LargeTraining):
     def _staged(self, X: Any) -> Iterator[Array]:
         table = self.conform(X)
         if self.combiner_ is not None:
-            return self._staged_by_combiner(table)
+            return map(self._shrunk, self._staged_by_combiner(table))
         return map(self.model_.link, self.model_.staged_scores(table))
 
 

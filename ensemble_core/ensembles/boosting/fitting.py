@@ -7,7 +7,7 @@ import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.boosting.additive import Additive
-from ensemble_core.ensembles.boosting.calibration import HeldScores, fit_calibration
+from ensemble_core.ensembles.boosting.calibration import HeldScores, fit_calibration, pooled
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.search import (
     choose_parameters,
@@ -23,6 +23,7 @@ from ensemble_core.ensembles.boosting.stopping import (
     run_rounds,
 )
 from ensemble_core.ensembles.boosting.trials import TrialModel, Trials
+from ensemble_core.ensembles.shrinkage import Shrinkage, best_constant, fit_shrinkage
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.storable import storable
@@ -86,6 +87,7 @@ class Result(NamedTuple):
     stop_reason: str
     validation: Dataset | None
     split: str | None
+    shrinkage: Shrinkage | None
 
 
 def is_open(parts: Assembly, settings: Settings) -> bool:
@@ -129,6 +131,7 @@ class BoostingFit:
         self._n_labelled = int(data.n_rows if data.classes is None else np.sum(data.y >= 0))
         self._progress: Progress | None = None
         self._held_scores: list[HeldScores] = []  # Of the last trials, for the calibration.
+        self._shrinkage: Shrinkage | None = None
         self._has_split = False
 
     def run(self, *, stops_on_validation: bool) -> Result:
@@ -163,7 +166,7 @@ class BoostingFit:
         else:
             _start_from_priors(model, self._data)
         split = self._plan.describe() if self._has_split else None
-        return Result(model, record, n_kept, reason, self._validation, split)
+        return Result(model, record, n_kept, reason, self._validation, split, self._shrinkage)
 
     def _trials(self, least_rows: int, fraction: float, enough: int = ENOUGH_HELD_ROWS) -> Trials:
         sides = [] if self._validation is None else [(self._data, self._validation)]
@@ -226,9 +229,12 @@ class BoostingFit:
 
     @property
     def _is_calibrated(self) -> bool:
-        when = self._parts.scheme.calibration
+        scheme = self._parts.scheme
+        when = scheme.calibration
         is_due = is_open(self._parts, self._settings) if when == "auto" else when != "never"
-        return is_due and self._data.classes is not None
+        if self._data.classes is None:  # A sum of members is shrunk by its number of rounds.
+            return is_due and scheme.combiner is not None
+        return is_due and scheme.combiner is None
 
     @property
     def _may_move_labels(self) -> bool:
@@ -251,7 +257,10 @@ class BoostingFit:
         elif not self._held_scores:
             trials = self._trials(LEAST_TRIAL_ROWS, self._settings.validation_fraction)
             self._keep_scores(trials.run(self._parts, n_rounds))
-        if self._held_scores:
+        if self._held_scores and self._data.classes is None:
+            scores, y, weight = pooled(self._held_scores)
+            self._shrinkage = fit_shrinkage(scores[:, 0], y, weight, best_constant(y, weight, 0))
+        elif self._held_scores:
             was_chosen = self._progress is not None or bool(self._choice)
             keeps_labels = not (was_chosen and self._may_move_labels)
             model.calibration = fit_calibration(

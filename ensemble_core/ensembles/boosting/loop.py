@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.adapter.seeds import seed_parameters
+from ensemble_core.ensembles.adapter.weights import takes_weights
 from ensemble_core.ensembles.boosting.additive import AGAINST_REST, Additive, Term
 from ensemble_core.ensembles.boosting.candidates import Fitted, MemberFitter
-from ensemble_core.ensembles.members import is_prepared, seed_parameters, weight_keyword
+from ensemble_core.ensembles.members import is_prepared
 from ensemble_core.parts.problems import Problem
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.sampler import Sampler
@@ -38,7 +40,7 @@ class Assembly:
     @property
     def is_random(self) -> bool:
         """Whether fitting a member again may give another."""
-        resamples = not (is_prepared(self.learner) or weight_keyword(self.learner))
+        resamples = not (is_prepared(self.learner) or takes_weights(self.learner))
         return self.sampler is not None or resamples or bool(seed_parameters(self.learner))
 
 

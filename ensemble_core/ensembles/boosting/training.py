@@ -105,6 +105,8 @@ class Training(Joining):
         self.n_estimators_, self.stop_reason_ = result.n_rounds, result.stop_reason
         if split := GIVEN_ROWS if given else result.split:
             self.validation_split_ = split
+        if result.shrinkage is not None and self.combiner is None:
+            self.shrinkage_ = result.shrinkage
         self._join(data.table.schema, data.classes, result.validation)
 
     def _settings(self, parts: Assembly, data: Dataset, can_stop: bool) -> Settings:

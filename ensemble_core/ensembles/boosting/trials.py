@@ -10,6 +10,7 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.home import Home
 from ensemble_core.ensembles.boosting.additive import Additive
 from ensemble_core.ensembles.boosting.calibration import HeldScores
+from ensemble_core.ensembles.boosting.joining import Stages
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.stopping import (
     Monitor,
@@ -17,6 +18,8 @@ from ensemble_core.ensembles.boosting.stopping import (
     least_share_for,
     run_rounds,
 )
+from ensemble_core.ensembles.members import is_prepared
+from ensemble_core.ensembles.workers import map_members
 from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.progress import steps
 
@@ -29,9 +32,15 @@ class TrialModel(NamedTuple):
     home: Home
 
     def scores(self) -> list[HeldScores]:
-        """Return its raw scores on those rows, of every worker."""
+        """Return its raw scores on those rows, or its combiner's predictions, of every worker."""
         model, held = self.model, self.held
-        scores = model.scores(held.table) if held.n_rows else np.empty((0, len(model.start)))
+        combiner = model.schemes[0].combiner
+        if not held.n_rows:
+            scores = np.empty((0, len(model.start)))
+        elif combiner is None or not model.terms:
+            scores = model.scores(held.table)
+        else:
+            scores = Stages(model, combiner, held.table).add(model.terms).combine()[:, None]
         return self.home.share(HeldScores(scores, held.y, held.weight))
 
 
@@ -51,7 +60,8 @@ class Trials:
             run_rounds(loop, n_rounds)
             return TrialModel(loop.model, sides[1], self.home)
 
-        return self.home.map(attempt, self.sides)
+        # Another library's threads must be held to each trial's share.
+        return (self.home.map if is_prepared(parts.learner) else map_members)(attempt, self.sides)
 
     def stop_early(
         self, parts: Assembly, patience: int, max_rounds: int, earlier: Additive | None

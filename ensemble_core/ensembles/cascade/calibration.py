@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from ensemble_core.ensembles.boosting.calibration import HeldScores, fit_calibration
+from ensemble_core.ensembles.boosting.calibration import HeldScores, fit_calibration, pooled
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
 
@@ -19,9 +19,8 @@ def fit_curve(held: list[HeldScores], prior: float, n_stages: int) -> Array:
     Steps follow the held-out rows best, but the thresholds were set on those, so that none of their
     positives is just below one. A logistic curve, mixed in, leaves such rows a chance.
     """
-    scores = np.concatenate([own.scores[:, 0] for own in held])
-    y = np.concatenate([own.y for own in held])
-    weight = np.concatenate([np.ones(len(h.y)) if h.weight is None else h.weight for h in held])
+    columns, y, weight = pooled(held)
+    scores = columns[:, 0]
     reach = n_stages + 1.0
     points = np.union1d(
         np.linspace(-reach, reach, N_POINTS), np.quantile(scores, np.linspace(0, 1, N_POINTS))

@@ -22,6 +22,7 @@ from ensemble_core.parts.registry import entries, shortest_name
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.muting import muted
 from ensemble_core.runtime.rows import winners
 from ensemble_core.validation.metrics import MetricSpec, resolve_metric
 from ensemble_core.validation.splits import Split, deal_folds
@@ -175,7 +176,8 @@ class _Judge:
             return self._accuracy(verdicts, rows)
         y, weight = self._held_out.targets[rows], self._held_out.weight[rows]
         try:
-            return self._metric.measure(y, verdicts.combined.compress(rows, axis=0), weight)
+            with muted():
+                return self._metric.measure(y, verdicts.combined.compress(rows, axis=0), weight)
         except InputError:
             raise
         except ValueError:

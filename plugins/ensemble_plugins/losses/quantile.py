@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array, Line, Loss, Share
+from ensemble_core.kit import Array, Line, Share
+from ensemble_plugins.losses._outliers import Resistant
 
 
-class Quantile(Loss):
+class Quantile(Resistant):
     """The pinball loss, whose best prediction is a quantile of the target.
 
     Args:
         quantile: The share of targets that should lie below their prediction.
     """
 
-    tasks = ("regression",)
-    is_curved = False
     needs_all_rows = True
 
     def __init__(self, quantile: Share = 0.5) -> None:
@@ -25,7 +24,7 @@ class Quantile(Loss):
     def derivatives(self, y: Array, score: Array) -> tuple[Array, float]:
         return (y < score) - self.quantile * (y != score), 0.0
 
-    def best_steps(self, line: Line) -> Array:
+    def plain_steps(self, line: Line) -> Array:
         return line.quantiles(self.quantile) if line.is_flat else line.search(self)
 
 

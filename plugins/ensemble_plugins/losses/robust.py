@@ -4,21 +4,20 @@ from typing import Literal
 
 import numpy as np
 
-from ensemble_core.kit import Array, Line, Loss, Positive, Run, grouped_quantiles
+from ensemble_core.kit import Array, Line, Positive, Run, grouped_quantiles
+from ensemble_plugins.losses._outliers import Resistant
 
 MAX_REWEIGHTINGS = 200
 NORMAL_SPREAD = 1.4826  # A normal distribution's standard deviation over its median deviation.
 
 
-class Robust(Loss):
+class Robust(Resistant):
     """Squared error up to a residual of `delta`, and something milder beyond.
 
     Attributes:
         spreads: What "auto" means, in robust standard deviations of the target.
     """
 
-    tasks = ("regression",)
-    is_curved = False
     spreads: float
 
     def __init__(self, delta: Positive | Literal["auto"] = "auto") -> None:
@@ -33,7 +32,7 @@ class Robust(Loss):
         """`delta` as a number."""
         return vars(self).get("delta_", 1.0) if self.delta == "auto" else self.delta
 
-    def start(self, run: Run) -> Array | float:
+    def start(self, run: Run) -> float:
         if self.delta == "auto":
             y = run.gather(lambda rows: rows.y)
             weight = run.gather(lambda rows: rows.counts)
@@ -84,7 +83,7 @@ class Tukey(Robust):
         room = self._room(y, score)
         return (score - y) * room**2, room * (5 * room - 4)
 
-    def best_steps(self, line: Line) -> Array:
+    def plain_steps(self, line: Line) -> Array:
         """Return the local minimum that reweighted means reach from the median."""
         if not line.is_flat:
             return line.search(self)

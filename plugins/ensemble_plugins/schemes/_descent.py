@@ -1,8 +1,11 @@
 """What the schemes that descend a loss share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ensemble_core.kit import (
     Array,
@@ -18,6 +21,7 @@ from ensemble_core.kit import (
     Task,
     Verdict,
     resolve,
+    sum_by_leaf,
 )
 
 
@@ -77,7 +81,7 @@ class Descent(Scheme):
 
     def weigh(self, run: Run, members: Sequence[Candidate]) -> Verdict:
         if self.uses_hessian:
-            return Verdict([1.0] * len(members))
+            return Verdict([self._limited(run, member) for member in members])
         coefficients, has_moved = [], False
         for member in members:
             steps = self.loss_.best_steps(Line(run, member))
@@ -95,6 +99,20 @@ class Descent(Scheme):
     def link(self, score: Array) -> Array:
         return self.loss_.link(score)
 
+    def _limited(self, run: Run, member: Candidate) -> float:
+        """Return a Newton step's coefficient, once its leaves are cut to the loss's longest step.
+
+        On a log scale, a target a hundred times its prediction asks for a step of 99, not of 4.6.
+        """
+        limit = self.loss_.max_step
+        if run.n_classes or math.isinf(limit) or member.reach <= limit:
+            return 1.0
+        if not member.n_leaves:
+            return limit / member.reach
+        totals = run.sum(lambda rows: _totals_by_leaf(member, rows))
+        member.set_leaves((totals[0] / np.maximum(totals[1], 1)).clip(-limit, limit))
+        return 1.0
+
     def _slopes(self, rows: Rows) -> tuple[Array, Array | float]:
         rows.state.pop("slopes", None)  # So that two rounds' are never held at once.
         gradient, hessian = self.loss_.derivatives(rows.target, rows.score)
@@ -105,3 +123,9 @@ class Descent(Scheme):
     def _of_class(self, k: int, rows: Rows) -> tuple[Array, Array | float]:
         gradient, hessian = rows.state["slopes"]
         return gradient[:, k], hessian[:, k] if self.uses_hessian else 1.0
+
+
+def _totals_by_leaf(member: Candidate, rows: Rows) -> list[Array]:
+    """Return the sum of a member's outputs in each leaf, and the number of rows there."""
+    leaves, outputs = member.leaves(rows), member.output(rows)
+    return [sum_by_leaf(leaves, own, member.n_leaves) for own in (outputs, np.ones(len(leaves)))]

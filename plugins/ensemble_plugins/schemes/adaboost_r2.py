@@ -33,6 +33,7 @@ class AdaBoostR2(Scheme):
     has_voters = True
     revises = True
     combiner = "median"
+    calibration = "auto"
     hints = {"max_depth": 8, "raw_targets": True}
 
     def __init__(self, shape: Literal["linear", "square", "exponential"] = "linear") -> None:

@@ -63,7 +63,7 @@ class Filtering(Reweighting):
 
     @property
     def calibration(self) -> Any:  # type: ignore[override]
-        return "training" if self.by == "vote" else "never"
+        return "never" if self.by == "sum" else "training" if self.depth == 1 else "always"
 
     def member_spec(self, learner: Any) -> Any:
         if self.depth == 1:

@@ -1,0 +1,73 @@
+"""Checking on a few unseen rows that a bagged mean is better than a constant."""
+
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.ensembles.bagging.bags import Bags
+from ensemble_core.ensembles.members import member_output
+from ensemble_core.ensembles.panel import Members
+from ensemble_core.ensembles.shrinkage import Shrinkage, best_constant, fit_shrinkage
+from ensemble_core.parts.combiner import OutputKind
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.validation.plan import ValidationPlan
+
+LEAST_MEMBERS = 50  # Fewer leave each row too few out-of-bag outputs to judge their mean by.
+MAX_MEMBERS = 100
+LEAST_ROWS, CHECKED_ROWS = 20, 2_000
+TRIAL_MEMBERS, HELD_BACK = 20, 0.3  # Where no row is out of bag.
+
+
+def fit_checked(learner: Any, bags: Bags, names: list[str]) -> tuple[Members, Shrinkage | None]:
+    """Return the fitted members, and the shrinkage that their mean needs, if any."""
+    data, rng = bags.data, np.random.default_rng(bags.seed)
+    if data.n_rows < LEAST_ROWS:
+        return bags.fit(learner, names)[0], None
+    positions, rows = _sample(data, rng)
+    members, missed = bags.fit(learner, names, positions)
+    judged: Members = dict(islice(members.items(), MAX_MEMBERS))
+    if not any(missed[name].any() for name in judged):  # Every member saw every row.
+        if not (sides := bags.plan.sides(bags.plan.hold_back(HELD_BACK, rng))):
+            return members, None
+        trial = replace(bags, plan=ValidationPlan(sides[0]))
+        judged, rows = trial.fit(learner, names[:TRIAL_MEMBERS])[0], _sample(sides[1], rng)[1]
+        missed = dict.fromkeys(judged, np.ones(rows.n_rows, bool))
+    return members, _shrinkage(judged, missed, rows, data)
+
+
+def _sample(data: Dataset, rng: np.random.Generator) -> tuple[Array, Dataset]:
+    """Return the positions of a sample of the rows, and the sample, weighted to stand for all.
+
+    Rare classes and far targets decide the loss, so they are the likeliest to be drawn.
+    """
+    if data.n_rows <= CHECKED_ROWS:
+        return np.arange(data.n_rows), data
+    if data.classes is None:
+        squares = (data.y - data.y.mean()) ** 2
+        chances = 1 + squares / (squares.mean() or 1)
+    else:
+        chances = 1 / np.bincount(data.y)[data.y]
+    chances = np.minimum(CHECKED_ROWS * chances / chances.sum(), 1)
+    rows = np.flatnonzero(rng.random(data.n_rows) < chances)
+    return rows, data.take(rows).scaled(1 / chances[rows])
+
+
+def _shrinkage(
+    members: Members, missed: dict[str, Array], rows: Dataset, whole: Dataset
+) -> Shrinkage | None:
+    """Return what the members' mean needs, by their outputs on the rows that each missed."""
+    total = np.zeros((rows.n_rows, rows.n_classes) if rows.n_classes else rows.n_rows)
+    kind: OutputKind = "proba" if rows.n_classes else "value"
+    counts, table = np.zeros(rows.n_rows), rows.table
+    for name, (member, columns) in members.items():
+        mask = missed[name]
+        seen = table if columns is None else table.select(columns)
+        total += (member_output(member, seen, kind, rows.classes).T * mask).T
+        counts += mask
+    scored = rows.take(np.flatnonzero(counts))
+    outputs = (total[counts > 0].T / counts[counts > 0]).T
+    constant = best_constant(whole.y, whole.weight, whole.n_classes)
+    return fit_shrinkage(outputs, scored.y, scored.weight, constant)
