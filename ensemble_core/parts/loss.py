@@ -30,8 +30,8 @@ class Loss(Part):
         has_value: Whether `value` can be called, once `start` has been.
         metric: A scorer that ranks models just as this loss does, under which name held-back
             rows are then scored.
-        calibration: For classes, when `link` is replaced by one learned on held-back rows; as
-            for a `Scheme`.
+        calibration: When held-back rows correct the result, as for a `Scheme`: they replace `link`
+            for classes, and shift the score by its best step for numbers.
         hints: Values for the tree's parameters that suit this loss, over the scheme's.
     """
 

@@ -1,19 +1,10 @@
 """Random splits of rows, or of units of rows that must stay together."""
 
-from typing import Any
-
 import numpy as np
 
 from ensemble_core.runtime.arrays import Array
 
 Split = tuple[Array, Array]
-
-
-def hold_back(data: Any, fraction: float, rng: np.random.Generator) -> Split:
-    """Return the sorted positions of rows to train on and of rows held back, by the plan."""
-    from ensemble_core.validation.plan import ValidationPlan
-
-    return ValidationPlan(data).hold_back(fraction, rng)
 
 
 def draw_held(

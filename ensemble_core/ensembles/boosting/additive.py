@@ -107,10 +107,15 @@ class Additive:
         return self.add(np.tile(self.start, (table.n_rows, 1)), table, others)
 
     def staged_scores(self, table: Table) -> Iterator[Array]:
-        """Yield the raw scores after each round."""
-        scores = np.tile(self.start, (table.n_rows, 1))
+        """Yield the raw scores after each round, less the part of `shift` that is not yet due.
+
+        The shift suits the size of the whole sum, and would drown that of the first rounds.
+        """
+        scores, shift, size = np.tile(self.start, (table.n_rows, 1)), self.shift, 0.0
+        whole = sum(term.coefficient * term.reach for term in self.terms) or 1.0
         for _, changes in self.changes():
-            yield self.add(scores, table, changes).copy()
+            size += sum(term.coefficient * term.reach for term in changes)
+            yield self.add(scores, table, changes) - (1 - size / whole) * shift
 
     def changes(self) -> Iterator[tuple[int, list[Term]]]:
         """Yield each round's number, and terms that add up to what it did to the score."""

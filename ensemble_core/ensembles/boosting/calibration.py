@@ -1,4 +1,4 @@
-"""Probabilities for a boosted score that only ranks rows, learned from held-out rows."""
+"""Correcting a boosted score by held-out rows, where it only ranks rows or is too sure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.schema import Schema
+from ensemble_core.data.table import Table
+from ensemble_core.parts.line_search import Line
 from ensemble_core.parts.links import probabilities
+from ensemble_core.parts.loss import Loss
+from ensemble_core.parts.rounds import Run
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.storable import storable
@@ -60,6 +66,17 @@ def pooled(held: Sequence[HeldScores]) -> tuple[Array, Array, Array]:
     weights = [np.ones(len(own.y)) if own.weight is None else own.weight for own in held]
     scores, y = [own.scores for own in held], [own.y for own in held]
     return np.concatenate(scores), np.concatenate(y), np.concatenate(weights)
+
+
+def best_shift(held: Sequence[HeldScores], loss: Loss) -> float:
+    """Return the constant that, added to a regression's scores, leaves the least loss.
+
+    A quantile that is right on the training rows lies too near the middle on new ones.
+    """
+    scores, y, weight = pooled(held)
+    run = Run(Dataset(Table(scores, Schema(None, (None,))), y, weight=weight), 1.0)
+    run.each(lambda rows: np.copyto(rows.score, scores[rows.here, 0]))
+    return float(loss.best_steps(Line(run))[0])
 
 
 def fit_calibration(held: Sequence[HeldScores], priors: Array, keeps_labels: bool) -> Calibration:

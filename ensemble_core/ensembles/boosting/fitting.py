@@ -7,7 +7,12 @@ import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.boosting.additive import Additive
-from ensemble_core.ensembles.boosting.calibration import HeldScores, fit_calibration, pooled
+from ensemble_core.ensembles.boosting.calibration import (
+    HeldScores,
+    best_shift,
+    fit_calibration,
+    pooled,
+)
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.boosting.search import (
     choose_parameters,
@@ -232,8 +237,9 @@ class BoostingFit:
         scheme = self._parts.scheme
         when = scheme.calibration
         is_due = is_open(self._parts, self._settings) if when == "auto" else when != "never"
-        if self._data.classes is None:  # A sum of members is shrunk by its number of rounds.
-            return is_due and scheme.combiner is not None
+        if self._data.classes is None:  # A metric has judged the predictions as they stand.
+            can_adjust = scheme.combiner is not None or scheme.fitted_loss is not None
+            return is_due and can_adjust and self._data.metric is None
         return is_due and scheme.combiner is None
 
     @property
@@ -248,7 +254,8 @@ class BoostingFit:
     def _calibrate(self, model: Additive, n_rounds: int) -> None:
         if self._earlier is not None and n_rounds == self._n_done:
             model.calibration = self._earlier.calibration
-        if not self._is_calibrated or model.calibration is not None:
+            return
+        if not self._is_calibrated:
             return
         if self._validation is not None:
             self._keep_scores([TrialModel(model, self._validation, self._home)])
@@ -257,15 +264,19 @@ class BoostingFit:
         elif not self._held_scores:
             trials = self._trials(LEAST_TRIAL_ROWS, self._settings.validation_fraction)
             self._keep_scores(trials.run(self._parts, n_rounds))
-        if self._held_scores and self._data.classes is None:
-            scores, y, weight = pooled(self._held_scores)
-            self._shrinkage = fit_shrinkage(scores[:, 0], y, weight, best_constant(y, weight, 0))
-        elif self._held_scores:
+        if not self._held_scores:
+            return
+        if self._data.classes is not None:
             was_chosen = self._progress is not None or bool(self._choice)
             keeps_labels = not (was_chosen and self._may_move_labels)
             model.calibration = fit_calibration(
                 self._held_scores, _priors(self._data), keeps_labels
             )
+        elif (loss := model.schemes[0].fitted_loss) is not None:
+            model.start = model.start + best_shift(self._held_scores, loss)
+        else:
+            scores, y, weight = pooled(self._held_scores)
+            self._shrinkage = fit_shrinkage(scores[:, 0], y, weight, best_constant(y, weight, 0))
 
 
 def _history(loop: Loop, progress: Progress | None) -> dict[str, Array]:

@@ -45,6 +45,8 @@ class Progress:
         metric: The score.
         patience: How many rounds without progress are a stall.
         least_share: Of all progress so far, what that many rounds must add to count as any.
+        is_noisy: Whether the score moves in rare jumps, as accuracy does. The wait for the next
+            then grows with the run.
         n_earlier_rounds: Those of a warm start. The first score is that of the last of them.
 
     Attributes:
@@ -52,8 +54,14 @@ class Progress:
     """
 
     def __init__(
-        self, metric: Metric, patience: int, least_share: float = 0.0, n_earlier_rounds: int = 0
+        self,
+        metric: Metric,
+        patience: int,
+        least_share: float = 0.0,
+        n_earlier_rounds: int = 0,
+        is_noisy: bool = False,
     ) -> None:
+        self._is_noisy = is_noisy
         self.metric, self._patience, self._least_share = metric, patience, least_share
         self.curve, self.best_n_rounds = [math.nan] * max(0, n_earlier_rounds - 1), 0
         self._bests: list[float] = []  # The least loss up to each round.
@@ -80,11 +88,12 @@ class Progress:
     @property
     def has_stalled(self) -> bool:
         bests = self._bests
-        if len(bests) <= self._patience:
+        patience = max(self._patience, self._is_noisy * self.best_n_rounds // 2)
+        if len(bests) <= patience:
             return False
-        recent, whole = bests[-1 - self._patience] - bests[-1], bests[0] - bests[-1]
+        recent, whole = bests[-1 - patience] - bests[-1], bests[0] - bests[-1]
         is_slow = recent < self._least_share * whole
-        return is_slow or len(self.curve) - self.best_n_rounds >= self._patience
+        return is_slow or len(self.curve) - self.best_n_rounds >= patience
 
 
 def least_share_for(held: Sequence[Dataset]) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.table import Table
+from ensemble_core.ensembles.adapter.settings import names_classes
 from ensemble_core.ensembles.boosting.additive import Additive
 from ensemble_core.ensembles.boosting.assembly import Multiclass, assemble
 from ensemble_core.ensembles.boosting.fitting import USUAL_ROUNDS, BoostingFit, Record, Settings
@@ -123,7 +124,8 @@ class Training(Joining):
                 f"multiclass is 'native', but the scheme {name_of(scheme)}, or its loss, takes "
                 f"two classes and y has {data.n_classes}. Leave multiclass out."
             )
-        weighs_labels = _weighs_labels(parts.learner)
+        # Members that learn the labels False and True would take them for the keys 0 and 1.
+        weighs_labels = names_classes(parts.learner)
         if weighs_labels and (scheme.has_binary_members or (has_many and parts.one_vs_rest)):
             raise InputError(
                 f"The members of the scheme {name_of(scheme)} each learn one class against "
@@ -166,14 +168,6 @@ class Training(Joining):
                 'or set it to "auto".',
                 stacklevel=2,
             )
-
-
-def _weighs_labels(learner: Any) -> bool:
-    """Members that learn the labels False and True would take them for the keys 0 and 1."""
-    return any(
-        name.split("__")[-1] == "class_weight" and isinstance(value, dict)
-        for name, value in learner.get_params().items()
-    )
 
 
 def _mark_unlabelled(data: Dataset, scheme: Scheme) -> Dataset:

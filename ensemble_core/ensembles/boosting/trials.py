@@ -74,7 +74,8 @@ class Trials:
             for loop, (train, rows) in zip(loops, self.sides, strict=True)
         ]
         n_done = loops[0].n_rounds
-        progress = Progress(monitors[0].metric, patience, least_share_for(held), n_done)
+        metric = monitors[0].metric
+        progress = Progress(metric, patience, least_share_for(held), n_done, not metric.is_smooth)
         if n_done:
             added = [loop.model.terms for loop in loops]
             progress.note([m.observe(own) for m, own in zip(monitors, added, strict=True)])

@@ -44,8 +44,8 @@ class Resistant(Loss):
         is_far = np.abs(steps) > self.reach_
         if not (line.is_flat and is_far.any()):
             return steps
-        above, below = line.n_rows * line.mean(lambda y, score: (y > score, y < score), steps / 2)
-        beyond, short = np.where(steps > 0, above, below), np.where(steps > 0, below, above)
+        counts = line.n_rows * line.mean(lambda y, score: (y > score, y < score), steps / 2)
+        beyond, short = np.where(steps > 0, counts, counts[::-1])
         steps = np.where(beyond > short, steps, steps.clip(-self.reach_, self.reach_))
         few = min(FEW_ROWS, line.n_rows / 20)
         return np.asarray(np.where(is_far & (beyond < few), 0.0, steps))

@@ -1,5 +1,7 @@
 """The pinball loss (Koenker and Bassett 1978), and absolute error."""
 
+from typing import Any
+
 import numpy as np
 
 from ensemble_core.kit import Array, Line, Share
@@ -14,6 +16,7 @@ class Quantile(Resistant):
     """
 
     needs_all_rows = True
+    calibration: Any = "auto"
 
     def __init__(self, quantile: Share = 0.5) -> None:
         self.quantile = quantile
@@ -32,6 +35,7 @@ class AbsoluteError(Quantile):
     """The size of the residual. Its best constant is the median."""
 
     quantile = 0.5
+    calibration = "never"
 
     def __init__(self) -> None:
         pass
