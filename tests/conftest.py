@@ -1,17 +1,33 @@
-"""Marks the tests that the smaller environments of the matrix run."""
+"""Marks the tests that the smaller environments of the matrix run, and samples the sweep."""
 
 import zlib
 
 import pytest
 
 ONE_IN = 5
+SWEEP_ONE_IN = 8
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sweep", action="store_true", help="Run all of the sweep of the defaults.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep: only a sample of these runs without --sweep")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Mark the first test of every file, and a sample of the rest that is fixed by their names."""
+    if not config.getoption("--sweep"):
+        items[:] = [item for item in items if _is_in_sample(item)]
     seen = set()
     for item in items:
         if item.path not in seen or zlib.crc32(item.nodeid.encode()) % ONE_IN == 0:
             item.add_marker("representative")
         seen.add(item.path)
+
+
+def _is_in_sample(item):
+    is_swept = item.get_closest_marker("sweep") is not None
+    return not is_swept or zlib.crc32(item.name.encode()) % SWEEP_ONE_IN == 0

@@ -101,7 +101,7 @@ def render(trial: Trial, title: str, warning: str | None = None) -> Report:
 def _suspicious(trial: Trial) -> Any:
     verdicts, features = trial.suspicious()
     with suppress(NotApplicable):
-        if trial.data.table.schema.names:
+        if trial.data.table.schema.column_names:
             features = features[trial.importances.index]
     table = pd.concat([verdicts, features.iloc[:, :N_FEATURES_SHOWN]], axis=1)
     names = [name or "row" for name in table.index.names]

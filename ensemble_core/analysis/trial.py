@@ -124,7 +124,7 @@ class Trial:
         Unlike split gains, this means the same for every kind of member.
         """
         schema = self.data.table.schema
-        names = schema.names or range(schema.n_columns)
+        names = schema.column_names or range(schema.n_columns)
         data = self._sample(min(SHUFFLED_ROWS // schema.n_columns + 1, SAMPLE_ROWS))
         if data.n_rows < min(50, self.data.n_rows):
             if (own := getattr(self.model, "feature_importances_", None)) is None:

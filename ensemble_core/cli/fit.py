@@ -53,8 +53,7 @@ def fit(
         time_of,
         with_time,
     )
-    from ensemble_core.files.streaming import TrainingStream
-    from ensemble_core.files.training import read_training
+    from ensemble_core.files.training import TrainingFile, read_training
     from ensemble_core.files.writing import check_output
 
     if config and use:
@@ -66,7 +65,7 @@ def fit(
     roles, keep = roles_for(roles, [spec], overrides), [order.time] if order.time else []
     with on_cluster(scheduler) if scheduler else nullcontext():
         if out_of_core:
-            stream = TrainingStream(data_path, roles, form, keep=keep)
+            stream = TrainingFile(data_path, roles, form, keep=keep)
             model = assemble(spec, stream.task, seed, overrides)
             with_time(model, time_of(order, stream.kept))
             with show_progress(True):

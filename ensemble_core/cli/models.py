@@ -85,14 +85,15 @@ def _title(n_rows: int, split: str) -> str:
 
 
 def fit_stream(model: Any, batches: Iterator[Any]) -> tuple[str, Any]:
-    """Like `fit_and_score`, on batches. Only rows held back to stop early are scored."""
+    """Like `fit_and_score`, on batches. It is scored only if it holds rows back anyway."""
     if not hasattr(model, "fit_in_batches"):
         raise InputError("--out-of-core is for boosting; choose that with --use or --config.")
-    best = model.fit(batches).history_.iloc[: model.n_estimators_].tail(1)
-    scores = best.filter(like="validation_").rename(columns=lambda name: name.partition("_")[2])
-    if scores.empty:
+    if not (scores := dict(getattr(model.fit(batches), "validation_scores_", {}))):
         return "No rows were held out; `ensemble evaluate` scores other rows.", pd.DataFrame()
-    return "Score on the rows held back to stop early", scores.set_axis(["model"])
+    title = _title(int(scores.pop("rows")), model.validation_split_)
+    if "mean_squared_error" in scores:
+        scores = {"rmse": scores["mean_squared_error"] ** 0.5}
+    return title, pd.DataFrame(scores, ["model"])
 
 
 def _fit(model: Any, data: Dataset) -> Any:

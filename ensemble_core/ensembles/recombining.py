@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ensemble_core.data.dataset import Dataset, check_target
+from ensemble_core.data.dataset import Dataset, aligned_with, check_target
 from ensemble_core.data.lazy import by_partition
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import Ensemble
@@ -168,6 +168,7 @@ def labelled(
     table: Table, y: Any, classes: Array | None, weight: Any, groups: Any, *, needs_y: bool
 ) -> Dataset:
     """Check a user's further rows against a model's classes. Without `y`, targets are 0."""
+    y, weight, groups = aligned_with(table.source, y, weight, groups)
     known = Dataset(table, np.zeros(table.n_rows, np.int32), classes)
     if needs_y or y is not None:
         known = replace(known, y=known.held_out(table.source, y, "the model").y)
@@ -198,6 +199,7 @@ class Rejecting(Classifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, with rejected rows counted as wrong."""
+        y, sample_weight, _ = aligned_with(X, y, sample_weight)
         proba = np.asarray(self.predict_proba(X))
         y = check_target(y, len(proba), self.tasks[0])
         if (y.dtype.kind in "biuf") != (self.classes_.dtype.kind in "biuf"):

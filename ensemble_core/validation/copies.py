@@ -25,7 +25,7 @@ BLOCK_CELLS = 1 << 19
 
 def find_copies(data: Dataset) -> Array | None:
     """Return a number for each row that only its copies share; None if there are too few."""
-    keys = data.table.prepared("row keys", lambda: row_keys(data.table))
+    keys = _keys(data.table)
     ordered = np.sort(keys)
     if np.count_nonzero(ordered[1:] == ordered[:-1]) < LEAST_COPIES:
         return None
@@ -41,6 +41,17 @@ def find_copies(data: Dataset) -> Array | None:
     part = np.where(is_copied[sets], 0, place % (sizes[sets] // n_times))
     copies = np.asarray(pd.factorize(sets * sizes.max() + part)[0])
     return copies if _are_many(copies, by_target if data.classes is not None else None) else None
+
+
+def repeats_by_chance(data: Dataset) -> bool:
+    """Say whether many rows have the features of another without being its copy."""
+    copies = find_copies(data)
+    n_distinct = data.n_rows if copies is None else copies.max() + 1
+    return bool(len(np.unique(_keys(data.table))) < (1 - LEAST_SHARE) * n_distinct)
+
+
+def _keys(table: Table) -> Array:
+    return table.prepared("row keys", lambda: row_keys(table))
 
 
 def _are_many(copies: Array, classes: Array | None) -> bool:

@@ -1,12 +1,11 @@
 """Validation rows that the user gives to `fit`."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ensemble_core.data.dataset import Dataset, check_groups, check_weight
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.lazy import computed, is_lazy
 from ensemble_core.runtime.errors import InputError, listed
 
@@ -23,12 +22,7 @@ class GivenRows(NamedTuple):
 
     def checked(self, data: Dataset, owner: str) -> Dataset:
         """Return the rows, checked against the training rows' columns and classes."""
-        rows = data.held_out(self.X, self.y, owner)
-        if self.groups is not None:
-            rows = replace(rows, groups=check_groups(self.groups, rows.n_rows))
-        if self.weight is not None:
-            rows = rows.scaled(check_weight(self.weight, rows.n_rows, "sample_weight_val"))
-        return rows
+        return data.held_out(self.X, self.y, owner, self.weight, self.groups)
 
 
 def given_rows(X: Any, y: Any, weight: Any, groups: Any, training_groups: Any) -> GivenRows | None:

@@ -71,13 +71,10 @@ class ValidationPlan:
 
     def describe(self, when_random: str = "random rows", *, in_time: bool = True) -> str:
         """Say in a few words which rows are scored."""
-        kind = when_random
-        if in_time and self.times is not None and self.data.timeline is not None:
-            column = self.data.timeline.column
-            kind = "later rows" + (" in the order given" if column is None else f" by {column!r}")
-        together = ["groups"] * (self.data.groups is not None)
-        together += ["copies"] * (self.copies is not None and self.units is not self.data.groups)
-        return f"{kind}, {' and '.join(together)} kept together" if together else kind
+        has_groups, timeline = self.data.groups is not None, self.data.timeline
+        has_copies = self.copies is not None and self.units is not self.data.groups
+        is_later, column = in_time and self.times is not None, timeline and timeline.column
+        return describe_split(when_random, is_later, column or None, has_groups, has_copies)
 
     def hold_back(self, fraction: float, rng: np.random.Generator) -> Split:
         """Return the sorted positions of rows to train on and of rows held back.
@@ -204,6 +201,16 @@ class ValidationPlan:
             if is_train.any() and is_held.any():
                 splits.append((np.flatnonzero(is_train), np.flatnonzero(is_held)))
         return splits
+
+
+def describe_split(
+    when_random: str, is_later: bool, column: str | None, has_groups: bool, has_copies: bool
+) -> str:
+    """Return the few words that say which rows are scored."""
+    order = "in the order given" if column is None else f"by {column!r}"
+    kind = f"later rows {order}" if is_later else when_random
+    together = " and ".join(["groups"] * has_groups + ["copies"] * has_copies)
+    return f"{kind}, {together} kept together" if together else kind
 
 
 def hold_back(data: Dataset, fraction: float, rng: np.random.Generator) -> Split:

@@ -11,7 +11,7 @@ from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.data.timeline import Timeline
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.errors import InputError
 
 TimeSpec = bool | str | int
 
@@ -26,12 +26,8 @@ def with_timeline(data: Dataset, time: TimeSpec) -> Dataset:
     if isinstance(time, bool | np.bool_):
         positions = np.arange(data.n_rows) if data.kept is None else data.kept
         return replace(data, timeline=Timeline(positions if time else None))
-    times = _column(data.table, time_column(data.table.schema, time))
-    if (is_missing := ~np.isfinite(times)).any():
-        raise InputError(
-            f"The time column {time!r} is missing in {is_missing.sum():,} rows, first in row "
-            f"{is_missing.argmax()}. Fill it in, or drop those rows."
-        )
+    times = column_values(data.table, time_column(data.table.schema, time))
+    refuse_gaps(times, time)
     if np.ptp(times) == 0 and data.timeline is None:
         raise InputError(f"The time column {time!r} has one value, so no rows come later.")
     return replace(data, timeline=Timeline(times, str(time)))
@@ -39,10 +35,7 @@ def with_timeline(data: Dataset, time: TimeSpec) -> Dataset:
 
 def time_column(schema: Schema, name: str | int) -> int:
     """Return the position of the column that a user named as the time."""
-    names = [str(own) for own in schema.names or range(schema.n_columns)]
-    if str(name) not in names:
-        raise InputError(f"time is {name!r}, which is no column of X. {suggestion(name, names)}")
-    position = names.index(str(name))
+    position = int(schema.positions([name], "time")[0])
     if schema.levels[position] is not None:
         raise InputError(
             f"The time column {name!r} holds text that has no order. Make it dates or numbers."
@@ -50,7 +43,17 @@ def time_column(schema: Schema, name: str | int) -> int:
     return position
 
 
-def _column(table: Table, position: int) -> Array:
+def refuse_gaps(times: Array, name: TimeSpec, first_row: int = 0) -> None:
+    """Refuse a time column that the user named, if some rows lack it."""
+    if (is_missing := ~np.isfinite(times)).any():
+        raise InputError(
+            f"The time column {name!r} is missing in row {first_row + is_missing.argmax():,}. "
+            "Fill it in, or drop the rows that lack it."
+        )
+
+
+def column_values(table: Table, position: int) -> Array:
+    """Return one column as numbers."""
     source, schema = table.source, table.schema.select(np.array([position]))
     if isinstance(source, pd.DataFrame):  # Encoding every column would take much memory.
         return np.asarray(schema.encode(source.iloc[:, [position]])[:, 0], np.float64)
@@ -60,11 +63,11 @@ def _column(table: Table, position: int) -> Array:
 def _sorted_dates(table: Table) -> Timeline:
     for position in table.schema.dates:
         # In sorted rows, one without a date happened beside its neighbours.
-        times = pd.Series(_column(table, position)).ffill().bfill()
+        times = pd.Series(column_values(table, position)).ffill().bfill()
         is_sorted = times.is_monotonic_increasing or times.is_monotonic_decreasing
         if is_sorted and (times < times.quantile(1 - LEAST_SCORED)).mean() >= LEAST_EARLIER:
-            name = table.schema.names[position] if table.schema.names else position
-            return Timeline(times.to_numpy(), str(name))
+            names = table.schema.column_names
+            return Timeline(times.to_numpy(), str(names[position] if names else position))
     return Timeline()
 
 

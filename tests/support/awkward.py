@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, softmax
+from sklearn.metrics import log_loss, mean_poisson_deviance
 
 from ensemble_core import build
 from ensemble_core.kit import InputError
 from ensemble_core.parts.registry import entries
 
 N_FRESH = 5_000
+FILLER = 99_999
 
 
 class Table(NamedTuple):
@@ -33,7 +35,7 @@ def _signal(X):
 
 def _with_fillers(rng, X):
     y = 30 + 3 * _signal(X) + rng.normal(size=len(X))
-    y[: len(X) - N_FRESH : 100] = 99_999  # The fresh rows are clean.
+    y[::100] = FILLER
     return y
 
 
@@ -46,8 +48,8 @@ TARGETS = {
     ),
     "many classes": (
         "classification",
-        900,
-        lambda rng, X: _draw(rng, softmax(3 * X[:, :4] @ rng.normal(size=(4, 10)), axis=1)),
+        600,
+        lambda rng, X: _draw(rng, softmax(3 * X[:, :4] @ rng.normal(size=(4, 8)), axis=1)),
     ),
     "50 rows of classes": (
         "classification",
@@ -100,3 +102,35 @@ def _builds(spec, task):
     except InputError:
         return False
     return True
+
+
+def outputs(model, X):
+    return model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
+
+
+def fitted_loss(model):
+    """Return the loss of numbers that a model fits, unless that is squared error."""
+    loss = getattr(getattr(model, "scheme_", None), "fitted_loss", None)
+    return loss if loss and loss.metric is None and not hasattr(model, "classes_") else None
+
+
+def loss_of(model, y, predicted):
+    """Return the log loss for classes, and for numbers the loss that the model fits."""
+    if hasattr(model, "classes_"):
+        is_known = np.isin(y, model.classes_)
+        return log_loss(y[is_known], predicted[is_known], labels=model.classes_)
+    if (loss := fitted_loss(model)) is None:
+        return np.mean((predicted - y) ** 2)
+    if loss.link(np.zeros(1))[0] == 1:
+        return mean_poisson_deviance(y, predicted)
+    return loss.value(y, predicted).mean()
+
+
+def constant_outputs(model, y, n_rows):
+    """Return the constant of least loss on some training targets."""
+    if hasattr(model, "classes_"):
+        return np.tile(np.unique(y, return_counts=True)[1] / len(y), (n_rows, 1))
+    tried = [y.mean(), *np.quantile(y, np.linspace(0.01, 0.99, 99))]
+    tried = tried if fitted_loss(model) and not fitted_loss(model).is_curved else tried[:1]
+    best = min(tried, key=lambda value: loss_of(model, y, np.full(len(y), value)))
+    return np.full(n_rows, best)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.boosting.additive import Additive
@@ -172,6 +173,21 @@ class BoostingFit:
             _start_from_priors(model, self._data)
         split = self._plan.describe() if self._has_split else None
         return Result(model, record, n_kept, reason, self._validation, split, self._shrinkage)
+
+    def repeat(self, trial: Additive, record: Record) -> Result:
+        """Fit the model with all that a fit on fewer rows has chosen."""
+        parts = replace(self._parts, one_vs_rest=len(trial.schemes) > 1)
+        loop = Loop(with_choice(parts, record.choice), self._data, self._seed)
+        n_rounds = max(map(len, trial.notes)) if is_open(parts, self._settings) else self._n_rounds
+        reason = run_rounds(loop, n_rounds, None, self._settings.callback)
+        history = _history(loop, None)
+        for name in record.history.keys() - history.keys():
+            history[name] = pd.Series(record.history[name]).reindex(range(loop.n_rounds)).to_numpy()
+        loop.model.calibration = trial.calibration
+        if not loop.model.terms:
+            _start_from_priors(loop.model, self._data)
+        record, reason = replace(record, history=history), reason or "the best round was reached"
+        return Result(loop.model, record, loop.n_rounds, reason, None, None, None)
 
     def _trials(self, least_rows: int, fraction: float, enough: int = ENOUGH_HELD_ROWS) -> Trials:
         sides = [] if self._validation is None else [(self._data, self._validation)]

@@ -9,16 +9,20 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ensemble_core.cluster.session import current_client, default_client
 from ensemble_core.data.batches import Batch
 from ensemble_core.data.dataset import Dataset, Task
 from ensemble_core.data.home import Home
 from ensemble_core.data.lazy import is_lazy
 from ensemble_core.data.mapped import MappedHome
-from ensemble_core.data.streamed import Intake, Piece, numbered, one_row_per_class
+from ensemble_core.data.streamed import Piece, numbered, one_row_per_class, take_in
 from ensemble_core.data.survey import Layout, survey_batches
-from ensemble_core.ensembles.boosting.fitting import SMALL_TABLE_ROWS, wants_held_rows
+from ensemble_core.ensembles.boosting.additive import Additive
+from ensemble_core.ensembles.boosting.fitting import SMALL_TABLE_ROWS, Record, wants_held_rows
 from ensemble_core.ensembles.boosting.loop import Assembly
+from ensemble_core.ensembles.boosting.stopping import on_all_workers
 from ensemble_core.ensembles.boosting.training import Training
 from ensemble_core.files.sources import open_batches
 from ensemble_core.parts.specs import name_of
@@ -26,10 +30,20 @@ from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import show_progress, steps
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.validation.given import GivenRows
+from ensemble_core.validation.metrics import Metric, resolve_metric
+from ensemble_core.validation.stream_plan import StreamPlan, plan_stream
+from ensemble_core.validation.time_order import TimeSpec, time_column
 
 
 class LargeTraining(Training):
-    """The part of `Boosting` that takes files, batches and Dask collections."""
+    """The part of `Boosting` that takes files, batches and Dask collections.
+
+    Attributes:
+        validation_scores_: The number of "rows" that were held back and had no say in the model,
+            and their score.
+    """
+
+    validation_scores_: dict[str, float]
 
     def fit_in_batches(self, given: Batch, validation: GivenRows | None) -> None:
         """Fit out of core or, if there is a cluster, on its workers."""
@@ -67,33 +81,69 @@ class LargeTraining(Training):
         self, parts: Assembly, seed: int, validation: GivenRows | None, layout: Layout, run: Any
     ) -> None:
         """Have `run` call the fit wherever the rows are, and take over what it learned."""
-        class_weight = getattr(self, "class_weight", None)
         with self._training(one_row_per_class(layout), validation, time=False) as (classes, given):
             settings = self._settings(parts, classes, can_stop=bool(given or self.callback))
             judges = wants_held_rows(parts, settings, classes.n_classes)
-            judges = judges and layout.n_rows >= SMALL_TABLE_ROWS
-            holds = given is None and (judges or settings.combiner_learns)
-            intake = Intake.plan(layout, class_weight, self.validation_fraction * bool(holds), seed)
-            self.__dict__.update(run(partial(copy.copy(self)._learn_here, parts, intake, given)))
+            judges, plan = judges and layout.n_rows >= SMALL_TABLE_ROWS, None
+            if given is None and (judges or settings.combiner_learns):
+                plan = run(partial(_plan_here, layout, self.time, self.validation_fraction, seed))
+            elif not isinstance(self.time, bool) and self.time != "auto":
+                time_column(layout.schema, self.time)
+            learn = partial(copy.copy(self)._learn_here, parts, layout, seed, given)
+            state = run(partial(learn, plan, None))
+            # The latest rows matter most, so a second run learns from them too.
+            if plan and plan.cut is not None and self.refit and not settings.combiner_learns:
+                state |= run(partial(learn, None, (state["model_"], state["record_"])))
+            self.__dict__.update(state)
             self._warn_if_constant()
 
     def _learn_here(
         self,
         parts: Assembly,
-        intake: Intake,
+        layout: Layout,
+        seed: int,
         given: Dataset | None,
+        plan: StreamPlan | None,
+        trial: tuple[Additive, Record] | None,
         pieces: Iterable[Piece],
         n_rows: int,
         home: Home,
     ) -> dict[str, Any]:
+        model, class_weight = copy.copy(self), getattr(self, "class_weight", None)
         with thread_limit(self.n_jobs):
-            data, held = intake.take_in(pieces, n_rows, home)
-            data = self._with_metric(data)
+            sides = plan.sides if plan else None
+            data, held, scored = take_in(layout, class_weight, sides, pieces, n_rows, home)
+            data = model._with_metric(data)
             if home.is_shared and self.callback:
-                self.callback = partial(_ask_first_worker, self.callback, home)
-            self._boost(parts, data, given, None, intake.seed, held)
+                model.callback = partial(_ask_first_worker, self.callback, home)
+            model._boost(parts, data, given, None, seed, held, trial)
+            if plan and held:
+                model.validation_split_ = plan.describe()
+            if plan and scored:
+                model.validation_scores_ = _scores(model, scored, data.metric, home)
         parameters = self.get_params(deep=False)
-        return {name: value for name, value in vars(self).items() if name not in parameters}
+        return {name: value for name, value in vars(model).items() if name not in parameters}
+
+
+def _plan_here(
+    layout: Layout,
+    time: TimeSpec,
+    fraction: float,
+    seed: int,
+    pieces: Iterable[Piece],
+    _: int,
+    home: Home,
+) -> StreamPlan:
+    return plan_stream(layout, time, fraction, seed, pieces, home)
+
+
+def _scores(model: Any, rows: Dataset, metric: Metric | None, home: Home) -> dict[str, float]:
+    """Return the number of rows, and their score by the metric or else the likelihood."""
+    metric = on_all_workers(metric or resolve_metric(None, rows.classes), home)
+    width = (rows.n_classes,) if rows.n_classes else ()
+    outputs = model.predict_prepared(rows.table) if rows.n_rows else np.empty((0, *width))
+    score = metric.measure(rows.y, outputs, rows.weight)
+    return {"rows": sum(home.share(rows.n_rows)), metric.name: score}
 
 
 def _ask_first_worker(callback: Callable[..., Any], home: Home, notes: Any) -> bool:
@@ -103,8 +153,7 @@ def _ask_first_worker(callback: Callable[..., Any], home: Home, notes: Any) -> b
 def _out_of_core(given: Batch, task: Task, max_bins: int, learn: Any) -> None:
     with open_batches(given, task) as batches, MappedHome() as home:
         layout = survey_batches(lambda: _shown("Reading", batches()), task, max_bins)
-        pieces = numbered(_shown("Binning", batches()))
-        learn(layout, lambda job: job(pieces, layout.n_rows, home))
+        learn(layout, lambda job: job(numbered(_shown("Binning", batches())), layout.n_rows, home))
 
 
 def _on_workers(client: Any, given: Batch, task: Task, max_bins: int, learn: Any) -> None:

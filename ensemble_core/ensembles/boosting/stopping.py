@@ -119,8 +119,8 @@ class Monitor:
         self._reads_scores = metric is None and spec is None and scheme.fitted_loss is not None
         if self._reads_scores:
             metric = Metric("loss", partial(_fitted_loss, model), is_mean=True, is_smooth=True)
-        self.metric = _on_all_workers(metric or resolve_metric(spec, rows.classes), home)
-        self._likelihood = _on_all_workers(resolve_metric(None, rows.classes), home)
+        self.metric = on_all_workers(metric or resolve_metric(spec, rows.classes), home)
+        self._likelihood = on_all_workers(resolve_metric(None, rows.classes), home)
         self._model, self._rows, self._patience = model, rows, patience
         self._scores = np.tile(model.start, (rows.n_rows, 1))
         combiner = scheme.combiner
@@ -173,7 +173,7 @@ def _fitted_loss(model: Additive, y: Array, scores: Array, weight: Array | None)
     return float(sum(losses) / len(losses))
 
 
-def _on_all_workers(metric: Metric, home: Home) -> Metric:
+def on_all_workers(metric: Metric, home: Home) -> Metric:
     """Return the metric of all workers' validation rows together."""
 
     def of_totals(y: Array, outputs: Array, weight: Array | None) -> float:

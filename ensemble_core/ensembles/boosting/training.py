@@ -71,8 +71,9 @@ class Training(Joining):
     def _fit(self, data: Dataset, given: GivenRows | None) -> None:
         parts, earlier = self._assemble(data.task), None
         if self.warm_start and self.__sklearn_is_fitted__() and self.model_.terms:
-            earlier, source = (self.model_, self.record_), self.conform(data.table.source).source
-            data = replace(data, table=Table(source, self.schema_, data.weight))
+            earlier = self.model_, self.record_
+            source = self.schema_.align(data.table.source, type(self).__name__)
+            data = replace(data, table=Table(source, self.schema_.extended(source), data.weight))
         with self._training(data, given) as (data, validation):
             data = _mark_unlabelled(data, parts.scheme)
             if (
@@ -95,13 +96,18 @@ class Training(Joining):
         earlier: tuple[Additive, Record] | None,
         seed: int,
         held: Dataset | None = None,
+        trial: tuple[Additive, Record] | None = None,
     ) -> None:
-        """`given` are the user's validation rows; `held`, rows that are held back already."""
+        """Fit the model.
+
+        `given` are the user's validation rows, and `held` rows that are held back already. `trial`
+        is a fit without the latest rows, whose choices stand.
+        """
         settings = self._settings(parts, data, can_stop=bool(given or self.callback))
         if earlier:
             self._check_warm_start(with_choice(parts, earlier[1].choice).scheme, data, earlier[0])
         fit = BoostingFit(parts, settings, data, given or held, seed, earlier)
-        result = fit.run(stops_on_validation=given is not None)
+        result = fit.repeat(*trial) if trial else fit.run(stops_on_validation=given is not None)
         self.model_, self.record_ = result.model, result.record
         self.n_estimators_, self.stop_reason_ = result.n_rounds, result.stop_reason
         if split := GIVEN_ROWS if given else result.split:

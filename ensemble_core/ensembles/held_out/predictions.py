@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,18 @@ from ensemble_core.ensembles.blend import Blend, choose_combiner
 from ensemble_core.ensembles.held_out import comparison
 from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.ensembles.held_out.folds import Seat, held_rows, join_folds, train_seats
-from ensemble_core.ensembles.held_out.imported import infer_task, labels_in, read_answers
+from ensemble_core.ensembles.held_out.imported import (
+    in_one_order,
+    infer_task,
+    labels_in,
+    read_answers,
+)
+from ensemble_core.ensembles.held_out.prediction_files import (
+    holds_a_table,
+    names_a_table,
+    read_predictions,
+    save_table,
+)
 from ensemble_core.ensembles.held_out.sheet import AnswerSheet, check_new_name
 from ensemble_core.ensembles.members import counts_or_mean_one
 from ensemble_core.ensembles.preprocessing import suited
@@ -55,6 +67,9 @@ class Predictions(AnswerSheet):
         if not isinstance(outputs, Mapping | pd.DataFrame) or not len(outputs):
             raise InputError("Give the outputs as a mapping from each member's name to an array.")
         outputs = {str(name): values for name, values in outputs.items()}
+        outputs, y, sample_weight, groups, folds = in_one_order(
+            outputs, y=y, sample_weight=sample_weight, groups=groups, folds=folds
+        )
         task = task or ("classification" if classes is not None else infer_task(outputs, y))
         n_rows = len(next(iter(outputs.values())) if y is None else y)
         target = np.zeros(n_rows, int) if y is None else y
@@ -180,13 +195,21 @@ class Predictions(AnswerSheet):
             raise InputError(f"Member {name!r} needs the rows that the others had, in that order.")
 
     def save(self, path: model_file.FilePath) -> None:
-        """Write the outputs, targets and folds, but not the features, to one file."""
+        """Write the outputs, targets and folds, but not the features, to one file.
+
+        A name that ends in .csv, .tsv, .parquet or .xlsx gives a table.
+        """
+        if names_a_table(path):
+            save_table(self, path)
+            return
         stored = {own.name: getattr(self, own.name) for own in fields(self) if own.init}
         model_file.save(AnswerSheet(**stored), path)
 
     @classmethod
     def load(cls, path: model_file.FilePath) -> Self:
         """Read what `save` wrote."""
+        if holds_a_table(path):
+            return cls(**read_predictions([Path(path)])[1])
         predictions = cls.__new__(cls)
         vars(predictions).update(vars(model_file.load_as(AnswerSheet, path)))
         return predictions

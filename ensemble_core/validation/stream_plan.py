@@ -1,0 +1,155 @@
+"""The validation plan for a table that is never whole, in which each row decides its own side."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.home import Home
+from ensemble_core.data.streamed import SCORE, SKIP, STOP, TRAIN, Piece
+from ensemble_core.data.survey import Layout
+from ensemble_core.data.table import Table
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.keyed import uniform
+from ensemble_core.validation.copies import repeats_by_chance, row_keys
+from ensemble_core.validation.plan import describe_split
+from ensemble_core.validation.time_order import (
+    LEAST_EARLIER,
+    LEAST_SCORED,
+    TimeSpec,
+    column_values,
+    later_blocks,
+    refuse_gaps,
+    time_column,
+)
+
+MAX_HELD_CELLS = 1 << 24  # Held-back rows keep their values, in memory.
+SCORED_SHARE = 1 / 3  # Of the held-back rows. They have no say, so that their score is honest.
+HELD_GROUPS = 1 / 3  # In time order, the groups whose later rows are scored.
+SAMPLED_TIMES = 20_000
+
+
+@dataclass(frozen=True)
+class StreamPlan:
+    """Says which rows are held back. It is the same for every worker.
+
+    Attributes:
+        share: The chance that a row or a group is held back; in time order, that a later row is.
+        keeps_copies: Whether a row's values decide its side, rather than its position.
+        cut: In time order, when the later rows begin.
+        column: The position of the time column; None if the time is the rows' position.
+    """
+
+    layout: Layout
+    seed: int
+    share: float
+    keeps_copies: bool
+    has_groups: bool
+    cut: float | None = None
+    column: int | None = None
+
+    def describe(self) -> str:
+        """Say in a few words which rows are scored."""
+        names = self.layout.schema.column_names
+        column = None if self.column is None else str(names[self.column] if names else self.column)
+        return describe_split("random rows", self.cut is not None, column, self.has_groups, False)
+
+    def sides(self, piece: Piece, matrix: Array, y: Array) -> Array:
+        """Return what each row is for, given its encoded features and target."""
+        positions, groups = piece.first + np.arange(len(y)), piece.batch.groups
+        keys = positions
+        if groups is not None:
+            # One batch may hold as floats the groups that another holds as integers.
+            keys = pd.util.hash_array(
+                groups.astype(float if groups.dtype.kind in "biuf" else object)
+            )
+        elif self.keeps_copies:
+            keys = row_keys(Table.encoded(matrix, self.layout.schema)) + pd.util.hash_array(y)
+        luck = uniform(keys, self.seed)
+        held = np.where(luck < SCORED_SHARE * self.share, SCORE, STOP)
+        if self.cut is None:
+            is_held = luck < self.share
+            if self.layout.classes is not None and groups is None:  # A rare class must be learned.
+                is_held &= (self.layout.labels["rows"].to_numpy() * self.share >= 1)[y]
+            return np.where(is_held, held, TRAIN)
+        is_later = (positions if self.column is None else matrix[:, self.column]) >= self.cut
+        is_seen = luck >= self.share if groups is not None else True
+        earlier = np.where(is_seen, TRAIN, SKIP)
+        return np.where(is_later, np.where(luck < self.share, held, SKIP), earlier)
+
+
+class _Times(NamedTuple):
+    """One column in one piece: some evenly spaced values, and those where its order turns."""
+
+    sample: Array
+    ends: Array
+    rises: bool
+    falls: bool
+
+
+def plan_stream(
+    layout: Layout, time: TimeSpec, fraction: float, seed: int, pieces: Iterable[Piece], home: Home
+) -> StreamPlan:
+    """Look at as many of the pieces as it takes to know the rows' order and their copies."""
+    schema, pieces = layout.schema, iter(pieces)
+    first = next(pieces)
+    by_chance = min(home.share((first.first, _repeats_by_chance(first, layout))))[1]
+    most = MAX_HELD_CELLS / (layout.n_rows * schema.n_columns)
+    has_groups = first.batch.groups is not None
+    plan = StreamPlan(layout, seed, min(fraction, most), not by_chance, has_groups)
+    later = max(fraction, LEAST_SCORED)
+    in_time = replace(plan, share=min(HELD_GROUPS if has_groups else 1.0, most / later))
+    if isinstance(time, bool):
+        return replace(in_time, cut=int(layout.n_rows * (1 - later))) if time else plan
+    columns = list(schema.dates) if time == "auto" else [time_column(schema, time)]
+    found = _read_times(layout, columns, time, first, pieces)
+    everywhere = sorted((pair for own in home.share(found) for pair in own), key=lambda p: p[0])
+    for column in columns:
+        parts = [by_column[column] for _, by_column in everywhere]
+        if time == "auto" and not _is_sorted(parts):
+            continue
+        sample = np.concatenate([part.sample for part in parts])
+        sample = sample[~np.isnan(sample)]
+        for is_earlier, is_later in later_blocks(sample, 1, later) if len(sample) else ():
+            if time != "auto" or is_earlier.mean() >= LEAST_EARLIER:
+                return replace(in_time, cut=float(sample[is_later].min()), column=column)
+    return plan
+
+
+def _read_times(
+    layout: Layout, columns: list[int], time: TimeSpec, piece: Piece | None, rest: Any
+) -> list[tuple[int, dict[int, _Times]]]:
+    found, step = [], max(1, layout.n_rows // SAMPLED_TIMES)
+    while piece is not None and columns:
+        table, by_column = _table(piece, layout), {}
+        for column in columns:
+            times = column_values(table, column)
+            if time != "auto":
+                refuse_gaps(times, time, piece.first)
+            known = times[~np.isnan(times)]
+            rises, falls = (bool((sign * np.diff(known) >= 0).all()) for sign in (1, -1))
+            ends = np.append(known[:1], known[-1:])
+            by_column[column] = _Times(times[-piece.first % step :: step], ends, rises, falls)
+        found.append((piece.first, by_column))
+        if time == "auto" and not any(own.rises or own.falls for own in by_column.values()):
+            break
+        piece = next(rest, None)
+    return found
+
+
+def _is_sorted(parts: list[_Times]) -> bool:
+    steps = np.diff(np.concatenate([part.ends for part in parts]))
+    rises = all(part.rises for part in parts) and (steps >= 0).all()
+    return bool(rises or (all(part.falls for part in parts) and (steps <= 0).all()))
+
+
+def _table(piece: Piece, layout: Layout) -> Table:
+    return Table(layout.schema.align(piece.batch.X, "the model"), layout.schema)
+
+
+def _repeats_by_chance(piece: Piece, layout: Layout) -> bool:
+    y = piece.batch.y if layout.classes is None else pd.factorize(piece.batch.y)[0]
+    return repeats_by_chance(Dataset(_table(piece, layout), y, layout.classes))

@@ -1,0 +1,117 @@
+"""Which rows the validation plan holds out together."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.model_selection import KFold
+
+from ensemble_core.kit import Dataset, InputError, ValidationPlan
+from ensemble_core.validation.copies import row_keys
+from ensemble_core.validation.time_order import with_timeline
+
+RNG = np.random.default_rng
+
+
+def plan_of(X, y, time="auto", groups=None):
+    task = "regression" if np.asarray(y).dtype.kind == "f" else "classification"
+    return ValidationPlan(with_timeline(Dataset.check(X, y, task, None, groups), time))
+
+
+def every_split(plan):
+    trials = [(train.kept, held.kept) for train, held in plan.trials(0.1, RNG(0))]
+    return [plan.hold_back(0.1, RNG(0)), *plan.folds(5, RNG(0)), *trials]
+
+
+def dated(n_rows=500, per_day=7):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(n_rows) // per_day, "D")
+    return pd.DataFrame({"x": RNG(0).normal(size=n_rows), "day": days}), RNG(1).normal(size=n_rows)
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_matrix])
+@pytest.mark.parametrize(
+    "rows", [np.tile(np.arange(200), 2), RNG(0).integers(200, size=400)], ids=["twice", "resampled"]
+)
+def test_copies_stay_on_one_side(form, rows):
+    X, y = RNG(1).normal(size=(200, 3)).round(1), RNG(2).integers(2, size=200)
+    plan = plan_of(form(X[rows]), y[rows])
+    for train, held in [*every_split(plan), *plan.as_given(KFold(4))]:
+        assert len(held)
+        assert not np.intersect1d(rows[train], rows[held]).size
+    assert plan.describe() == "random rows, copies kept together"
+
+
+def test_copies_of_a_rare_class_count_however_few_they_are_among_all_rows():
+    X, rows = RNG(0).normal(size=(3_000, 3)), np.append(np.arange(3_000), np.arange(10))
+    assert np.array_equal(plan_of(X[rows], rows < 10).copies, rows)
+
+
+@pytest.mark.parametrize("is_noisy", [False, True])
+def test_rows_of_a_few_categories_are_no_copies(is_noisy):
+    X = RNG(0).integers(4, size=(1_001, 3))
+    assert plan_of(X, (X.sum(axis=1) + is_noisy * RNG(1).normal(size=1_001)) > 4).is_plain
+
+
+def test_rows_of_one_shop_are_no_copies():
+    shops = RNG(0).normal(size=(100, 6))[RNG(1).integers(100, size=1_000)]
+    assert plan_of(shops, shops[:, 0] + RNG(2).normal(size=1_000) > 0).is_plain
+
+
+def test_a_table_of_a_few_categories_that_stands_twice_has_pairs_of_copies():
+    X, y = RNG(0).integers(4, size=(500, 3)), RNG(1).integers(2, size=500)
+    assert set(np.bincount(plan_of(np.tile(X, (2, 1)), np.tile(y, 2)).copies)) == {2}
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_row_keys_are_equal_just_where_rows_are(form):
+    X = RNG(0).choice([0.0, -0.0, 1.0, 2.0, -1.0, np.nan], size=(3_000, 5))
+    keys = row_keys(Dataset.check(form(X), np.zeros(3_000), "regression").table)
+    assert np.array_equal(pd.factorize(keys)[0], pd.factorize(pd.Series(map(str, X + 0.0)))[0])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_sorted_dates_are_split_in_time(step):
+    X, y = (own[::step] for own in dated())
+    plan, days = plan_of(X, y), X["day"].to_numpy()
+    for train, held in every_split(plan):
+        assert days[train].max() < days[held].min()
+    assert len(plan.hold_back(0.1, RNG(0))[1]) >= len(X) / 5
+    assert days[plan.folds(5, RNG(0))[-1][1]].max() == days.max()
+    assert plan.describe() == "later rows by 'day'"
+
+
+def test_other_orders_must_be_named():
+    X, y = dated()
+    shuffled = X.sample(frac=1, random_state=0).reset_index(drop=True)
+    assert plan_of(shuffled, y).is_plain
+    assert plan_of(X, y, time=False).is_plain
+    train, held = plan_of(shuffled, y, "day").hold_back(0.2, RNG(0))
+    assert shuffled["day"][train].max() < shuffled["day"][held].min()
+    assert plan_of(shuffled, y, True).hold_back(0.2, RNG(0))[1].tolist() == list(range(400, 500))
+
+
+@pytest.mark.parametrize(
+    "groups", [np.arange(500) // 3, np.arange(500) % 30], ids=["brief", "lasting"]
+)
+def test_groups_and_time_hold_together(groups):
+    X, y = dated()
+    for train, held in every_split(plan_of(X, y, groups=groups)):
+        assert X["day"][train].max() < X["day"][held].min()
+        assert not np.intersect1d(groups[train], groups[held]).size
+        assert len(train) > 100
+
+
+@pytest.mark.parametrize(
+    ("column", "reason"),
+    [
+        ("dya", "Did you mean 'day'"),
+        ("town", "no order"),
+        ("gap", "missing in row 3"),
+        ("one", "one value"),
+    ],
+)
+def test_a_bad_time_column_is_refused(column, reason):
+    X, y = dated()
+    X = X.assign(town=np.resize(["a", "b"], len(X)), gap=X["day"].mask(X.index == 3), one=1)
+    with pytest.raises(InputError, match=reason):
+        plan_of(X, y, column)
