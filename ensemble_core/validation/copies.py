@@ -20,6 +20,7 @@ LEAST_COPIES, LEAST_SHARE = 5, 0.02
 # Among equal features, this share of the disagreement that unrelated targets have shows chance.
 LEAST_DISAGREEMENT = 0.2
 LEAST_SETS = 20  # So many counts have no common factor by chance.
+MANY_DRAWS = 6
 BLOCK_CELLS = 1 << 19
 
 
@@ -76,9 +77,15 @@ def _are_unlikely(
     mixed_by_chance = 1 - (1 - by_chance[repeats]) ** (n_alike[repeats] - 1)
     is_natural = is_mixed[repeats].sum() > LEAST_DISAGREEMENT * mixed_by_chance.sum()
     expected = n_alike.astype(float)
-    if not is_natural:
+    if not (is_natural or _is_drawn_from_few(np.bincount(by_features))):
         expected = np.where(is_mixed, expected, len(first) * _share_of_values(table.take(first)))
     return np.asarray((expected * target_share < RARE) & (sizes > 1))
+
+
+def _is_drawn_from_few(counts: Array) -> bool:
+    """Say whether counts look like many draws from a short list, which new rows will be on too."""
+    is_scattered = counts.var() > counts.mean() / 2  # A Poisson count's variance is its mean.
+    return bool(counts.mean() >= MANY_DRAWS and is_scattered and np.mean(counts == 1) < LEAST_SHARE)
 
 
 def _share_of_values(table: Table) -> Array:
@@ -86,8 +93,11 @@ def _share_of_values(table: Table) -> Array:
     if table.is_sparse:
         entries = table.source.tocoo()
         cells = pd.factorize(entries.col * (entries.nnz + 1) + pd.factorize(entries.data)[0])[0]
-        logs = np.log(np.bincount(cells)[cells] / table.n_rows) * (entries.data != 0)
-        return np.exp(np.bincount(entries.row, logs, table.n_rows))
+        n_zeros = table.n_rows - np.bincount(entries.col, entries.data != 0, entries.shape[1])
+        of_zero = np.log(np.maximum(n_zeros, 1) / table.n_rows)
+        logs = np.log(np.bincount(cells)[cells] / table.n_rows) - of_zero[entries.col]
+        logs = np.bincount(entries.row, logs * (entries.data != 0), table.n_rows)
+        return np.asarray(np.exp(of_zero.sum() + logs))
     shares = np.ones(table.n_rows)
     for column in table.matrix.T:
         values = pd.factorize(column, use_na_sentinel=False)[0]

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
@@ -101,7 +102,8 @@ def _on_any_classes(measure: Measure, y: Array, proba: Array, weight: Array | No
     n_classes = proba.shape[1]
     counts = np.bincount(y, minlength=n_classes)
     if counts.all():
-        return measure(y, proba, weight)
+        with muted(UndefinedMetricWarning):  # As when no row is yet predicted to be of a class.
+            return measure(y, proba, weight)
     # A row of almost no weight makes a class known to the metric.
     absent, weights = np.flatnonzero(counts == 0), np.ones(len(y)) if weight is None else weight
     padded = np.append(y, absent), np.vstack([proba, np.eye(n_classes)[absent]])

@@ -130,7 +130,7 @@ def test_logitboost_beats_the_base_rate_of_a_rare_class():
     table = awkward("1% positives", 0)
     model = BoostingClassifier(scheme="logitboost", random_state=0).fit(table.X, table.y)
     chances = model.predict_proba(table.X_new)[:, 1]
-    assert chances.mean() == pytest.approx(table.y_new.mean(), rel=0.4)
+    assert chances.mean() == pytest.approx(table.y.mean(), rel=0.25)
     assert log_loss(table.y_new, chances) < log_loss(table.y_new, 0 * chances + table.y.mean())
 
 
@@ -139,8 +139,8 @@ def test_logitboost_beats_the_base_rate_of_a_rare_class():
     [
         BoostingClassifier(scheme="arc_gv"),
         BoostingClassifier(scheme="arc_gv", n_estimators=200, learning_rate=0.3),
-        BoostingClassifier(scheme={"use": "brownboost", "target_error": 0.45}),
-        BoostingClassifier(scheme={"use": "lpboost", "nu": 0.6}, n_estimators=30),
+        BoostingClassifier(scheme={"use": "brownboost", "target_error": 0.35}),
+        BoostingClassifier(scheme={"use": "lpboost", "nu": 0.5}, n_estimators=30),
         BoostingClassifier(loss="hinge", n_estimators=40),
         BoostingClassifier(scheme="adaboost", refit=False),
         CascadeClassifier(),

@@ -1,4 +1,4 @@
-"""The sweep: every recipe, scheme and loss with its defaults, beside a constant and its best run."""
+"""The sweep: every recipe, scheme and loss with its defaults, on awkward targets."""
 
 import numpy as np
 import pytest

@@ -57,6 +57,11 @@ def test_rows_of_one_shop_are_no_copies():
     assert plan_of(shops, shops[:, 0] + RNG(2).normal(size=1_000) > 0).is_plain
 
 
+def test_many_draws_from_a_short_list_are_no_copies():
+    products = RNG(0).integers(200, size=3_000)
+    assert plan_of(np.column_stack([products, products % 150]), products % 3 == 0).is_plain
+
+
 def test_a_table_of_a_few_categories_that_stands_twice_has_pairs_of_copies():
     X, y = RNG(0).integers(4, size=(500, 3)), RNG(1).integers(2, size=500)
     assert set(np.bincount(plan_of(np.tile(X, (2, 1)), np.tile(y, 2)).copies)) == {2}

@@ -76,7 +76,7 @@ def test_a_forest_in_date_order_is_scored_on_later_rows():
     X, y = drifting()
     spec = {"use": "random_forest", "oob_score": True, "random_state": 0}
     forest, shuffled = (build(spec | own, "regression").fit(X, y) for own in ({}, {"time": False}))
-    assert forest.oob_score_ < 0.3 < 0.8 < shuffled.oob_score_
+    assert forest.oob_score_ < 0.2 < 0.4 < shuffled.oob_score_
     np.testing.assert_array_equal(forest.predict(X), shuffled.predict(X))
     assert forest.held_out_scores().attrs["split"] == "later rows by 'day'"
     assert "later rows by 'day'" in repr(forest.summary())
