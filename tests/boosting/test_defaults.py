@@ -140,7 +140,7 @@ def test_logitboost_beats_the_base_rate_of_a_rare_class():
         BoostingClassifier(scheme="arc_gv"),
         BoostingClassifier(scheme="arc_gv", n_estimators=200, learning_rate=0.3),
         BoostingClassifier(scheme={"use": "brownboost", "target_error": 0.35}),
-        BoostingClassifier(scheme={"use": "lpboost", "nu": 0.5}, n_estimators=30),
+        BoostingClassifier(scheme="lpboost", n_estimators=30),
         BoostingClassifier(loss="hinge", n_estimators=40),
         BoostingClassifier(scheme="adaboost", refit=False),
         CascadeClassifier(),

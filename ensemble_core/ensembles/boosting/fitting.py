@@ -42,6 +42,7 @@ USUAL_ROUNDS = 100  # Where "auto" has nothing to go by.
 LEAST_TRIAL_ROWS = 20  # For trials, which on a small table score every row.
 SMALL_TABLE_ROWS = 100  # Fewer rows are too few to spare some for good, or to search on.
 SEARCH_FRACTION, SEARCH_ROWS = 0.25, 3_000  # What each trial of a search scores, and all do.
+BEST_ROUND, ALL_ROUNDS = "the best round was reached", "all rounds were run"
 
 
 @storable
@@ -91,9 +92,9 @@ class Result(NamedTuple):
     record: Record
     n_rounds: int
     stop_reason: str
-    validation: Dataset | None
-    split: str | None
-    shrinkage: Shrinkage | None
+    validation: Dataset | None = None
+    split: str | None = None
+    shrinkage: Shrinkage | None = None
 
 
 def is_open(parts: Assembly, settings: Settings) -> bool:
@@ -160,7 +161,7 @@ class BoostingFit:
             self._progress = stopping = self._early_stopping(loop, self._validation)
             self._n_rounds = self._n_done + MAX_AUTO_ROUNDS if chooses_rounds else self._n_rounds
         is_chosen = self._progress is not None and stopping is None
-        usual = "the best round was reached" if is_chosen else "all rounds were run"
+        usual = BEST_ROUND if is_chosen else ALL_ROUNDS
         reason = run_rounds(loop, self._n_rounds, stopping, settings.callback) or usual
         record = Record(self._seed, self._choice, _history(loop, self._progress))
         model, n_kept = loop.model, stopping.best_n_rounds if stopping else loop.n_rounds
@@ -186,8 +187,8 @@ class BoostingFit:
         loop.model.calibration = trial.calibration
         if not loop.model.terms:
             _start_from_priors(loop.model, self._data)
-        record, reason = replace(record, history=history), reason or "the best round was reached"
-        return Result(loop.model, record, loop.n_rounds, reason, None, None, None)
+        usual = BEST_ROUND if is_open(parts, self._settings) else ALL_ROUNDS
+        return Result(loop.model, replace(record, history=history), loop.n_rounds, reason or usual)
 
     def _trials(self, least_rows: int, fraction: float, enough: int = ENOUGH_HELD_ROWS) -> Trials:
         sides = [] if self._validation is None else [(self._data, self._validation)]

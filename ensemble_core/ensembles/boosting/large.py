@@ -20,7 +20,7 @@ from ensemble_core.data.mapped import MappedHome
 from ensemble_core.data.streamed import Piece, numbered, one_row_per_class, take_in
 from ensemble_core.data.survey import Layout, survey_batches
 from ensemble_core.ensembles.boosting.additive import Additive
-from ensemble_core.ensembles.boosting.fitting import SMALL_TABLE_ROWS, Record, wants_held_rows
+from ensemble_core.ensembles.boosting.fitting import SMALL_TABLE_ROWS, Record, is_open, wants_held_rows
 from ensemble_core.ensembles.boosting.loop import Assembly
 from ensemble_core.ensembles.boosting.stopping import on_all_workers
 from ensemble_core.ensembles.boosting.training import Training
@@ -91,8 +91,10 @@ class LargeTraining(Training):
                 time_column(layout.schema, self.time)
             learn = partial(copy.copy(self)._learn_here, parts, layout, seed, given)
             state = run(partial(learn, plan, None))
-            # The latest rows matter most, so a second run learns from them too.
-            if plan and plan.cut is not None and self.refit and not settings.combiner_learns:
+            # A second run costs as much again. It pays for the latest rows, and a run of given
+            # rounds must be the one that memory would give.
+            refits = plan and (not is_open(parts, settings) or (plan.cut is not None and self.refit))
+            if refits and not settings.combiner_learns:
                 state |= run(partial(learn, None, (state["model_"], state["record_"])))
             self.__dict__.update(state)
             self._warn_if_constant()
