@@ -148,7 +148,7 @@ def test_logitboost_beats_the_base_rate_of_a_rare_class():
     ids=repr,
 )
 def test_scores_that_only_rank_become_probabilities(model, tmp_path):
-    (X, y, _), (new, truth, chance) = two_classes(2_000, 0, -1), two_classes(10_000, 1, -1)
+    (X, y, _), (new, truth, _) = two_classes(2_000, 0, -1), two_classes(10_000, 1, -1)
     found = model.set_params(random_state=0).fit(X, y).predict_proba(new)[:, 1]
     bands = (
         pd.DataFrame({"found": found, "truth": truth})
@@ -156,7 +156,7 @@ def test_scores_that_only_rank_become_probabilities(model, tmp_path):
         .mean()
     )
     assert (bands["found"] - bands["truth"]).abs().max() < 0.08
-    assert log_loss(truth, found) < 1.15 * log_loss(truth, chance)
+    assert log_loss(truth, found) < 0.85 * log_loss(truth, np.full(len(truth), y.mean()))
     model.save(tmp_path / "m")
     np.testing.assert_array_equal(load(tmp_path / "m").predict_proba(new)[:, 1], found)
     if isinstance(model, BoostingClassifier):

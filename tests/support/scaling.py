@@ -68,10 +68,4 @@ def assert_same_model(found, expected, X, tolerance=1e-9):
     assert found.n_estimators_ == expected.n_estimators_
     for ours, theirs in zip(found.estimators_, expected.estimators_, strict=True):
         assert sorted(ours.tree_.feature) == sorted(theirs.tree_.feature)
-    if expected.model_.calibration is None:
-        np.testing.assert_allclose(outputs(found, X), outputs(expected, X), tolerance, tolerance)
-        return
-    # Memory and batches hold back other rows to calibrate on.
-    scores = (model.model_.scores(model.conform(X)) for model in (found, expected))
-    np.testing.assert_allclose(*scores, tolerance, tolerance)
-    np.testing.assert_allclose(outputs(found, X), outputs(expected, X), atol=0.1)
+    np.testing.assert_allclose(outputs(found, X), outputs(expected, X), tolerance, tolerance)

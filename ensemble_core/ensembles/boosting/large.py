@@ -20,7 +20,12 @@ from ensemble_core.data.mapped import MappedHome
 from ensemble_core.data.streamed import Piece, numbered, one_row_per_class, take_in
 from ensemble_core.data.survey import Layout, survey_batches
 from ensemble_core.ensembles.boosting.additive import Additive
-from ensemble_core.ensembles.boosting.fitting import SMALL_TABLE_ROWS, Record, is_open, wants_held_rows
+from ensemble_core.ensembles.boosting.fitting import (
+    SMALL_TABLE_ROWS,
+    Record,
+    is_open,
+    wants_held_rows,
+)
 from ensemble_core.ensembles.boosting.loop import Assembly
 from ensemble_core.ensembles.boosting.stopping import on_all_workers
 from ensemble_core.ensembles.boosting.training import Training
@@ -93,7 +98,9 @@ class LargeTraining(Training):
             state = run(partial(learn, plan, None))
             # A second run costs as much again. It pays for the latest rows, and a run of given
             # rounds must be the one that memory would give.
-            refits = plan and (not is_open(parts, settings) or (plan.cut is not None and self.refit))
+            refits = plan and (
+                not is_open(parts, settings) or (plan.cut is not None and self.refit)
+            )
             if refits and not settings.combiner_learns:
                 state |= run(partial(learn, None, (state["model_"], state["record_"])))
             self.__dict__.update(state)
@@ -112,6 +119,8 @@ class LargeTraining(Training):
         home: Home,
     ) -> dict[str, Any]:
         model, class_weight = copy.copy(self), getattr(self, "class_weight", None)
+        if given and not home.is_first:  # The workers' rows are pooled, so these must count once.
+            given = given.take(np.empty(0, np.intp))
         with thread_limit(self.n_jobs):
             sides = plan.sides if plan else None
             data, held, scored = take_in(layout, class_weight, sides, pieces, n_rows, home)

@@ -112,4 +112,4 @@ def needs_refit(refit: bool | Literal["auto"], n_rows: int, splits: Sequence[Spl
     """Return whether members are fitted again on all rows."""
     if refit != "auto":
         return refit
-    return min(len(train) for train, _ in splits) < NEARLY_ALL * n_rows
+    return sum(len(train) for train, _ in splits) < NEARLY_ALL * n_rows * len(splits)
