@@ -9,6 +9,7 @@ import pandas as pd
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.blend import Blend
+from ensemble_core.ensembles.held_out.comparison import score_ensemble
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.members import roster_of
 from ensemble_core.ensembles.panel import Members, Panel
@@ -56,7 +57,7 @@ class Combining(Recombinable):
     def held_out_scores(self, metric: MetricSpec = None) -> pd.DataFrame:
         """Score each member and, in the row "ensemble", the whole, all from `oof_`."""
         with thread_limit(self.n_jobs):
-            return self._outputs_to_score().scores({"ensemble": self.combiner_}, metric)
+            return score_ensemble(self._outputs_to_score(), self.combiner_, self._shrunk, metric)
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)

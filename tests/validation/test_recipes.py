@@ -13,8 +13,10 @@ from ensemble_core import (
     CommitteeClassifier,
     CommitteeRegressor,
     build,
+    load,
 )
 from ensemble_core.kit import InputError
+from support.awkward import awkward
 from support.command_line import ensemble
 
 
@@ -180,3 +182,22 @@ def test_a_loss_for_counts_settles_the_task(tmp_path):
     options = ["--use", "boosting", "--set", "scheme.loss=poisson", "--out", tmp_path / "m"]
     result = ensemble("fit", path, "--target", "visits", *options)
     assert (result.status, "Task: regression" in result.err) == (0, True)
+
+
+@pytest.mark.parametrize("name", ["random_forest", "extra_trees"])
+def test_a_forest_beats_a_constant_on_a_rare_class_and_its_scores_say_so(name, tmp_path):
+    table = awkward("1% positives", 3)
+    model = build({"use": name, "random_state": 0}).fit(table.X, table.y)
+    model.save(tmp_path / "m")
+    found = log_loss(table.y_new, load(tmp_path / "m").predict_proba(table.X_new))
+    assert found < log_loss(table.y_new, np.full(len(table.y_new), table.y.mean()))
+    assert log_loss(table.y_new, model.with_combiner("soft").predict_proba(table.X_new)) > found
+    if name == "random_forest":
+        assert model.held_out_scores().loc["ensemble", "log_loss"] == pytest.approx(found, rel=0.3)
+
+
+def test_a_forest_with_a_clear_signal_is_the_plain_mean_of_its_trees():
+    table = awkward("many classes", 0)
+    model = build("random_forest").fit(table.X, table.y)
+    mean = np.mean([tree.predict_proba(table.X) for tree in model.estimators_], axis=0)
+    np.testing.assert_allclose(model.predict_proba(table.X), mean, atol=1e-6)

@@ -1,6 +1,6 @@
 """Scoring combiners on rows that they did not learn from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -108,6 +108,15 @@ def score_all(held_out: AnswerSheet, combiners: Any, metric: MetricSpec) -> pd.D
     """Return a row for each combiner and member, best first."""
     judge = _Judge(held_out, metric)
     return judge.table(judge.combiner_rows(combiners) + judge.member_rows())
+
+
+def score_ensemble(
+    held_out: AnswerSheet, combiner: Combiner, finish: Callable[[Array], Array], metric: MetricSpec
+) -> pd.DataFrame:
+    """Like `score_all`, for the one combiner of a model, whose results it passes to `finish`."""
+    judge, verdicts = _Judge(held_out, metric), cross_fit(held_out, combiner)
+    whole = judge.row("ensemble", "combiner", verdicts._replace(combined=finish(verdicts.combined)))
+    return judge.table([whole, *judge.member_rows()])
 
 
 class _Judge:
