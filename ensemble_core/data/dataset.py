@@ -8,8 +8,9 @@ import pandas as pd
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
-from ensemble_core.data.alignment import aligned, shares_labels
+from ensemble_core.data.alignment import aligned, has_index, shares_labels
 from ensemble_core.data.inputs import as_two_dimensional, unmasked
+from ensemble_core.data.lazy import is_lazy_frame
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table, take_rows
 from ensemble_core.data.timeline import Timeline
@@ -169,6 +170,13 @@ class Dataset:
 
 def aligned_with(X: Any, y: Any, weight: Any = None, groups: Any = None) -> tuple[Any, Any, Any]:
     """Return y, weights and groups in the order of the rows of X, and missing where masked."""
+    if is_lazy_frame(X) and any(
+        has_index(own) or is_lazy_frame(own) for own in (y, weight, groups)
+    ):
+        X = pd.DataFrame(index=X.index.compute())
+    y, weight, groups = (
+        own.compute() if is_lazy_frame(own) else own for own in (y, weight, groups)
+    )
     y = aligned(X, y, "y")
     # If X has no index of its own, or another one, y still says which row has which label.
     weight, groups = (

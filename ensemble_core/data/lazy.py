@@ -25,6 +25,11 @@ def is_lazy(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__")
 
 
+def is_lazy_frame(value: Any) -> bool:
+    """Say whether something is a Dask DataFrame or Series, and so has an index."""
+    return is_lazy(value) and hasattr(type(value), "index")
+
+
 def partitions_of(given: Sequence[Any]) -> list[tuple[Any, ...]]:
     """Return the delayed parts of each partition, given X and then y and the like.
 
@@ -121,12 +126,12 @@ def _whole_rows(X: Any) -> Any:
 
 def _in_order_of(X: Any, column: Any, name: str) -> Any:
     """Match a Series to a Dask DataFrame by index. `from_pandas` sorts, so orders often differ."""
-    if _is_array(X):
+    if not is_lazy_frame(X):
         return column
     if has_index(column):
         order = order_among(X.index.compute(), column.index, name)
         return column if order is None else column.iloc[order]
-    if is_lazy(column) and not _is_array(column):
+    if is_lazy_frame(column):
         # Within a partition, the labels are matched when its rows are checked.
         rows, own = computed(
             *(part.index.map_partitions(_digest, meta=(None, "u8")) for part in (X, column))

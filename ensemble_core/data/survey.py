@@ -261,7 +261,7 @@ def _look_at(column: Any, form: ColumnFormat | None, weight: Array | None, size:
     evidence = Evidence() if form else Evidence.of(cells)
     if form is None and cells.stored:
         values = cells.stored[1]
-    elif form is None and cells.plain is not None:
+    elif form is None and cells.plain is not None and evidence.n_filled:
         return Column(evidence)
     elif form is None or form.is_categorical:
         return Column(evidence, counts=count_levels(cells), n_counted=evidence.n_filled)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.evidence import Evidence
 from ensemble_core.data.columns.formats import ColumnFormat
 from ensemble_core.data.columns.inference import choose_formats
@@ -71,7 +72,10 @@ class ModelInput:
             name: Evidence() for name, own in self.formats.items() if own.kind in ("number", "date")
         }
         self._wanted = list(dict.fromkeys([*self._features, *self.columns.values()]))
-        self._exact = {self.columns["id"]} if "id" in self.columns else set()
+        id = self.columns.get("id")
+        # A sheet's ids are copied as text, but a feature has to keep its typed cells.
+        self._typed_id = id if file.is_sheet and id in self._features else None
+        self._exact = {id} if id and not self._typed_id else set()
 
     def frames(self) -> Iterator[tuple[Any, Block]]:
         """Yield the features, and beside them the columns with roles, a block at a time."""
@@ -86,6 +90,8 @@ class ModelInput:
     def _split(self, block: Block) -> tuple[Any, Block]:
         self._notice_notation(block)
         others = {name: block[name] for name in self.columns.values()}
+        if name := self._typed_id:
+            others[name] = Cells(others[name].column.map(str, na_action="ignore"))
         X = as_frame(block, {name: self.formats[name] for name in self._features}, "training")
         names = self._schema.names or self._names or range(self._schema.n_columns)
         return X.set_axis(list(names), axis=1), others

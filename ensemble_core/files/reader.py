@@ -71,8 +71,8 @@ class TableFile:
         self.label = "standard input" if str(path) == "-" else str(path)
         self.hints = Hints(self._form.decimal and str(self._form.decimal), self._form.day_first)
         self.has_header = True
-        self._is_sheet = path.suffix.lower() in (".xlsx", ".xlsm")
-        self._line_word = "row" if self._is_sheet or is_parquet(path) else "line"
+        self.is_sheet = path.suffix.lower() in (".xlsx", ".xlsm")
+        self._line_word = "row" if self.is_sheet or is_parquet(path) else "line"
         self._parquet: ParquetFiles | None = None
         self._copy: IO[bytes] | None = None
         self._asked_for: set[str] = set()
@@ -162,7 +162,7 @@ class TableFile:
             raise InputError("The table has column names but no rows.")
 
     def _column(self, rows: Rows, position: int, is_exact: bool) -> Any:
-        if self._is_sheet:
+        if self.is_sheet:
             values = rows.typed_column(position)
             for formula in (value for value in values if isinstance(value, Uncomputed)):
                 raise InputError(
@@ -182,7 +182,7 @@ class TableFile:
 
     def _open_rows(self) -> Iterator[Rows]:
         separator = ""
-        if self._is_sheet:
+        if self.is_sheet:
             blocks = sheet_rows(self._path, self._form.sheet, self._known)
         else:
             if self._copy is None:
@@ -232,7 +232,9 @@ class TableFile:
         earlier: list[Rows] = []
         for rows, following in pairwise(chain(blocks, [None])):
             assert rows is not None
-            if following is None and _ends_with_totals([*earlier, rows]):
+            if following is None and len(rows) and rows.row(-1).to_pylist() == ["```"]:
+                rows = rows[:-1]  # The table was copied out of Markdown.
+            if following is None and len(rows) and _ends_with_totals([*earlier, rows]):
                 note(f"{self.label}: Skipped {self._line_word} {rows.lines[-1]}: a row of totals.")
                 rows = rows[:-1]
             if len(rows) and len(rows := self._without_repeated_head(rows)):
@@ -274,7 +276,7 @@ class TableFile:
     def _check_widths(self, rows: Rows) -> None:
         is_long = rows.filled_widths > len(self.names)
         # A sheet does not store the empty cells that end a row.
-        n_required = 0 if self._is_sheet else self._n_named
+        n_required = 0 if self.is_sheet else self._n_named
         remedy = "Put quotes around a cell that holds the separator, or name every column."
         if (is_bad := is_long | (rows.widths < n_required)).any():
             row = is_bad.argmax()
@@ -285,7 +287,7 @@ class TableFile:
             )
         # A separator within a cell pushes the line's last value into a column without a name.
         last = self.names[-1]
-        if not self._is_sheet and len(self.names) > self._n_named and last not in self._asked_for:
+        if not self.is_sheet and len(self.names) > self._n_named and last not in self._asked_for:
             is_spilled = rows.filled_widths == len(self.names)
             if is_spilled.any():
                 raise InputError(

@@ -78,7 +78,8 @@ class TargetColumn:
                 return
             spell = int if is_whole else str
             pairs = zip(labels, numbers.tolist(), strict=True)
-            labels = {value: spell(number) for value, number in pairs if number == number}
+            # A long integer has been rounded in `numbers`.
+            labels = {v: spell(v if type(v) is int and is_whole else n) for v, n in pairs if n == n}
         else:
             self.format = None
             labels = self._text_labels() if is_text else labels
@@ -105,8 +106,7 @@ class TargetColumn:
         if self._is_categorical or all(isinstance(value, bool) for value in self._counts):
             return False
         if not is_text:
-            is_long = any(type(value) is int and abs(value) >= 2**53 for value in self._counts)
-            return inferred.kind == "number" and not (is_long and self._asked)
+            return inferred.kind == "number"
         words = [word for word in map(as_text, self._counts) if word not in MISSING]
         if len(words) < 2 or not any(re.search(r"\d", word) for word in words):
             return False

@@ -139,8 +139,10 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on some rows."""
+        from sklearn.metrics import accuracy_score
+
         y, weight, _ = aligned_with(X, y, sample_weight)
-        return float(super().score(X, y, weight))
+        return float(accuracy_score(y, np.asarray(self.predict(X)), sample_weight=weight))
 
 
 class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
@@ -155,5 +157,7 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R², on some rows."""
+        from sklearn.metrics import r2_score
+
         y, weight, _ = aligned_with(X, y, sample_weight)
-        return float(super().score(X, y, weight))
+        return float(r2_score(y, np.asarray(self.predict(X)), sample_weight=weight))

@@ -79,6 +79,8 @@ def test_typed_cells_are_not_read_by_the_decimal_mark():
     expected = predict(text_file(["x;n", "1,125;1", "2,5;1"], "new.csv"))
     assert expected == pytest.approx([1.125, 2.5], abs=1)
     assert predict(workbook([["x"], [1.125], ["2,5"]])) == expected
+    table = ensemble("predict", "m", "t.xlsx", "--id", "x").table
+    assert table.to_numpy().tolist() == [["1.125", str(expected[0])], ["2,5", str(expected[1])]]
 
 
 def test_a_workbook_keeps_the_types_of_its_cells():
@@ -183,6 +185,23 @@ def test_parts_of_a_parquet_folder_may_differ(tmp_path, parts, expected):
     assert_array_equal(table.matrix[:, 0], expected)
     model = BoostingRegressor(n_estimators=1).fit(folder, "y")
     assert_array_equal(model.conform(table.source).matrix[:, 0], expected)
+
+
+def test_a_part_without_a_column_has_missing_values(tmp_path):
+    folder = write_parts(tmp_path / "t", [1, 2])
+    pq.write_table(pa.table({"y": [1.5], "d": ["a"]}), folder / "part.1.parquet")
+    assert_array_equal(read(folder).table.matrix, [[1, np.nan], [2, np.nan], [np.nan, 0]])
+    fit(folder, "--drop", "d")
+    assert len(predict(folder)) == 3
+
+
+@pytest.mark.parametrize("labels", [[10**18 + 1, 10**18 + 2], [10**18 + 1, 2 * 10**18 + 1]])
+def test_long_labels_stay_what_they_are(labels):
+    frame = pd.DataFrame({"x": np.arange(20) / 2, "y": labels * 10})
+    frame.to_parquet("t.parquet")
+    frame.to_csv("t.csv", index=False)
+    assert read("t.parquet").classes.tolist() == labels
+    assert read("t.csv").classes.tolist() == list(map(str, labels))
 
 
 def test_parts_that_cannot_agree_are_named(tmp_path):

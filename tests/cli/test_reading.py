@@ -71,6 +71,7 @@ SAME = {
     "group names": "Inputs,,,Output\n" + CLEAN,
     "units row": CLEAN.replace("label\n", "label\n$,,pieces,\n"),
     "sep line": "sep=;\n" + SEMICOLONS,
+    "markdown": f"```csv\n{CLEAN}```\n",
     "totals": CLEAN + "Total,,12007,\n",
     "separate accents": CLEAN.replace("ü", "u\u0308", 1),
     "brackets": CLEAN.replace("-2.25", "(2.25)"),

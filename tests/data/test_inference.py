@@ -59,6 +59,7 @@ COLUMNS = {
     "long codes": ([f"{10**19 + n % 2}" for n in range(N)], {f"{10**19}", f"{10**19 + 1}"}),
     "slips": (late(["male", " female", "?"] * (N // 3), "Male."), {"female", "male"}),
     "genotypes": (["AaBb", "AABb", "AABB"] * (N // 3), {"AaBb", "AABb", "AABB"}),
+    "sorted markers": (["none"] * (N // 2) + ["some"] * (N // 2), {"none", "some"}),
     "only markers": (["none", "unknown"] * (N // 2), {"none", "unknown"}),
 }
 

@@ -113,6 +113,12 @@ def test_a_dask_frame_is_matched_by_index(model):
         assert_array_equal(model.fit(rows, y).predict(X), expected)
 
 
+def test_a_dask_frame_is_scored_by_index():
+    dd, model = pytest.importorskip("dask.dataframe"), booster().fit(X, Y)
+    for rows, y in ((dd.from_pandas(X, 3), Y), (X, dd.from_pandas(Y, 3))):
+        assert model.score(rows, y) == pytest.approx(model.score(X, Y))
+
+
 def test_dask_labels_in_other_partitions_are_refused():
     dd = pytest.importorskip("dask.dataframe")
     with pytest.raises(InputError, match="not in the same partitions"):
