@@ -17,7 +17,6 @@ from ensemble_core.data.columns.inference import choose_formats, read_again, war
 from ensemble_core.data.columns.levels import MAX_LEVELS, Levels, count_levels, keep_levels
 from ensemble_core.data.columns.text import as_text
 from ensemble_core.data.inputs import DOCUMENTS, FLOATS
-from ensemble_core.data.inputs import as_two_dimensional as as_two_dimensional
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 from ensemble_core.runtime.storable import storable

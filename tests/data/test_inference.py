@@ -145,6 +145,11 @@ def test_typed_cells_keep_their_values(cells, numbers):
     assert_array_equal(encoded(cells), numbers)
 
 
+@pytest.mark.parametrize("blank", [["", "?"], pd.array([None], "string"), pd.Categorical([None])])
+def test_a_column_that_had_no_words_may_have_some_later(blank):
+    assert np.isnan(encoded(["word"], blank))
+
+
 def test_a_time_may_arrive_as_text():
     assert encoded(["0 days 01:00:00"], pd.to_timedelta([5], "s")) == 3600
     assert encoded(["01:00:00"], [datetime.time(5)]) == 3600

@@ -13,7 +13,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.schema import Schema, as_two_dimensional
+from ensemble_core.data.inputs import as_two_dimensional
+from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.runtime.errors import InputError
 

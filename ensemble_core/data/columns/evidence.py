@@ -73,8 +73,8 @@ class Evidence:
         is_scale = is_ordered and levels.dtype.kind in "iuf" and levels.is_monotonic_increasing
         if is_scale or _are_dates_or_times(levels):
             return cls.of(Cells(column.astype(object)))
-        if not (n_filled := int(column.count())):
-            return cls()
+        if not (n_filled := int(column.count())):  # Like blank text, it leaves the kind open.
+            return cls(seen=frozenset({"text"}))
         orders = frozenset({tuple(map(as_text, levels)) if is_ordered else ()})
         return cls(n_filled, seen=frozenset({"category"}), orders=orders)
 
@@ -143,7 +143,7 @@ class Evidence:
             n_read[way] = int(counts[~np.isnan(values)].sum())
             is_word &= np.isnan(values)
         seen = {
-            "text": cells.stripped.null_count < len(text),
+            "text": cells.all_text is not None or cells.stripped.null_count < len(text),
             "marker": without(cells.stripped, NO_WORD).null_count < text.null_count,
             "percent": is_percent.any(),
             "comma": pc.match_substring(text, ",").true_count,

@@ -105,14 +105,14 @@ def _choose_kind(evidence: Evidence) -> ColumnFormat:
     """Return a format that lacks only what other columns may have to settle."""
     was_text = "text" in evidence.seen
     if "category" in evidence.seen:
-        order = () if was_text else _common_order(evidence.orders)
+        order = () if evidence.values else _common_order(evidence.orders)
         ranks = tuple(map(float, range(len(order))))
         return ColumnFormat("ordered" if order else "category", order=order, ranks=ranks)
     is_few = len(evidence.values) <= FEW_VALUES
     # Zeros in front belong to the values, as in postcodes, unless they look like a slip.
     are_codes = "padded" in evidence.seen and (is_few or len(evidence.lengths) == 1)
     text = ColumnFormat("text", was_text=True)
-    if are_codes or not (evidence.n_filled or evidence.is_empty):
+    if are_codes or (was_text and not evidence.n_filled):
         return text
     number, day_first = number_format(evidence), _best_order(evidence)
     n_read = {
