@@ -86,7 +86,8 @@ class Evidence:
             "date": [("date", True), ("date", False)],
             "time": [("time",)],
         }
-        head = column.array[:_TYPED_EXAMPLES][~np.isnan(values[:_TYPED_EXAMPLES])]
+        head = (values if kind == "number" else column.array)[:_TYPED_EXAMPLES]
+        head = head[~np.isnan(values[:_TYPED_EXAMPLES])]
         long: tuple[int, ...] = ()
         if kind == "number" and column.dtype.kind not in "bf" and has_long(values):
             is_long = (values >= EXACT_INTEGERS) | (values <= -EXACT_INTEGERS)
