@@ -9,6 +9,7 @@ from sklearn import get_config
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.adapter.libraries import LIBRARY_NAMES, library_of, names_in_use
 from ensemble_core.ensembles.adapter.nesting import children, family, last_step, sklearn_classes
+from ensemble_core.ensembles.adapter.sklearn_private import set_default_output
 from ensemble_core.ensembles.workers import native_threads
 from ensemble_core.parts.part import Part
 
@@ -88,6 +89,4 @@ def keep_output_type(estimator: Any) -> None:
         return
     for inner in family(estimator):
         if hasattr(inner, "set_output"):
-            # `set_output` writes this too, but would overrule the user's choice for inner steps.
-            own = getattr(inner, "_sklearn_output_config", {})
-            inner._sklearn_output_config = {"transform": wanted} | own
+            set_default_output(inner, wanted)

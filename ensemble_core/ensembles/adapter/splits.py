@@ -12,6 +12,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.timeline import Timeline
 from ensemble_core.ensembles.adapter.nesting import children, family, is_frozen, sklearn_classes
+from ensemble_core.ensembles.adapter.sklearn_private import takes_a_splitter
 from ensemble_core.parts.part import Part
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
@@ -99,7 +100,7 @@ def _splits_rows(estimator: Any) -> bool:
     if any(getattr(estimator, name, False) for name in ("store_cv_results", "alpha_per_target")):
         return False
     if "TargetEncoder" in sklearn_classes(estimator):  # Before 1.9, it takes only a number.
-        return "cv_object" in getattr(estimator, "_parameter_constraints", {}).get("cv", ())
+        return takes_a_splitter(estimator)
     cv = estimator.cv
     is_splitter = hasattr(cv, "get_n_splits") and not hasattr(cv, "test_fold")
     return cv is None or isinstance(cv, Real) or is_splitter

@@ -24,6 +24,7 @@ from ensemble_core.ensembles.adapter.nesting import (
     last_step,
     sklearn_classes,
 )
+from ensemble_core.ensembles.adapter.sklearn_private import metric_of, own_request
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
 
@@ -171,8 +172,7 @@ def _is_undecided(estimator: Any, method: str, name: str) -> bool:
     setter = getattr(estimator, f"set_{method}_request", None)
     if setter is None or name not in inspect.signature(setter).parameters:
         return False
-    # There is no public way to an estimator's own requests if it also routes to others.
-    return getattr(estimator._get_metadata_request(), method).requests.get(name) is None
+    return own_request(estimator, method, name) is None
 
 
 def _scoring_of(search: Any) -> Any:
@@ -196,7 +196,7 @@ def _weighted(scoring: Any) -> Any:
     if isinstance(scoring, Mapping):
         return {name: _weighted(own) for name, own in scoring.items()}
     scorer = metrics.get_scorer(scoring) if isinstance(scoring, str) else copy.copy(scoring)
-    if (metric := getattr(scorer, "_score_func", None)) is None:
+    if (metric := metric_of(scorer)) is None:
         return scoring
     accepted = inspect.signature(metric).parameters.values()
     takes_them = any(own.name == "sample_weight" or own.kind is own.VAR_KEYWORD for own in accepted)
