@@ -69,10 +69,29 @@ class Bags:
         def fit(name: str) -> tuple[Any, Array | None, Array]:
             sample, rng = self.draw(name)
             missed = np.empty(0, bool) if rows is None else self._missed_by(sample, rows)
-            return fit_on_sample(learner, self.data, sample, rng), sample.columns, missed
+            return (
+                fit_on_sample(learner, self.data, self._merged(sample), rng),
+                sample.columns,
+                missed,
+            )
 
         fitted = dict(zip(names, train_members(fit, names), strict=True))
         return {k: own[:2] for k, own in fitted.items()}, {k: own[2] for k, own in fitted.items()}
+
+    def _merged(self, sample: Sample) -> Sample:
+        """Give all draws of a row's copies to one, so that a leaf's least rows are distinct."""
+        has_weights = self.data.weight is not None and not sample.spends_weight
+        if self._drawn_from is self.data or sample.counts is None or has_weights:
+            return sample
+        counts = np.bincount(self._first_copy, sample.counts, self.data.n_rows)
+        return sample._replace(counts=counts.astype(np.intp))
+
+    @cached_property
+    def _first_copy(self) -> Array:
+        _, first, copy_of = np.unique(
+            np.asarray(self.plan.copies), return_index=True, return_inverse=True
+        )
+        return np.asarray(first[copy_of])
 
     def _missed_by(self, sample: Sample, rows: Array | slice) -> Array:
         counts, units = sample.counts, self.plan.units

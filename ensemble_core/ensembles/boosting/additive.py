@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.boosting.calibration import Calibration
+from ensemble_core.ensembles.boosting.calibration import Calibration, as_scores
 from ensemble_core.ensembles.members import from_prepared, member_output
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.runtime.arrays import Array
@@ -89,6 +89,11 @@ class Additive:
             raise InputError("The calibration does not match the score.")
 
     @property
+    def size(self) -> float:
+        """How far all members together can move a score; 1 if they cannot."""
+        return sum(term.coefficient * term.reach for term in self.terms) or 1.0
+
+    @property
     def shift(self) -> Array:
         """What is added to the raw scores before they decide a label."""
         calibration = self.calibration
@@ -111,8 +116,8 @@ class Additive:
 
         The shift suits the size of the whole sum, and would drown that of the first rounds.
         """
-        scores, shift, size = np.tile(self.start, (table.n_rows, 1)), self.shift, 0.0
-        whole = sum(term.coefficient * term.reach for term in self.terms) or 1.0
+        scores, shift = np.tile(self.start, (table.n_rows, 1)), self.shift
+        size, whole = 0.0, self.size
         for _, changes in self.changes():
             size += sum(term.coefficient * term.reach for term in changes)
             yield self.add(scores, table, changes) - (1 - size / whole) * shift
@@ -155,8 +160,14 @@ class Additive:
 
     def link(self, scores: Array) -> Array:
         """Turn raw scores into probabilities or predictions."""
-        if self.calibration is not None:
-            return self.calibration.link(scores)
+        if (calibration := self.calibration) is None:
+            return self.own_link(scores)
+        if calibration.floor is not None:
+            scores = as_scores(self.own_link(scores), calibration.floor)
+        return calibration.link(scores)
+
+    def own_link(self, scores: Array) -> Array:
+        """Like `link`, as the schemes have it."""
         if len(self.schemes) == 1:
             return self.schemes[0].link(scores[:, 0] if scores.shape[1] == 1 else scores)
         own = np.column_stack([s.link(scores[:, k])[:, 1] for k, s in enumerate(self.schemes)])

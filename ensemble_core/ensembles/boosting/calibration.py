@@ -1,7 +1,7 @@
 """Correcting a boosted score by held-out rows, where it only ranks rows or is too sure."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,14 @@ from ensemble_core.parts.rounds import Run
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.storable import storable
+from ensemble_core.validation.metrics import resolve_metric
 
 optimize = deferred("scipy.optimize")
 
 LEAST_SLOPE = 1e-3  # In log-odds a standard deviation. Even a useless score keeps its order.
 SHIFT_PENALTY = 0.1  # Holds a class that few held-out rows have near its share of the training.
+FLOOR = 0.2  # Of the rarest class's share.
+CLEARLY_BETTER = 0.98
 NEAR_EVEN = 1e-6
 
 
@@ -41,11 +44,13 @@ class Calibration:
     Attributes:
         shift: A number for each column of the score.
         keeps_labels: Whether the raw score still decides the label.
+        floor: If given, it works on `as_scores` of the schemes' own probabilities.
     """
 
     slope: float
     shift: Array
     keeps_labels: bool
+    floor: float | None = None
 
     def decision(self, scores: Array) -> Array:
         """Return half the log-odds, or a softmax score for each class, from (n_rows, width)."""
@@ -59,6 +64,34 @@ class Calibration:
         """Return probabilities (n_rows, n_classes)."""
         moved = self.decision(scores)
         return probabilities(moved[:, 0] if moved.shape[1] == 1 else moved)
+
+
+def as_scores(proba: Array, floor: float) -> Array:
+    """Return half the log-odds, or centred logarithms, of probabilities raised by a floor."""
+    logs = np.log(proba + floor)
+    return np.asarray(
+        np.diff(logs) / 2 if logs.shape[1] == 2 else logs - logs.mean(1, keepdims=True)
+    )
+
+
+def held_loss(held: Sequence[HeldScores], calibration: Calibration) -> float:
+    """Return the log loss of calibrated scores."""
+    scores, y, weight = pooled(held)
+    proba = calibration.link(scores)
+    return resolve_metric(None, proba[0])(y, proba, weight)
+
+
+def best_calibration(
+    held: Sequence[HeldScores], link: Callable[[Array], Array], priors: Array, keeps_labels: bool
+) -> Calibration:
+    """Calibrate the raw scores or, if that is clearly better, what `link` makes of them.
+
+    A score that estimates the probability itself, as least squares does, is far from log-odds.
+    """
+    plain, floor = fit_calibration(held, priors, keeps_labels), FLOOR * float(priors.min()) or 1e-6
+    linked = [own._replace(scores=as_scores(link(own.scores), floor)) for own in held if len(own.y)]
+    other = replace(fit_calibration(linked, priors, keeps_labels=True), floor=floor)
+    return other if held_loss(linked, other) < CLEARLY_BETTER * held_loss(held, plain) else plain
 
 
 def pooled(held: Sequence[HeldScores]) -> tuple[Array, Array, Array]:

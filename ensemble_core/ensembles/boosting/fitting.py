@@ -10,8 +10,8 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.boosting.additive import Additive
 from ensemble_core.ensembles.boosting.calibration import (
     HeldScores,
+    best_calibration,
     best_shift,
-    fit_calibration,
     pooled,
 )
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
@@ -286,9 +286,10 @@ class BoostingFit:
         if self._data.classes is not None:
             was_chosen = self._progress is not None or bool(self._choice)
             keeps_labels = not (was_chosen and self._may_move_labels)
-            model.calibration = fit_calibration(
-                self._held_scores, _priors(self._data), keeps_labels
-            )
+            size = model.size if model.schemes[0].has_voters else 1.0
+            held = [own._replace(scores=own.scores * size) for own in self._held_scores]
+            priors = _priors(self._data)
+            model.calibration = best_calibration(held, model.own_link, priors, keeps_labels)
         elif (loss := model.schemes[0].fitted_loss) is not None:
             model.start = model.start + best_shift(self._held_scores, loss)
         else:

@@ -204,11 +204,12 @@ class Stages:
 
 def _with_fewer_voters(model: Additive, kept: list[Term]) -> Additive:
     """The calibration goes by the share of the vote, which fewer voters hardly change."""
-    if (calibration := model.calibration) is not None:
-        after, before = (sum(abs(t.coefficient) for t in own) or 1 for own in (kept, model.terms))
-        slope, shift = calibration.slope * before / after, calibration.shift * after / before
-        calibration = replace(calibration, slope=slope, shift=shift)
-    return replace(model, terms=kept, calibration=calibration)
+    fewer, calibration = replace(model, terms=kept), model.calibration
+    if calibration is None:
+        return fewer
+    ratio = fewer.size / model.size
+    slope, shift = calibration.slope / ratio, calibration.shift * ratio
+    return replace(fewer, calibration=replace(calibration, slope=slope, shift=shift))
 
 
 def _named(terms: Sequence[Term]) -> dict[str, Term]:

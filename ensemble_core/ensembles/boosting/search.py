@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_core.ensembles.boosting.calibration import fit_calibration
+from ensemble_core.ensembles.boosting.calibration import fit_calibration, held_loss
 from ensemble_core.ensembles.boosting.loop import Assembly
 from ensemble_core.ensembles.boosting.stopping import Monitor
 from ensemble_core.ensembles.boosting.trials import TrialModel, Trials
@@ -68,5 +68,4 @@ def _mean_loss(models: list[TrialModel], metric: Metric | None) -> float:
 
 def _calibrated_loss(models: list[TrialModel], priors: Array) -> float:
     held = [own for trial in models for own in trial.scores()]
-    calibration, log_loss = fit_calibration(held, priors, False), resolve_metric(None, priors)
-    return sum(len(y) * log_loss(y, calibration.link(s), weight) for s, y, weight in held if len(y))
+    return held_loss(held, fit_calibration(held, priors, keeps_labels=False))

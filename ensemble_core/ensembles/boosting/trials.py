@@ -32,7 +32,10 @@ class TrialModel(NamedTuple):
     home: Home
 
     def scores(self) -> list[HeldScores]:
-        """Return its raw scores on those rows, or its combiner's predictions, of every worker."""
+        """Return its raw scores on those rows, or its combiner's predictions, of every worker.
+
+        A vote is given as a share of all votes, whose number differs much from run to run.
+        """
         model, held = self.model, self.held
         combiner = model.schemes[0].combiner
         if not held.n_rows:
@@ -41,6 +44,8 @@ class TrialModel(NamedTuple):
             scores = model.scores(held.table)
         else:
             scores = Stages(model, combiner, held.table).add(model.terms).combine()[:, None]
+        if model.schemes[0].has_voters and combiner is None:
+            scores = scores / model.size
         return self.home.share(HeldScores(scores, held.y, held.weight))
 
 

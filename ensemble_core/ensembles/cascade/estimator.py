@@ -13,6 +13,7 @@ from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs
 from ensemble_core.ensembles.boosting.assembly import assemble
 from ensemble_core.ensembles.boosting.calibration import HeldScores
+from ensemble_core.ensembles.boosting.fitting import LEAST_TRIAL_ROWS
 from ensemble_core.ensembles.boosting.loop import Assembly, Loop
 from ensemble_core.ensembles.cascade.calibration import fit_curve
 from ensemble_core.ensembles.cascade.growing import balanced, grow_stage, split_for_thresholds
@@ -27,8 +28,10 @@ from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.progress import steps
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.validation.given import GIVEN_ROWS, given_rows
-from ensemble_core.validation.plan import ValidationPlan
+from ensemble_core.validation.plan import ENOUGH_HELD_ROWS, ValidationPlan
 from ensemble_core.validation.time_order import TimeSpec
+
+TRIAL_FRACTION = 0.2
 
 
 class CascadeClassifier(Classifier, Ensemble):
@@ -204,17 +207,21 @@ class CascadeClassifier(Classifier, Ensemble):
         self.positive_ = data.classes[positive]
         self.prior_ = float(np.average(data.y, weights=data.weight))
         self.validation_split_ = GIVEN_ROWS if validation else plan.describe()
+        may_try = validation is None and data.n_rows >= LEAST_TRIAL_ROWS
         if validation is None:
             data, validation = split_for_thresholds(plan, self.validation_fraction, rng)
         elif not np.ptp(validation.y):
             raise InputError("y_val has one class, but the stages' rates need rows of both.")
-        held = []
-        if validation is data:  # Too few rows to spare any, so trial fits show how sure it can be.
+        if validation is data:
             self.validation_split_ = "the training rows"
-            for train, rows in plan.trials(self.validation_fraction, rng):
-                if np.ptp(train.y):
-                    self._add_stages(train, train, positive, rate, seed, rng)
-                    held.append(self._held_scores(rows))
+        held = []
+        # Stages are chosen to suit the validation rows, which on few of them would show.
+        is_flattered = validation.n_rows < ENOUGH_HELD_ROWS
+        for train, rows in plan.trials(TRIAL_FRACTION, rng) if is_flattered and may_try else ():
+            if np.ptp(train.y):
+                sides = split_for_thresholds(ValidationPlan(train), self.validation_fraction, rng)
+                self._add_stages(*sides, positive, rate, seed, rng)
+                held.append(self._held_scores(rows))
         self._add_stages(data, validation, positive, rate, seed, rng)
         if not self.cascade_.stages:
             warnings.warn(
