@@ -17,6 +17,7 @@ from ensemble_core.runtime.threads import even_slices, parallel_map
 RARE = 0.1  # Rows are copies if chance would put fewer such rows than this in the table.
 # Fewer copies than this, or a smaller share of every class, cannot mislead a score.
 LEAST_COPIES, LEAST_SHARE = 5, 0.02
+LEAST_COPIED = 3  # One or two rows that stand many times are blanks, which new rows will have too.
 # Among equal features, this share of the disagreement that unrelated targets have shows chance.
 LEAST_DISAGREEMENT = 0.2
 LEAST_SETS = 20  # So many counts have no common factor by chance.
@@ -59,7 +60,10 @@ def _are_many(copies: Array, classes: Array | None) -> bool:
     is_copied = np.bincount(copies)[copies] > 1
     classes = np.zeros(len(copies), np.intp) if classes is None else classes
     shares = np.bincount(classes, is_copied) / np.bincount(classes)
-    return bool(len(copies) - copies.max() - 1 >= LEAST_COPIES and shares.max() >= LEAST_SHARE)
+    n_copied, n_copies = len(np.unique(copies[is_copied])), len(copies) - copies.max() - 1
+    return bool(
+        n_copied >= LEAST_COPIED and n_copies >= LEAST_COPIES and shares.max() >= LEAST_SHARE
+    )
 
 
 def _are_unlikely(

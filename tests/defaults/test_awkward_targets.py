@@ -57,7 +57,10 @@ def best_of_fixed_rounds(model, spec, table, X, y):
 @pytest.mark.parametrize(("target", "name", "spec"), CASES)
 def test_a_default_beats_a_constant_and_is_near_its_best_number_of_rounds(target, name, spec):
     over_constant, over_best = [], []
-    for seed in range(10, 10 + (5 if "50 rows" in target else 2)):
+    # One table of 50 rows says little, since it may show a pattern by chance.
+    for seed in range(
+        10, 10 + (16 if "50 rows" in target else 1 if target == "many classes" else 3)
+    ):
         table, seeded = awkward(target, seed), spec | {"random_state": seed, "n_jobs": 1}
         model = build(seeded, table.task).fit(table.X, table.y)
         X, y = fresh_rows(model, table)

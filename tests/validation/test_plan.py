@@ -57,6 +57,13 @@ def test_rows_of_one_shop_are_no_copies():
     assert plan_of(shops, shops[:, 0] + RNG(2).normal(size=1_000) > 0).is_plain
 
 
+@pytest.mark.parametrize("blank", [np.nan, 0.0])
+def test_blank_rows_are_no_copies(blank):
+    X = RNG(0).normal(size=(400, 4))
+    X[:100] = blank
+    assert plan_of(X, np.arange(400) < 100).is_plain
+
+
 def test_many_draws_from_a_short_list_are_no_copies():
     products = RNG(0).integers(200, size=3_000)
     assert plan_of(np.column_stack([products, products % 150]), products % 3 == 0).is_plain

@@ -28,7 +28,7 @@ from ensemble_core.ensembles.boosting.stopping import (
     least_share_for,
     run_rounds,
 )
-from ensemble_core.ensembles.boosting.trials import TrialModel, Trials
+from ensemble_core.ensembles.boosting.trials import TrialModel, Trials, vote_size
 from ensemble_core.ensembles.shrinkage import Shrinkage, best_constant, fit_shrinkage
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
@@ -274,10 +274,11 @@ class BoostingFit:
             return
         if not self._is_calibrated:
             return
+        size = vote_size(model, self._data)
         if self._validation is not None:
-            self._keep_scores([TrialModel(model, self._validation, self._home)])
+            self._keep_scores([TrialModel(model, self._validation, self._home, size)])
         elif self._parts.scheme.calibration == "training" and not self._home.is_bounded:
-            self._keep_scores([TrialModel(model, self._data, self._home)])
+            self._keep_scores([TrialModel(model, self._data, self._home, size)])
         elif not self._held_scores:
             trials = self._trials(LEAST_TRIAL_ROWS, self._settings.validation_fraction)
             self._keep_scores(trials.run(self._parts, n_rounds))
@@ -286,7 +287,6 @@ class BoostingFit:
         if self._data.classes is not None:
             was_chosen = self._progress is not None or bool(self._choice)
             keeps_labels = not (was_chosen and self._may_move_labels)
-            size = model.size if model.schemes[0].has_voters else 1.0
             held = [own._replace(scores=own.scores * size) for own in self._held_scores]
             priors = _priors(self._data)
             model.calibration = best_calibration(held, model.own_link, priors, keeps_labels)

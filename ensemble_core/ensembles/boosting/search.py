@@ -62,7 +62,9 @@ def is_better_against_rest(parts: Assembly, trials: Trials, n_rounds: int) -> bo
 
 
 def _mean_loss(models: list[TrialModel], metric: Metric | None) -> float:
-    losses = [Monitor(m, held, metric, 1, home).observe(m.terms).loss for m, held, home in models]
+    losses = [
+        Monitor(m, held, metric, 1, home).observe(m.terms).loss for m, held, home, _ in models
+    ]
     return float(np.mean([loss for loss in losses if not math.isnan(loss)] or math.nan))
 
 

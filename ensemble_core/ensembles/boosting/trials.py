@@ -23,6 +23,20 @@ from ensemble_core.ensembles.workers import map_members
 from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.progress import steps
 
+SIZE_ROWS = 2_000
+
+
+def vote_size(model: Additive, data: Dataset) -> float:
+    """Return the mean size of a vote on its training rows; 1 for a sum that is no vote.
+
+    It differs much from run to run, so a calibration carries over only in units of it.
+    """
+    scheme = model.schemes[0]
+    if not scheme.has_voters or scheme.combiner is not None or data.table.home.is_bounded:
+        return 1.0
+    rows = data.table.take(np.arange(0, data.n_rows, 1 + data.n_rows // SIZE_ROWS))
+    return float(np.abs(model.scores(rows)).mean()) or 1.0
+
 
 class TrialModel(NamedTuple):
     """A trial run's model, and the rows that it did not learn from."""
@@ -30,12 +44,10 @@ class TrialModel(NamedTuple):
     model: Additive
     held: Dataset
     home: Home
+    unit: float = 1.0  # What its scores are measured in; see `vote_size`.
 
     def scores(self) -> list[HeldScores]:
-        """Return its raw scores on those rows, or its combiner's predictions, of every worker.
-
-        A vote is given as a share of all votes, whose number differs much from run to run.
-        """
+        """Return its raw scores on those rows, or its combiner's predictions, of every worker."""
         model, held = self.model, self.held
         combiner = model.schemes[0].combiner
         if not held.n_rows:
@@ -44,9 +56,7 @@ class TrialModel(NamedTuple):
             scores = model.scores(held.table)
         else:
             scores = Stages(model, combiner, held.table).add(model.terms).combine()[:, None]
-        if model.schemes[0].has_voters and combiner is None:
-            scores = scores / model.size
-        return self.home.share(HeldScores(scores, held.y, held.weight))
+        return self.home.share(HeldScores(scores / self.unit, held.y, held.weight))
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,7 @@ class Trials:
         def attempt(sides: tuple[Dataset, Dataset]) -> TrialModel:
             loop = Loop(parts, sides[0], self.seed)
             run_rounds(loop, n_rounds)
-            return TrialModel(loop.model, sides[1], self.home)
+            return TrialModel(loop.model, sides[1], self.home, vote_size(loop.model, sides[0]))
 
         # Another library's threads must be held to each trial's share.
         return (self.home.map if is_prepared(parts.learner) else map_members)(attempt, self.sides)
@@ -99,5 +109,7 @@ class Trials:
         for loop in loops:
             loop.model.cut_back(progress.best_n_rounds)
         del progress.curve[progress.best_n_rounds :]
-        pairs = zip(loops, held, strict=True)
-        return progress, [TrialModel(loop.model, rows, self.home) for loop, rows in pairs]
+        return progress, [
+            TrialModel(loop.model, rows, self.home, vote_size(loop.model, train))
+            for loop, (train, rows) in zip(loops, self.sides, strict=True)
+        ]
