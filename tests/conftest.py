@@ -23,7 +23,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if _is_in_sample(item)]
     seen = set()
     for item in items:
-        if item.path not in seen or zlib.crc32(item.nodeid.encode()) % ONE_IN == 0:
+        is_drawn = zlib.crc32(item.nodeid.encode()) % ONE_IN == 0
+        if item.path not in seen or (is_drawn and not item.get_closest_marker("sweep")):
             item.add_marker("representative")
         seen.add(item.path)
 

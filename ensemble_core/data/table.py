@@ -44,13 +44,10 @@ class Table:
         self._source = source
         self._weight = weight  # Places the bin edges.
         self._prepared: dict[Any, Any] = {}
-        self._lock = RLock()
+        self._locks: dict[Any, RLock] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_prepared": {}, "_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=RLock())
+        return vars(self) | {"_prepared": {}, "_locks": {}}
 
     @staticmethod
     def conform(X: Any, schema: Schema, owner: str) -> "Table":
@@ -94,7 +91,8 @@ class Table:
 
     def prepared(self, key: Any, prepare: Callable[[], Prepared]) -> Prepared:
         """Return `prepare()`, computed once for all members and threads that give this key."""
-        with self._lock:
+        # Each key has its own lock, as one preparation may have other threads ask for another.
+        with self._locks.get(key) or self._locks.setdefault(key, RLock()):
             if key not in self._prepared:
                 self._prepared[key] = prepare()
             result: Prepared = self._prepared[key]
@@ -175,7 +173,7 @@ class _Subset(Table):
         self.n_rows = len(range(parent.n_rows)[rows] if isinstance(rows, slice) else rows)
         self._weight = None if parent._weight is None else parent._weight[rows]
         self.is_sparse, self.home = parent.is_sparse, parent.home
-        self._source, self._prepared, self._lock = None, {}, RLock()
+        self._source, self._prepared, self._locks = None, {}, {}
         self._parent, self._rows, self._columns, self._rebin = parent, rows, columns, rebin
 
     @property

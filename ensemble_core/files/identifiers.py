@@ -19,14 +19,20 @@ _KEY_ENDINGS = (
 )
 # Other names with those endings, such as "paid", are keys only if they count up without a gap.
 _KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|rownames|unnamed: 0)|.*[a-z]I[Dd]")
+_ROW_NUMBER = re.compile(r"(?i)id|rownames|unnamed: 0|column_1")
+# Copied rows repeat a key, and joined exports each number their rows from the start.
+KEY_SHARE, ROW_NUMBER_SHARE = 0.9, 0.1
 
 
 class Identifier:
-    """Watches, block by block, whether a column has another value in every row."""
+    """Watches, block by block, whether a column has another value in (nearly) every row."""
 
     def __init__(self, name: str) -> None:
         self._name, self._n_rows, self._is_possible = name, 0, True
         self._least, self._most = np.inf, -np.inf
+        self._share, self._least_share = 1.0, KEY_SHARE if _KEY_NAME.fullmatch(name) else 1.0
+        if _ROW_NUMBER.fullmatch(name):
+            self._least_share = ROW_NUMBER_SHARE
         self._waiting: Cells | None = None  # A file of one block needs no hashes.
         self._hashes: Array = np.empty(0, np.uint64)
 
@@ -41,10 +47,10 @@ class Identifier:
 
     def is_found(self, form: ColumnFormat, has_header: bool) -> bool:
         """Say whether the column is one, once all blocks are seen and its format is known."""
-        if not self._is_possible or self._n_rows < MIN_ROWS:
+        if not self._is_possible or self._n_rows * self._share < MIN_ROWS:
             return False
         if form.is_categorical:
-            return True
+            return self._share >= (KEY_SHARE if _KEY_NAME.fullmatch(self._name) else 1)
         if form.kind != "number" or not self._name.casefold().rstrip(".").endswith(_KEY_ENDINGS):
             return False
         if self._name == "column_1":  # Pandas and R write their row numbers without a name.
@@ -56,11 +62,12 @@ class Identifier:
             return False
         if (numbers := cells.stored[1] if cells.stored else cells.plain) is not None:
             head = numbers[:100]
-            if (np.floor(head) != head).any() or (np.floor(numbers) != numbers).any():
+            if (np.floor(head) < head).any() or (np.floor(numbers) < numbers).any():
                 return False
-            if not has_long(head) and len(np.unique(head)) < len(head):
+            if self._least_share == 1 and not has_long(head) and len(np.unique(head)) < len(head):
                 return False
-        if np.count_nonzero(cells.counts) < len(cells.column) or not cells.is_filled.all():
+        self._share = min(self._share, np.count_nonzero(cells.is_filled) / len(cells.column))
+        if self._share < self._least_share:
             return False
         if numbers is None:
             numbers = np.fmax(cells.amounts.by_mark["."], cells.typed["number"])
@@ -75,4 +82,6 @@ class Identifier:
         if len(self._hashes) == MAX_HASHES:
             hashes = hashes[hashes <= self._hashes[-1]]
         self._hashes = np.sort(np.append(self._hashes, hashes), kind="stable")[:MAX_HASHES]
-        self._is_possible &= bool((self._hashes[1:] != self._hashes[:-1]).all())
+        n_repeats = np.count_nonzero(self._hashes[1:] == self._hashes[:-1])
+        self._share = min(self._share, 1 - n_repeats / len(self._hashes))
+        self._is_possible &= bool(self._share >= self._least_share)

@@ -28,6 +28,7 @@ from ensemble_core.files.options import Format
 from ensemble_core.files.parquet import ParquetFiles
 from ensemble_core.files.rows import Rows, open_bytes, text_rows
 from ensemble_core.files.sheets import Uncomputed, sheet_rows
+from ensemble_core.files.totals import ends_with_totals
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 from ensemble_core.runtime.notes import note
@@ -35,7 +36,6 @@ from ensemble_core.runtime.threads import parallel_map
 
 BLOCK_CELLS = 1 << 20
 SAMPLED_CELLS = 10_000
-_TOTALS = ("total", "totals", "grand total", "sum")
 _UNREAD_FORMATS = (".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".pkl", ".ensemble")
 
 Block = dict[str, Cells]
@@ -234,10 +234,11 @@ class TableFile:
             assert rows is not None
             if following is None and len(rows) and rows.row(-1).to_pylist() == ["```"]:
                 rows = rows[:-1]  # The table was copied out of Markdown.
-            if following is None and len(rows) and _ends_with_totals([*earlier, rows]):
+            rows = self._without_repeated_head(rows) if len(rows) else rows
+            if following is None and len(rows) and ends_with_totals([*earlier, rows]):
                 note(f"{self.label}: Skipped {self._line_word} {rows.lines[-1]}: a row of totals.")
                 rows = rows[:-1]
-            if len(rows) and len(rows := self._without_repeated_head(rows)):
+            if len(rows):
                 self._check_widths(rows)
                 earlier = [rows]
                 yield rows
@@ -254,7 +255,7 @@ class TableFile:
             spell(word) for word in words for spell in (str, str.lower, str.upper, str.title)
         }
         column = rows.column(names.index(words[0]))
-        keys, is_kept = list(map(name_key, names)), np.ones(len(rows), bool)
+        keys, is_kept, start = list(map(name_key, names)), np.ones(len(rows), bool), 0
         for position in np.flatnonzero(pc.is_in(column, pa.array(spellings, column.type))).tolist():
             own = list(
                 map(name_key, rows.row(position).to_pylist()[: rows.filled_widths[position]])
@@ -266,6 +267,10 @@ class TableFile:
                 for offset, cells in enumerate(self._head, position - self._header.row):
                     if 0 <= offset < len(rows) and rows.row(offset).to_pylist() == cells:
                         is_kept[offset] = False  # Its title, or its row of units.
+                if ends_with_totals([part := rows[start:position][is_kept[start:position]]]):
+                    is_kept[rows.lines == (line := part.lines[-1])] = False
+                    note(f"{self.label}: Skipped {self._line_word} {line}: a row of totals.")
+                start = position
             elif set(own) >= set(keys) or (len(set(own)) > 2 and set(own) <= set(keys)):
                 raise InputError(
                     f"The header comes again in {place}, with other columns or in another order. "
@@ -334,13 +339,3 @@ def _unpacked(name: str, column: Any, is_exact: bool) -> Any:
         text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
         return pd.arrays.ArrowStringArray(without(text, frozenset({""})) if is_exact else text)
     return (column.to_pandas(integer_object_nulls=True) if is_exact else from_arrow(column)).array
-
-
-def _ends_with_totals(last_blocks: list[Rows]) -> bool:
-    if sum(map(len, last_blocks)) < 3:
-        return False
-    last = last_blocks[-1].row(-1).to_pylist()
-    position, word = next((position, cell) for position, cell in enumerate(last) if cell)
-    if word.casefold().rstrip(":") not in _TOTALS:
-        return False
-    return sum(rows.column(position).to_pylist().count(word) for rows in last_blocks) == 1

@@ -21,6 +21,7 @@ from ensemble_core.files.identifiers import Identifier
 from ensemble_core.files.options import Format, Roles
 from ensemble_core.files.reader import Block, TableFile, as_frame
 from ensemble_core.files.targets import TargetColumn, read_groups, read_weight, require_filled
+from ensemble_core.files.totals import RunningSum
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.notes import note
 from ensemble_core.runtime.threads import parallel_map
@@ -101,6 +102,11 @@ class TrainingFile:
         if target in [*list(self._special.values())[1:], *dropped]:
             raise InputError(f"Column {target!r} is the target, so it can be nothing else.")
         others = {*self._special.values(), *dropped}
+        if clash := [name for name in self.kept if name in others]:
+            raise InputError(
+                f"Column {clash[0]!r} is the time, so it must stay a feature. If the rows are "
+                "sorted by it, you can leave it out and pass --in-order instead."
+            )
         features = [name for name in file.names if name not in others]
         self._with_roles = [name for role, name in self._special.items() if role != "id"]
         self._target = TargetColumn(target, roles.task, like_pandas)
@@ -128,7 +134,11 @@ class TrainingFile:
         n_unlabelled, names = 0, [*self._formats, *dict.fromkeys(self._with_roles)]
         with self.file.blamed():
             for block in self._whole or self.file.blocks(names):
-                n_rows = len(block[self._special["target"]].column)
+                if (lines := block[self._special["target"]].column.index)[-1] == self._sum_line:
+                    note(f"{self.file.label}: Skipped {lines.name} {lines[-1]}: a row of totals.")
+                    block.update({name: Cells(own.column[:-1]) for name, own in block.items()})
+                if not (n_rows := len(block[self._special["target"]].column)):
+                    continue
                 batch = self._batch(block)
                 n_unlabelled += n_rows - len(batch.y)
                 self.n_rows += len(batch.y)
@@ -149,23 +159,26 @@ class TrainingFile:
                 identifiers[name].watch(block[name])
             return evidence[name].merge(Evidence.of(block[name]))
 
+        sums = RunningSum()
         for block in blocks:
             found = parallel_map(partial(look_at, block), list(evidence))
             evidence = dict(zip(evidence, found, strict=True))
             self._target.watch(block[target])
+            sums.watch(block[target])
 
         forced = dict.fromkeys(set(categorical) & set(features), ColumnFormat("text"))
         formats = choose_formats(evidence, file.hints, forced)
         numbers = {name: number_format(evidence[name]) for name in self._with_roles}
         numbers = choose_formats(evidence, file.hints, formats | numbers)
         self._target.settle(evidence[target], formats[target], numbers[target])
+        self._sum_line = sums.line_of_sum(numbers[target])
         self._weight_format = (
             numbers[self._special["weight"]] if "weight" in self._special else None
         )
 
         empty = [n for n in features if evidence[n].is_empty and not self._like_pandas]
         keys = [n for n in suspects if identifiers[n].is_found(formats[n], file.has_header)]
-        for names, reason in ((empty, "empty"), (keys, "identifiers, different in every row")):
+        for names, reason in ((empty, "empty"), (keys, "identifiers")):
             if names:
                 note(f"Left out as {reason}: {listed(names)}.")
         useless = {*empty, *keys}

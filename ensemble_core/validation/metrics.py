@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Annotated, Any
 
 import numpy as np
@@ -54,6 +55,11 @@ class Metric:
     is_mean: bool = False
     is_smooth: bool = False
 
+    @property
+    def only_ranks(self) -> bool:
+        """Whether it is known to go by nothing but the order of the probabilities."""
+        return self.name.startswith(("roc_auc", "average_precision"))
+
     def __call__(self, y: Array, outputs: Array, weight: Array | None = None) -> float:
         value = self.measure(y, outputs, weight)
         return -value if self.greater_is_better else value
@@ -72,6 +78,8 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
     if spec is None:
         spec = "neg_mean_squared_error" if classes is None else "neg_log_loss"
     candidates: list[Any]
+    # Where no label is 1, as with text, the second class is the positive one.
+    labels = [None] if classes is None else [classes, np.arange(len(classes))]
     if isinstance(spec, str):
         _known(spec)
         name = spec.removeprefix("neg_")
@@ -81,16 +89,16 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
             return Metric(
                 name, direct[spec], name == spec, is_mean, name not in ("accuracy", "roc_auc")
             )
-        # Where no label is 1, as with text, the second class is the positive one.
-        labels = [None] if classes is None else [classes, np.arange(len(classes))]
         scorer, sign = scorers.get_scorer(spec), 1 if name == spec else -1
         candidates = [partial(_by_scorer, scorer, own, sign) for own in labels]
     else:
         name = getattr(spec, "__name__", "score")
         parameters = inspect.signature(spec).parameters.values()
         n_needed = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
-        candidates = [partial(_by_function, spec, classes, hard) for hard in (False, True)]
-        candidates = candidates * (n_needed < 3) + [partial(_by_scorer, spec, classes, 1)]
+        candidates = [partial(_by_scorer, spec, own, 1) for own in labels]
+        if n_needed < 3:
+            ways = product(labels, (False, True))
+            candidates[:0] = [partial(_by_function, spec, own, hard) for own, hard in ways]
     metric = _first_that_works(name, candidates, classes)
     if classes is None:
         return metric
@@ -234,4 +242,5 @@ def _first_that_works(name: str, candidates: list[Any], classes: Array | None) -
             return Metric(name, measure, greater_is_better=gain > 0)
         reasons.append("it scores right and wrong predictions alike")
     task = "regression" if classes is None else f"{len(classes)} classes"
-    raise InputError(f"The metric {name!r} cannot score {task}: {reasons[0]}")
+    reason = "; or ".join(list(dict.fromkeys(reasons))[:2])  # With probabilities, and with labels.
+    raise InputError(f"The metric {name!r} cannot score {task}: {reason}")

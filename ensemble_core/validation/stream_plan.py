@@ -21,6 +21,9 @@ from ensemble_core.validation.time_order import (
     LEAST_SCORED,
     TimeSpec,
     column_values,
+    count_steps,
+    date_columns,
+    is_sorted,
     later_blocks,
     refuse_gaps,
     time_column,
@@ -29,6 +32,7 @@ from ensemble_core.validation.time_order import (
 MAX_HELD_CELLS = 1 << 24  # Held-back rows keep their values, in memory.
 SCORED_SHARE = 1 / 3  # Of the held-back rows. They have no say, so that their score is honest.
 HELD_GROUPS = 1 / 3  # In time order, the groups whose later rows are scored.
+LEAST_STEPS = 100
 SAMPLED_TIMES = 20_000
 
 
@@ -82,12 +86,11 @@ class StreamPlan:
 
 
 class _Times(NamedTuple):
-    """One column in one piece: some evenly spaced values, and those where its order turns."""
+    """One column in one piece: some evenly spaced values, its first and last, and `count_steps`."""
 
     sample: Array
     ends: Array
-    rises: bool
-    falls: bool
+    steps: Array
 
 
 def plan_stream(
@@ -104,7 +107,7 @@ def plan_stream(
     in_time = replace(plan, share=min(HELD_GROUPS if has_groups else 1.0, most / later))
     if isinstance(time, bool):
         return replace(in_time, cut=int(layout.n_rows * (1 - later))) if time else plan
-    columns = list(schema.dates) if time == "auto" else [time_column(schema, time)]
+    columns = _date_columns(first, layout, home) if time == "auto" else [time_column(schema, time)]
     found = _read_times(layout, columns, time, first, pieces)
     everywhere = sorted((pair for own in home.share(found) for pair in own), key=lambda p: p[0])
     for column in columns:
@@ -119,6 +122,10 @@ def plan_stream(
     return plan
 
 
+def _date_columns(first: Piece, layout: Layout, home: Home) -> list[int]:
+    return min(home.share((first.first, date_columns(_table(first, layout)))))[1]
+
+
 def _read_times(
     layout: Layout, columns: list[int], time: TimeSpec, piece: Piece | None, rest: Any
 ) -> list[tuple[int, dict[int, _Times]]]:
@@ -130,20 +137,23 @@ def _read_times(
             if time != "auto":
                 refuse_gaps(times, time, piece.first)
             known = times[~np.isnan(times)]
-            rises, falls = (bool((sign * np.diff(known) >= 0).all()) for sign in (1, -1))
             ends = np.append(known[:1], known[-1:])
-            by_column[column] = _Times(times[-piece.first % step :: step], ends, rises, falls)
+            by_column[column] = _Times(times[-piece.first % step :: step], ends, count_steps(known))
         found.append((piece.first, by_column))
-        if time == "auto" and not any(own.rises or own.falls for own in by_column.values()):
+        if time == "auto" and all(_is_shuffled(own.steps) for own in by_column.values()):
             break
         piece = next(rest, None)
     return found
 
 
+def _is_shuffled(steps: Array) -> bool:
+    """Say whether one piece is so far from sorted that the rest need not be read."""
+    return bool(steps.min() > max(LEAST_STEPS, steps.sum() / 4))
+
+
 def _is_sorted(parts: list[_Times]) -> bool:
-    steps = np.diff(np.concatenate([part.ends for part in parts]))
-    rises = all(part.rises for part in parts) and (steps >= 0).all()
-    return bool(rises or (all(part.falls for part in parts) and (steps <= 0).all()))
+    joins = np.diff(np.concatenate([part.ends for part in parts]))[1::2]
+    return is_sorted(sum(part.steps for part in parts) + count_steps(np.append(0, joins).cumsum()))
 
 
 def _table(piece: Piece, layout: Layout) -> Table:

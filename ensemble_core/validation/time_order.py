@@ -8,7 +8,7 @@ import pandas as pd
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
-from ensemble_core.data.table import Table
+from ensemble_core.data.table import Table, take_rows
 from ensemble_core.data.timeline import Timeline
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
@@ -16,6 +16,7 @@ from ensemble_core.runtime.errors import InputError
 TimeSpec = bool | str | int
 
 LEAST_SCORED = 0.2  # The scored blocks cover at least this share of the rows.
+OUT_OF_ORDER = 0.05  # The share of the steps in time that may go the other way.
 LEAST_EARLIER = 0.2  # A date column that leaves less to learn from is not taken for the time.
 
 
@@ -60,15 +61,50 @@ def column_values(table: Table, position: int) -> Array:
     return np.asarray(table.select(np.array([position])).matrix[:, 0], np.float64)
 
 
+def count_steps(times: Array) -> Array:
+    """Return how often the known times rise, and how often they fall, from one to the next."""
+    steps = np.diff(times[~np.isnan(times)])
+    return np.array([np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)])
+
+
+def is_sorted(steps: Array) -> bool:
+    """Say whether nearly all steps go one way, as they do with late rows or two exports joined."""
+    return bool(steps.any() and steps.min() <= OUT_OF_ORDER * steps.sum())
+
+
 def _sorted_dates(table: Table) -> Timeline:
-    for position in table.schema.dates:
+    for name, values in _dates(table):
         # In sorted rows, one without a date happened beside its neighbours.
-        times = pd.Series(column_values(table, position)).ffill().bfill()
-        is_sorted = times.is_monotonic_increasing or times.is_monotonic_decreasing
-        if is_sorted and (times < times.quantile(1 - LEAST_SCORED)).mean() >= LEAST_EARLIER:
-            names = table.schema.column_names
-            return Timeline(times.to_numpy(), str(names[position] if names else position))
+        times = pd.Series(values).ffill().bfill()
+        leaves_enough = (times < times.quantile(1 - LEAST_SCORED)).mean() >= LEAST_EARLIER
+        if is_sorted(count_steps(values)) and leaves_enough:
+            return Timeline(times.to_numpy(), name)
     return Timeline()
+
+
+def date_columns(table: Table) -> list[int]:
+    """Return the positions of the columns of dates, and of numbers that read as 20240131."""
+    if table.is_sparse or not table.n_rows:
+        return list(table.schema.dates)
+    ends = table.schema.encode(take_rows(table.source, np.array([0, table.n_rows - 1])))
+    is_large = ((ends > 1900_00_00) & (ends < 2200_00_00)).all(axis=0)
+    written = (p for p in np.flatnonzero(is_large).tolist() if _are_days(column_values(table, p)))
+    return list(dict.fromkeys([*table.schema.dates, *written]))
+
+
+def _are_days(values: Array) -> bool:
+    values = values[np.isfinite(values)]
+    month, day = np.divmod(values % 10_000, 100)
+    return bool(np.isin(month, np.arange(1, 13)).all() and np.isin(day, np.arange(1, 32)).all())
+
+
+def _dates(table: Table) -> Iterator[tuple[str, Array]]:
+    names = table.schema.column_names
+    for position in date_columns(table):
+        yield str(names[position] if names else position), column_values(table, position)
+    index = getattr(table.source, "index", None)
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        yield str(index.name or "index"), np.where(index.isna(), np.nan, index.asi8)
 
 
 def later_blocks(times: Array, n_blocks: int, share: float) -> Iterator[tuple[Array, Array]]:

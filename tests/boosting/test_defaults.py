@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 from sklearn.datasets import load_digits
-from sklearn.metrics import get_scorer, log_loss, mean_pinball_loss
+from sklearn.metrics import f1_score, get_scorer, log_loss, mean_pinball_loss
 
 from ensemble_core import BoostingClassifier, BoostingRegressor, CascadeClassifier, build, load
 from ensemble_core.kit import InputError, Loss
@@ -243,3 +243,35 @@ def test_a_function_that_gives_its_loss_stops_on_it():
 def test_what_cannot_work_is_refused_by_name(spec, reason):
     with pytest.raises(InputError, match=reason):
         build(spec).fit(*two_classes(50, 0)[:2])
+
+
+@pytest.mark.parametrize("how", ["no refit", "validation rows", "batches in time"])
+def test_a_quantile_is_centred_however_its_rows_are_held_back(how, tmp_path):
+    (X, y), (new, truth) = uneven_noise(1_500, 0), uneven_noise(5_000, 1)
+    model = BoostingRegressor(loss={"use": "quantile", "quantile": 0.9}, random_state=0)
+    if how == "no refit":
+        model.set_params(refit=False, validation_fraction=0.4).fit(X, y)
+    elif how == "validation rows":
+        model.fit(X[:700], y[:700], X_val=X[700:], y_val=y[700:])
+    else:
+        model.set_params(time=True, validation_fraction=0.5).fit([(X, y)])
+    model.save(tmp_path / "m")
+    assert model.record_.shift > 0
+    np.testing.assert_allclose(load(tmp_path / "m").predict(new), model.predict(new))
+    assert np.mean(truth < model.predict(new)) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_run_that_is_judged_by_auc_still_predicts_the_rare_class():
+    X = np.random.default_rng(0).normal(size=(1_000, 3))
+    y = X[:, 0] > 1
+    model = BoostingClassifier(metric="roc_auc", learning_rate=0.01, patience=5, random_state=0)
+    assert model.fit(X, y).score(X, y) > 0.97
+
+
+def test_a_metric_function_that_wants_the_label_1_takes_text_labels():
+    X, y, _ = two_classes(300, 0)
+    found, known = (
+        BoostingClassifier(metric=metric, random_state=0).fit(X, np.where(y, "yes", "no"))
+        for metric in (f1_score, "f1")
+    )
+    np.testing.assert_allclose(found.history_, known.history_)

@@ -235,7 +235,7 @@ def test_spaces_in_quotes_belong_to_an_id(space):
 
 
 def test_late_rows_settle_the_task_and_the_identifiers(small_blocks, tmp_path):
-    lines = [f"{n},{n % 290},k{n},k{n % 290},{n},{n % 2 if n < 290 else n / 7}" for n in range(300)]
+    lines = [f"{n},{n % 200},k{n},k{n % 290},{n},{n % 2 if n < 290 else n / 7}" for n in range(300)]
     text_file(["id,shop_id,name,shop,row,y", *lines])
     source = TrainingFile(tmp_path / "t.csv", Roles("y"), Format(), keep=["ROW"])
     first, *others = source.batches()

@@ -233,6 +233,36 @@ def test_totals_are_skipped_even_alone_in_their_block(read, small_blocks):
     assert read(column(["p", "q"] * 60) + "Total;a\n").n_rows == 120
 
 
+@pytest.mark.parametrize(
+    ("last", "blocks"), [("60;;8190,0", "one"), ("60;Grand Total;1", "one"), (";;8190,4", "small")]
+)
+def test_totals_are_known_by_a_later_label_or_by_their_sum(read, last, blocks, request):
+    if blocks == "small":
+        request.getfixturevalue("small_blocks")
+    text = "x;town;label\n" + "".join(f"{n % 2};t{n % 3};{n + 8},75\n" for n in range(120))
+    assert read(text + last).n_rows == 120
+    assert read(text + "1;t1;9000").n_rows == 121
+
+
+def test_each_of_two_joined_exports_may_end_with_totals(read):
+    assert read((CLEAN + "Total,,12007,\n") * 2).n_rows == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "is_left_out"),
+    [
+        ("PassengerId", [*range(199), 0], True),
+        ("id", [*range(199), ""], True),
+        ("", [*range(100)] * 2, True),
+        ("shop_id", [*range(50)] * 4, False),
+        ("id", [*range(5)] * 40, False),
+    ],
+)
+def test_a_key_is_known_despite_repeats(read, small_blocks, name, keys, is_left_out):
+    lines = (f"{key},{n % 7},{'ab'[n // 100]}\n" for n, key in enumerate(keys))
+    assert read(f"{name},x,label\n" + "".join(lines)).table.schema.n_columns == 2 - is_left_out
+
+
 @pytest.mark.parametrize("place", [0, 151, 299])
 def test_one_odd_cell_counts_wherever_it_stands(read, small_blocks, place):
     def with_cell(cell):

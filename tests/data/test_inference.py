@@ -165,7 +165,7 @@ def test_a_time_may_arrive_as_text():
 def test_python_refuses_what_the_command_line_does(cells, message):
     with pytest.raises(InputError, match=message):
         Schema.infer(pd.DataFrame({"c": cells}))
-    assert Schema.infer(pd.DataFrame({"c": cells}, dtype="category")).n_levels == len(cells)
+    assert Schema.infer(pd.DataFrame({"c": cells * 3}, dtype="category")).n_levels == len(cells)
 
 
 def test_a_member_reads_its_rows_as_the_whole_table_is_read():
@@ -252,3 +252,14 @@ def test_neither_batches_nor_the_quick_path_change_the_format(cells, cut):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Cells, "plain", None)
         assert chosen(cells) == whole
+
+
+def test_a_percentage_finds_the_category_that_was_saved_as_its_fraction():
+    schema = Schema.infer(pd.DataFrame({"c": ["0.07", "0.64"]}, dtype="category"))
+    assert schema.encode(pd.DataFrame({"c": ["64%", "7%"]})).ravel().tolist() == [1, 0]
+
+
+def test_true_and_false_are_not_taken_for_new_words():
+    schema = Schema.infer(pd.DataFrame({"c": ["Yes", "No"]}))
+    with pytest.raises(InputError, match="held text such as 'No'"):
+        schema.encode(pd.DataFrame({"c": ["True", "False"]}))

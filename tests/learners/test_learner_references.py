@@ -27,7 +27,7 @@ def test_logistic_regression(n_classes, few_columns, options, atol, monkeypatch)
     monkeypatch.setattr("ensemble_plugins.learners.design.FEW_COLUMNS", few_columns)
     X, y = classes(n_classes)
     level = np.random.default_rng(0).integers(3, size=300) + y
-    frame = pd.DataFrame(X).assign(level=level.astype(str))
+    frame = pd.DataFrame(X).assign(level=pd.Categorical(level))
     model = build({"use": "linear", "C": 0.3, **options}).fit(frame, y, WEIGHT)
     design = np.hstack([model.encoder_.numbers(X), pd.get_dummies(level)])
     peer = LogisticRegression(C=0.3, tol=1e-10, solver="newton-cg").fit(design, y, WEIGHT)
@@ -56,8 +56,8 @@ def test_naive_bayes():
     np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-8)
     levels = np.digitize(X, [-1, 0, 1])
     expected = CategoricalNB().fit(levels, y, WEIGHT).predict_proba(levels)
-    model.fit(levels.astype(str), y, WEIGHT)
-    np.testing.assert_allclose(model.predict_proba(levels.astype(str)), expected)
+    letters = np.array(list("abcd"))[levels]
+    np.testing.assert_allclose(model.fit(letters, y, WEIGHT).predict_proba(letters), expected)
 
 
 @pytest.mark.parametrize("k", [1, 7, 500])

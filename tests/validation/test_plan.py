@@ -1,5 +1,7 @@
 """Which rows the validation plan holds out together."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,3 +129,42 @@ def test_a_bad_time_column_is_refused(column, reason):
     X = X.assign(town=np.resize(["a", "b"], len(X)), gap=X["day"].mask(X.index == 3), one=1)
     with pytest.raises(InputError, match=reason):
         plan_of(X, y, column)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X: pd.concat([X.drop(index=100), X.iloc[[100]]]),
+        lambda X: pd.concat([X[::2], X[1::2]]),
+        lambda X: X.set_index("day"),
+        lambda X: X.assign(day=(X["day"] + pd.to_timedelta(3 * X.index, "D")).dt.strftime("%Y-%m")),
+        lambda X: X.assign(day=(X["day"] + pd.to_timedelta(3 * X.index, "D")).dt.strftime("%b %Y")),
+        lambda X: X.assign(day=X["day"].dt.strftime("%Y-%m-%d %H:%M:%S UTC")),
+        lambda X: X.assign(day=X["day"].dt.strftime("%d.%m.%y")),
+        lambda X: X.assign(day=X["day"].dt.strftime("%d%b%Y")),
+        lambda X: X.assign(day=X["day"].dt.strftime("%Y%m%d").astype(int)),
+    ],
+    ids=[
+        "a late row",
+        "two exports",
+        "index",
+        "months",
+        "named months",
+        "UTC",
+        "dots",
+        "SAS",
+        "int",
+    ],
+)
+def test_date_order_is_found_as_people_have_it(change):
+    X, y = dated()
+    assert plan_of(change(X), y).describe() == "later rows by 'day'"
+
+
+def test_a_preparation_may_wait_for_a_thread_that_asks_for_another():
+    table = plan_of(*dated()).data.table
+    with ThreadPoolExecutor(1) as pool:
+        other = table.prepared(
+            "outer", lambda: pool.submit(table.prepared, "inner", list).result(9)
+        )
+    assert other is table.prepared("inner", dict)

@@ -14,6 +14,7 @@ from ensemble_core import (
     CommitteeRegressor,
     build,
     load,
+    to_config,
 )
 from ensemble_core.kit import InputError
 from support.awkward import awkward
@@ -201,3 +202,35 @@ def test_a_forest_with_a_clear_signal_is_the_plain_mean_of_its_trees():
     model = build("random_forest").fit(table.X, table.y)
     mean = np.mean([tree.predict_proba(table.X) for tree in model.estimators_], axis=0)
     np.testing.assert_allclose(model.predict_proba(table.X), mean, atol=1e-6)
+
+
+def test_a_combiner_follows_the_loss_that_all_members_were_given():
+    X = np.random.default_rng(0).normal(size=(5_000, 2))
+    y = X[:, 0] + np.random.default_rng(1).normal(size=5_000)
+    loss = {"use": "quantile", "quantile": 0.9}
+    members = [
+        {"use": "boosting", "loss": loss},
+        {"use": "boosting", "scheme": {"use": "gradient", "loss": loss}},
+    ]
+    model = CommitteeRegressor(members, "stacking", 2, random_state=0).fit(X[:1500], y[:1500] + 10)
+    assert np.mean(y[1500:] + 10 < model.predict(X[1500:])) == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_committee_with_validation_rows_takes_one_more_member():
+    (X, y), (new, truth) = weak_signal(300, 0), weak_signal(200, 1)
+    model = CommitteeClassifier(["tree", "stump"], "greedy").fit(X, y, X_val=new, y_val=truth)
+    larger = model.with_member("linear", "linear", X, y)
+    np.testing.assert_allclose(larger.oof_["linear"], build("linear").fit(X, y).predict_proba(new))
+
+
+@pytest.mark.parametrize("use", ["boosting", "auto"])
+def test_a_config_with_a_loss_is_written_back_as_it_was(use, tmp_path):
+    config = to_config(build({"use": use, "loss": "huber"}, "regression"))
+    (tmp_path / "c.toml").write_text(config)
+    assert to_config(build(tmp_path / "c.toml", "regression")) == config
+
+
+def test_batches_that_are_nearly_in_date_order_are_scored_on_later_rows():
+    X, y = drifting()
+    model = BoostingRegressor(patience=2).fit([(X[::2], y[::2]), (X[1::2], y[1::2])])
+    assert model.validation_split_ == "later rows by 'day'"

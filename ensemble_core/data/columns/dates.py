@@ -12,10 +12,15 @@ from ensemble_core.data.columns.text import matches
 from ensemble_core.runtime.arrays import Array
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
-_DATE_LIKE = r"^(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})"
+_MONTH = r"((19|20)\d\d-\d\d|[A-Za-z]{3,9} (19|20)\d\d)$"
+_RUN_TOGETHER = r"\d\d[A-Za-z]{3}\d{4}"
+_DATE_LIKE = r"^(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4}|"
+_DATE_LIKE += f"{_MONTH}|{_RUN_TOGETHER})"
 _DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y")
 _CLEAR = ("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y")
+_MONTHS = ("%b %Y", "%B %Y")
+_SHORT_YEAR = r"^\d\d\.\d\d\.\d\d( |$)"  # Without the zeros, 1.2.10 is rather a version.
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _SHAPES = {"Y": r"\d{4}", "b": "[A-Za-z]{3}", "B": "[A-Za-z]{4,9}", "p": "[AaPp][Mm]"}
 _CLOCK = (
@@ -30,10 +35,13 @@ def read_dates(text: Any) -> dict[bool, Array]:
     if not (is_likely := matches(text, _DATE_LIKE)).any():
         return {True: seconds, False: seconds}
     is_iso = is_likely & matches(text, r"^\d{4}")  # Pandas would take 1.2.10 for an ISO date.
-    seconds[is_iso] = parse(text.filter(pa.array(is_iso)).to_pandas())
+    seconds[is_iso] = parse(
+        pc.replace_substring(text.filter(pa.array(is_iso)), " UTC", "").to_pandas()
+    )
     if (is_iso == is_likely).all():
         return {True: seconds, False: seconds}
-    seconds = _filled(seconds, text, _CLEAR)
+    seconds = _filled(seconds, text, (*_CLEAR, *_MONTHS, "%d%b%Y"))
+    seconds = _filled(seconds, pc.if_else(matches(text, _SHORT_YEAR), text, None), ("%d.%m.%y",))
     return {True: _filled(seconds, text, _DAY_FIRST), False: _filled(seconds, text, _MONTH_FIRST)}
 
 

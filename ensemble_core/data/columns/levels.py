@@ -17,7 +17,7 @@ from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.notes import note
 
 MAX_LEVELS = 65_535  # A level's bin must fit 16 bits. Rarer levels count as missing.
-MIN_IDENTIFIERS = 100  # Fewer distinct values than this do not show that a column names its rows.
+MIN_IDENTIFIERS = 20  # Fewer distinct values than this do not show that a column names its rows.
 MAX_KEYWORDS = 100
 _TRUTH = {"true": 1.0, "false": 0.0}
 _CODE = re.compile(r"[A-Z]{2,5}|0\d+")
@@ -49,10 +49,11 @@ class Levels:
     def encode(self, column: Any) -> Array:
         """Return the position of each value, or NaN if it is missing or unknown."""
         rows, values = distinct(column)
-        if values and column.dtype.kind in "biuf" and self._are_words:
+        is_numeric = column.dtype.kind in "biuf" or all(str(v).lower() in _TRUTH for v in values)
+        if values and is_numeric and self._are_words:
             raise InputError(
                 f"Column {column.name!r} held text such as {next(iter(self.codes))!r} in "
-                f"training, but now holds numbers such as {values[0]!r}. Pass the original text."
+                f"training, but now holds values such as {values[0]!r}. Pass the original text."
             )
         known = self.codes
         codes = [known[v] if v in known else self.find(as_text(v)) for v in values]
@@ -62,6 +63,8 @@ class Levels:
         """Return the number for one value, or NaN."""
         if text in self.codes or (text := _tidy(text)) in self.codes:
             return self.codes[text]
+        if text.endswith("%") and not isinstance(percent := meaning_of(text[:-1]), str):
+            text = f"{percent / 100:.15g}"  # A spreadsheet shows as 64% what others save as 0.64.
         return np.nan if text in NO_WORD else self._by_meaning.get(meaning_of(text), np.nan)
 
 

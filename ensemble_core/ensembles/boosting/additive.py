@@ -138,6 +138,10 @@ class Additive:
             moves = {term: now - before.get(term, 0.0) for term, now in revisable.items()}
             yield number, [replace(term, coefficient=move) for term, move in moves.items() if move]
 
+    def shifted(self, shift: float) -> "Additive":
+        """Return the model with a constant added to its score."""
+        return replace(self, start=self.start + shift) if shift else self
+
     def cut_back(self, n_rounds: int) -> None:
         """Become what the model was after so many rounds."""
         self.terms[:] = [term for term in self.terms if term.round < n_rounds]

@@ -1,5 +1,6 @@
 """From boosting's specs to parts that can work together."""
 
+import copy
 from typing import Any, Literal
 
 from ensemble_core.data.dataset import Task
@@ -60,5 +61,5 @@ def _with_loss(scheme: Scheme, loss: LossSpec, task: Task) -> Scheme:
         )
     if getattr(scheme, name) is not None:
         raise InputError("A loss is given both to the scheme and as loss=. Keep one of them.")
-    with_loss: Scheme = resolve("scheme", scheme.set_params(**{name: loss}), task)
+    with_loss: Scheme = resolve("scheme", copy.copy(scheme).set_params(**{name: loss}), task)
     return with_loss

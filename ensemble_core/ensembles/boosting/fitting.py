@@ -41,6 +41,7 @@ MAX_AUTO_ROUNDS = 2_000
 USUAL_ROUNDS = 100  # Where "auto" has nothing to go by.
 LEAST_TRIAL_ROWS = 20  # For trials, which on a small table score every row.
 SMALL_TABLE_ROWS = 100  # Fewer rows are too few to spare some for good, or to search on.
+BRIEF_TRIAL_ROWS = 20  # What trials score where a refit was not asked for, to save time.
 SEARCH_FRACTION, SEARCH_ROWS = 0.25, 3_000  # What each trial of a search scores, and all do.
 BEST_ROUND, ALL_ROUNDS = "the best round was reached", "all rounds were run"
 
@@ -54,11 +55,13 @@ class Record:
         seed: From which all of its draws derive.
         choice: The values chosen for the scheme's "auto" parameters.
         history: By name, a number for each round that was run.
+        shift: What held-back rows added to a regression's start.
     """
 
     seed: int
     choice: dict[str, Any]
     history: dict[str, Array]
+    shift: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,7 @@ class BoostingFit:
         self._progress: Progress | None = None
         self._held_scores: list[HeldScores] = []  # Of the last trials, for the calibration.
         self._shrinkage: Shrinkage | None = None
-        self._has_split = False
+        self._shift, self._has_split = 0.0, False
 
     def run(self, *, stops_on_validation: bool) -> Result:
         """Fit the model. Validation rows end a run of given rounds only if told to."""
@@ -172,6 +175,7 @@ class BoostingFit:
             self._calibrate(model, n_kept)
         else:
             _start_from_priors(model, self._data)
+        model, record = model.shifted(self._shift), replace(record, shift=self._shift)
         split = self._plan.describe() if self._has_split else None
         return Result(model, record, n_kept, reason, self._validation, split, self._shrinkage)
 
@@ -188,7 +192,8 @@ class BoostingFit:
         if not loop.model.terms:
             _start_from_priors(loop.model, self._data)
         usual = BEST_ROUND if is_open(parts, self._settings) else ALL_ROUNDS
-        return Result(loop.model, replace(record, history=history), loop.n_rounds, reason or usual)
+        model, record = loop.model.shifted(record.shift), replace(record, history=history)
+        return Result(model, record, loop.n_rounds, reason or usual)
 
     def _trials(self, least_rows: int, fraction: float, enough: int = ENOUGH_HELD_ROWS) -> Trials:
         sides = [] if self._validation is None else [(self._data, self._validation)]
@@ -212,7 +217,7 @@ class BoostingFit:
                 parts, one_vs_rest=is_better_against_rest(parts, trials, self._n_rounds)
             )
         moves_labels = self._is_calibrated and self._may_move_labels
-        priors = _priors(self._data) if moves_labels else None
+        priors = _priors(self._data) if moves_labels and self._data.metric is None else None
         self._choice, models = choose_parameters(
             parts, trials, self._n_rounds, self._data.metric, priors
         )
@@ -227,7 +232,9 @@ class BoostingFit:
 
     def _choose_rounds(self) -> None:
         settings = self._settings
-        trials = self._trials(LEAST_TRIAL_ROWS, settings.validation_fraction)
+        is_brief = settings.refit is not True and self._plan.times is None
+        enough = BRIEF_TRIAL_ROWS if is_brief else ENOUGH_HELD_ROWS
+        trials = self._trials(LEAST_TRIAL_ROWS, settings.validation_fraction, enough)
         if trials.sides:
             self._progress, models = trials.stop_early(
                 self._parts, settings.patience, self._n_done + MAX_AUTO_ROUNDS, self._earlier
@@ -253,6 +260,10 @@ class BoostingFit:
     def _is_calibrated(self) -> bool:
         scheme = self._parts.scheme
         when = scheme.calibration
+        if (
+            when == "never" and self._is_judged_by_rank
+        ):  # Then the run may end long before the scale is right.
+            when = "auto"
         is_due = is_open(self._parts, self._settings) if when == "auto" else when != "never"
         if self._data.classes is None:  # A metric has judged the predictions as they stand.
             can_adjust = scheme.combiner is not None or scheme.fitted_loss is not None
@@ -262,7 +273,13 @@ class BoostingFit:
     @property
     def _may_move_labels(self) -> bool:
         """Given rounds make the paper's vote, and a metric has judged the vote as it stands."""
-        return self._settings.n_rounds is None and self._data.metric is None
+        is_free = self._data.metric is None or self._is_judged_by_rank
+        return self._settings.n_rounds is None and is_free
+
+    @property
+    def _is_judged_by_rank(self) -> bool:
+        metric = self._data.metric
+        return self._data.n_classes == 2 and metric is not None and metric.only_ranks
 
     def _keep_scores(self, models: list[TrialModel]) -> None:
         if self._is_calibrated:
@@ -291,7 +308,7 @@ class BoostingFit:
             priors = _priors(self._data)
             model.calibration = best_calibration(held, model.own_link, priors, keeps_labels)
         elif (loss := model.schemes[0].fitted_loss) is not None:
-            model.start = model.start + best_shift(self._held_scores, loss)
+            self._shift = best_shift(self._held_scores, loss)
         else:
             scores, y, weight = pooled(self._held_scores)
             self._shrinkage = fit_shrinkage(scores[:, 0], y, weight, best_constant(y, weight, 0))

@@ -24,6 +24,7 @@ from ensemble_core.ensembles.held_out.folds import Seat, Trained, join_folds, tr
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sheet import check_new_name
 from ensemble_core.ensembles.members import richest_output, roster_of
+from ensemble_core.ensembles.panel import ask_members
 from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.ensembles.recombining import Rejecting, ask_all, labelled
 from ensemble_core.parts.combiner import STAND_IN_CLASSES
@@ -204,7 +205,7 @@ class Committee(Combining):
             pieces = {name: own.answers for name, own in trained.items()}
             self._held_out = Predictions.out_of_fold(pieces, plan, splits)
         if self._held_out is not None:
-            self._held_out.metric = data.metric or as_metric(self.loss, data)
+            self._held_out.metric = data.metric or as_metric(learners.values(), data)
             self.validation_split_ = self._held_out.split
         self._seat_new(members, Blend.fit(combiner, roster, self._held_out), data.table.schema)
 
@@ -219,9 +220,10 @@ class Committee(Combining):
         data = self._with_metric(self._class_weighted(data)).without_empty_rows()
         is_shuffled = self.time == "auto" and is_explicit(self.cv, self.shuffle)
         data = with_timeline(data, False if is_shuffled else self.time)
-        if held_out is not None:
+        validation = held_out.validation_rows() if held_out is not None else None
+        if held_out is not None and validation is None:
             held_out.check_extension(name, data)
-        elif must_learn(self.combiner_, self._roster()) or not self.refit:
+        elif held_out is None and (must_learn(self.combiner_, self._roster()) or not self.refit):
             raise InputError("The folds were not saved with this model; fit it again.")
         larger = copy.copy(self)
         specs = named_specs(self.members)
@@ -235,7 +237,10 @@ class Committee(Combining):
         splits = held_out.splits if held_out else ()
         with thread_limit(self.n_jobs):
             added, trained = self._train([seat], data, splits)
-        if held_out is not None:
+        if held_out is not None and validation is not None:
+            answers = ask_members(added, validation.table, classes)[name]
+            larger._held_out = held_out.with_answers(name, answers)
+        elif held_out is not None:
             answers = join_folds(trained[name].answers, splits, held_out.n_classes)
             larger._held_out = held_out.with_answers(name, answers)
         blend = Blend.fit(combiner, roster, larger._held_out)

@@ -1,11 +1,14 @@
 """A committee's `loss`: handed to every member, and made a metric for the combiner."""
 
+import copy
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.loss import Loss
 from ensemble_core.parts.part import LossSpec, Part, slots
 from ensemble_core.parts.rounds import Run
@@ -19,26 +22,46 @@ _SCORES = np.linspace(-50, 50, 100_001)
 
 def with_loss(learner: Any, loss: LossSpec, task: Task) -> Any:
     """Return a resolved learner that fits a loss, itself or through the learner that it holds."""
-    factory: Any = type(learner)
-    held = slots(factory) if isinstance(learner, Part) else {}
-    by_kind = {slot.kind: name for name, slot in held.items()}
+    by_kind = _slots_by_kind(learner)
     if name := by_kind.get("loss"):
         if getattr(learner, name) is not None:
             raise InputError("It has a loss, and so has the committee. Keep one of them.")
-        return resolve("learner", learner.set_params(**{name: loss}), task)
-    if (name := by_kind.get("learner")) and not held[name].many:
+        return resolve("learner", copy.copy(learner).set_params(**{name: loss}), task)
+    if name := by_kind.get("learner"):
         inner = with_loss(resolve("learner", getattr(learner, name), task), loss, task)
-        return learner.set_params(**{name: inner})
+        return copy.copy(learner).set_params(**{name: inner})
     raise InputError(
         f"{name_of(learner)} cannot fit the committee's loss. Use boosting, or leave it out."
     )
 
 
-def as_metric(spec: LossSpec, data: Dataset) -> Metric | None:
-    """Return a loss as a metric of predictions. Classes are left to the log loss."""
-    if spec is None or data.classes is not None:
+def _common_loss(learners: Iterable[Any], task: Task) -> Loss | None:
+    """Return the loss that every one of some resolved learners was given, if there is one."""
+    first, *others = (_loss_of(learner, task) for learner in learners)
+    return first if all(repr(other) == repr(first) for other in others) else None
+
+
+def _loss_of(part: Any, task: Task) -> Loss | None:
+    by_kind = _slots_by_kind(part)
+    if "loss" in by_kind and (spec := getattr(part, by_kind["loss"])) is not None:
+        loss: Loss = resolve("loss", spec, task)
+        return loss
+    for kind in ("scheme", "learner"):  # A scheme's learner fits other targets than the user's.
+        if kind in by_kind:
+            return _loss_of(resolve(kind, getattr(part, by_kind[kind]), task), task)
+    return None
+
+
+def _slots_by_kind(part: Any) -> dict[Kind, str]:
+    factory: Any = type(part)
+    held = slots(factory) if isinstance(part, Part) else {}
+    return {slot.kind: name for name, slot in held.items() if not slot.many}
+
+
+def as_metric(learners: Iterable[Any], data: Dataset) -> Metric | None:
+    """Return the loss that all members fit as a metric. Classes are left to the log loss."""
+    if data.classes is not None or (loss := _common_loss(learners, data.task)) is None:
         return None
-    loss: Loss = resolve("loss", spec, data.task)
     loss.start(Run(data, 1.0))
     if not loss.has_value or loss.metric is not None:
         return None

@@ -184,6 +184,10 @@ class Predictions(AnswerSheet):
         pieces = train_seats([seat], data, self.splits, refitted=())[name].answers
         return self.with_answers(name, join_folds(pieces, self.splits, self.n_classes))
 
+    def validation_rows(self) -> Dataset | None:
+        """Return the rows of these outputs, if they are no folds and their features are at hand."""
+        return None if self.splits or self._features is None else self._features.recall()
+
     def check_extension(self, name: str, data: Dataset) -> None:
         """Refuse a new member unless it can be fitted on the folds that made these outputs."""
         check_new_name(name, self.answers)
