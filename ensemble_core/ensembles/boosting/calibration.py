@@ -24,6 +24,7 @@ optimize = deferred("scipy.optimize")
 LEAST_SLOPE = 1e-3  # In log-odds a standard deviation. Even a useless score keeps its order.
 SHIFT_PENALTY = 0.1  # Holds a class that few held-out rows have near its share of the training.
 FLOOR = 0.2  # Of the rarest class's share.
+DOUBTED_ROWS = 4  # For two even classes, this softens the labels just as Platt does.
 CLEARLY_BETTER = 0.98
 NEAR_EVEN = 1e-6
 
@@ -122,8 +123,8 @@ def fit_calibration(held: Sequence[HeldScores], priors: Array, keeps_labels: boo
     spread = float(scores.std(axis=0 if is_shifted else 1).mean())
     spread = spread if spread > 1e-9 * np.abs(scores).max() else 1.0
     scores, base = (scores - centre) / spread, np.log(np.maximum(priors, 1e-12)) * is_shifted
-    # One row's worth of doubt keeps the slope finite where the classes separate.
-    doubt = 1 / (len(y) + 1)
+    # Doubt keeps the slope modest where a few rows happen to separate.
+    doubt = DOUBTED_ROWS / (len(y) + DOUBTED_ROWS)
     wanted = weight[:, None] * ((1 - doubt) * np.eye(n_classes)[y] + doubt * priors)
 
     def loss(point: Array) -> tuple[float, Array]:
