@@ -8,7 +8,7 @@ import pandas as pd
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
-from ensemble_core.data.table import Table, take_rows
+from ensemble_core.data.table import Table
 from ensemble_core.data.timeline import Timeline
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
@@ -86,7 +86,7 @@ def date_columns(table: Table) -> list[int]:
     """Return the positions of the columns of dates, and of numbers that read as 20240131."""
     if table.is_sparse or not table.n_rows:
         return list(table.schema.dates)
-    ends = table.schema.encode(take_rows(table.source, np.array([0, table.n_rows - 1])))
+    ends = table.take(np.array([0, table.n_rows - 1])).matrix
     is_large = ((ends > 1900_00_00) & (ends < 2200_00_00)).all(axis=0)
     written = (p for p in np.flatnonzero(is_large).tolist() if _are_days(column_values(table, p)))
     return list(dict.fromkeys([*table.schema.dates, *written]))

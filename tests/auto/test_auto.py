@@ -17,6 +17,7 @@ def messy(n_rows, seed=0):
     X = pd.DataFrame(rng.normal(size=(n_rows, 3)), columns=["a", "b", "c"])
     y = np.where(X["a"] > 0, "yes", "no").astype(object)
     X = X.assign(id=[f"r{row}" for row in range(n_rows)], same=1.0, empty=np.nan)
+    X["shop"] = [f"s{row % 25}" for row in range(n_rows)]
     X.loc[::7, "b"] = np.nan
     return X, y
 
