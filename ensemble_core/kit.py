@@ -58,7 +58,7 @@ from ensemble_core.runtime.intrinsics import bits_of, pointer
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.mathematics import exp, polynomial
 from ensemble_core.runtime.rows import shares
-from ensemble_core.runtime.storable import storable
+from ensemble_core.runtime.storable import Migration, migrate_from, storable
 from ensemble_core.runtime.threads import n_threads, parallel_map
 from ensemble_core.scoring.tree_sum import find_leaves
 from ensemble_core.trees.grower import Grower, Growth
@@ -93,6 +93,7 @@ __all__ = [
     "MemberWeights",
     "Metric",
     "MetricSpec",
+    "Migration",
     "NonNegative",
     "OutputKind",
     "Outputs",
@@ -138,6 +139,7 @@ __all__ = [
     "kernel",
     "linear_probabilities",
     "member_output",
+    "migrate_from",
     "n_threads",
     "one_blas_thread",
     "order_by_column",

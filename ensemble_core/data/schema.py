@@ -27,7 +27,7 @@ _SAMPLED_ROWS = 1_000  # For `missing_shares`, which only decide on a warning.
 _NUMBER, _DATE, _CATEGORY = ColumnFormat(), ColumnFormat("date"), ColumnFormat("category")
 
 
-@storable
+@storable(name="schema")
 @dataclass(frozen=True, eq=False)
 class Schema:
     """The columns that a model was fitted on.

@@ -117,7 +117,7 @@ def counts_or_mean_one(weight: Array) -> Array:
     return weight if np.ptp(weight) > 0 and not (weight % 1).any() else weight / weight.mean()
 
 
-@storable
+@storable(name="relabelled_classifier")
 class Renumbered(Classifier):
     """Wraps a classifier that takes only the labels 0, 1, 2... with none left out.
 

@@ -64,7 +64,7 @@ def _error_on(learner: Any, table: Table) -> Exception | None:
     return table.prepared(("scikit-learn's check", finite), check)
 
 
-@storable
+@storable(name="preprocessor")
 class Preprocessing(Part):
     """A transformer that fills and scales numbers and dates, and gives each category a column.
 

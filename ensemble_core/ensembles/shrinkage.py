@@ -17,7 +17,7 @@ CLEARLY_BETTER = (
 SHARES = np.linspace(0.02, 1, 50)  # Never 0, so that the rows keep their order.
 
 
-@storable
+@storable(name="shrinkage")
 @dataclass(frozen=True, eq=False)
 class Shrinkage:
     """Predictions become `share` of themselves, and for the rest the mean or the class shares."""

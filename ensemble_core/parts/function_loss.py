@@ -16,7 +16,7 @@ from ensemble_core.runtime.storable import storable
 LEAST_SHARE = 1e-12
 
 
-@storable
+@storable(name="function_loss")
 class FunctionLoss(Loss):
     """A function `(y, score) -> (gradient, hessian)`, perhaps with each row's loss as a third.
 

@@ -8,7 +8,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 from ensemble_core.runtime.errors import InputError
 
-FORMAT, VERSION = "ensemble-parts", 1
+FORMAT, VERSION = "ensemble-parts", 2
 HEADER = "header.json"
 # A file may unpack to this much, plus so many times its own size.
 FREE_BYTES, MAX_EXPANSION = 16 * 2**20, 50
@@ -53,10 +53,10 @@ def read_archive(file: IO[bytes]) -> tuple[dict[str, Any], Entries]:
     header = json.loads(entries.pop(HEADER, "{}"))
     if header.get("format") != FORMAT:
         raise ValueError("it has no header")
-    if header["version"] != VERSION:
+    if header["version"] not in range(1, VERSION + 1):
         raise InputError(
-            f"It has format version {header['version']!s:.20}, and this release reads version "
-            f"{VERSION}. Upgrade with `pip install --upgrade {FORMAT}`."
+            f"It has format version {header['version']!s:.20}, and this release reads versions "
+            f"up to {VERSION}. Upgrade with `pip install --upgrade {FORMAT}`."
         )
     return header, entries
 

@@ -10,11 +10,12 @@ from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.part import Part
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.storable import STORABLE, storable_name
+from ensemble_core.runtime.storable import STORABLE, Fields, stored_field_names, stored_name
 from ensemble_core.storage import foreign
+from ensemble_core.storage.archive import VERSION
+from ensemble_core.storage.migrations import migrated
 from ensemble_core.storage.values import FORMS, form_name
 
-Fields = dict[str, Any]
 Reference = dict[str, str]
 
 # In scikit-learn 1.6, every ColumnTransformer with columns left over holds this kind of list.
@@ -39,8 +40,8 @@ class Mould(NamedTuple):
 
 def reference_to(cls: type) -> Reference | None:
     """Return how a file names a class, or None if it cannot hold its instances."""
-    if STORABLE.get(storable_name(cls)) is cls:
-        return {"helper": storable_name(cls)}
+    if helper := stored_name(cls):
+        return {"helper": helper}
     if foreign.find_class(name := foreign.foreign_name(cls)) is cls:
         return {"foreign": name}
     if entry := registry.entry_of(cls):
@@ -52,8 +53,33 @@ def reference_to(cls: type) -> Reference | None:
     return {"value": form} if (form := form_name(cls)) else None
 
 
-def mould_for(reference: Reference) -> Mould:
+def mould_for(reference: Reference, version: int = VERSION) -> Mould:
     """Return the mould of the class that a file names. Nothing outside the lists is imported."""
+    if "helper" not in reference and "part" not in reference:
+        return _foreign_mould(reference)
+    registry.entries()  # Loading the plugins also makes their helpers and migrations known.
+    part = ":".join(reference.get(key, "") for key in ("origin", "kind", "part"))
+    name, change = migrated(reference.get("helper", part), version)
+    if name is None:
+        return Mould(lambda _: ({}, {}), lambda _, state: change(state))
+    cls = _helper_class(name) if "helper" in reference else _part_class(name, reference.get("task"))
+    mould = _part_mould(cls) if issubclass(cls, Part) else _plain_mould(cls)
+    stored = stored_field_names(cls)
+    attributes = {field: attribute for attribute, field in stored.items()}
+
+    def split(value: Any) -> tuple[Fields, Fields]:
+        parameters, state = mould.split(value)
+        return parameters, {stored.get(key, key): field for key, field in state.items()}
+
+    def join(parameters: Fields, state: Fields) -> Any:
+        state = {attributes.get(key, key): field for key, field in change(state).items()}
+        instance = mould.join(parameters, state)
+        return instance if isinstance(instance, Part) else _checked(instance)
+
+    return mould._replace(split=split, join=join)
+
+
+def _foreign_mould(reference: Reference) -> Mould:
     if "value" in reference:
         form = FORMS[reference["value"]]
         return Mould(
@@ -65,13 +91,17 @@ def mould_for(reference: Reference) -> Mould:
         _REMAINDER_COLUMNS
     ):
         return Mould(lambda _: ({}, {}), lambda _, fields: list(fields["state"]["data"]))
-    cls = _find_class(reference)
-    if issubclass(cls, Part):
-        return _part_mould(cls)
+    if found := foreign.find_class(reference["foreign"]):
+        return _plain_mould(found)
+    name = reference["foreign"]
+    raise InputError(f"It needs {name!s:.99}, which is not installed or not trusted.")
+
+
+def _plain_mould(cls: type) -> Mould:
     if names := _field_names(cls):
         return Mould(
             lambda value: ({}, {name: getattr(value, name) for name in names}),
-            lambda _, state: _checked(cls(**state)) if "helper" in reference else cls(**state),
+            lambda _, state: cls(**state),
         )
     return Mould(
         lambda value: ({}, foreign.take_apart(value)),
@@ -108,20 +138,17 @@ def _checked(instance: Any) -> Any:
     return instance
 
 
-def _find_class(reference: Reference) -> type:
-    if name := reference.get("foreign"):
-        if found := foreign.find_class(name):
-            return found
-        raise InputError(f"It needs {name!s:.99}, which is not installed or not trusted.")
-    registry.entries()  # Loading the plugins also makes their helpers known.
-    if name := reference.get("helper"):
-        if name in STORABLE:
-            return STORABLE[name]
+def _helper_class(name: str) -> type:
+    if name not in STORABLE:
         package, _, helper = name[:99].partition(":")
         raise InputError(f"It needs the class {helper}. Install and import {package} first.")
-    kind = cast(Kind, reference["kind"])
-    factory = registry.find_saved(kind, reference["part"], reference["origin"]).factory
-    cls = vars(factory)[reference["task"]] if "task" in reference else factory
+    return STORABLE[name]
+
+
+def _part_class(name: str, task: str | None) -> type:
+    origin, kind, part = name.split(":")
+    factory = registry.find_saved(cast(Kind, kind), part, origin).factory
+    cls = factory if task is None else vars(factory)[task]
     if not inspect.isclass(cls):
         raise ValueError("it names a part that is no class")
     return cls

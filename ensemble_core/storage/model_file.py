@@ -92,7 +92,7 @@ def load_as(expected: type, path: FilePath, *, allow_foreign: bool = True) -> An
             header, entries = read_archive(file)
             if is_intact := checksum(entries) == header["sha256"]:
                 saved_with = dict(header["libraries"])
-            reader = Reader(entries)
+            reader = Reader(entries, header["version"])
             if not is_intact:
                 raise ValueError("its contents do not match their checksum")
             if reader.has_foreign and not allow_foreign:

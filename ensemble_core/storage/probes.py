@@ -22,7 +22,7 @@ METHODS = ("predict_proba", "decision_function", "predict")
 _asking = RLock()
 
 
-@storable
+@storable(name="probe")
 @dataclass(frozen=True, eq=False)
 class Probe:
     """What one method of an estimator gave for `made_up_rows(columns)`."""

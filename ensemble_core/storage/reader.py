@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.storage.archive import Entries
+from ensemble_core.storage.archive import VERSION, Entries
 from ensemble_core.storage.classes import mould_for
 from ensemble_core.storage.foreign import find_function
 from ensemble_core.storage.pools import read_arrays
@@ -25,13 +25,13 @@ class Reader:
         has_foreign: Whether the file holds objects of other libraries.
     """
 
-    def __init__(self, entries: Entries) -> None:
+    def __init__(self, entries: Entries, version: int = VERSION) -> None:
         """Find the classes, and build nothing yet."""
         self._entries, self._document = entries, json.loads(entries[DOCUMENT])
         layouts = self._document["layouts"]
         # Parts first, since they can say which distribution is missing.
         order = sorted(range(len(layouts)), key=lambda i: "part" not in layouts[i]["class"])
-        self._moulds = {i: mould_for(layouts[i]["class"]) for i in order}
+        self._moulds = {i: mould_for(layouts[i]["class"], version) for i in order}
         self.has_foreign = any(mould.is_foreign for mould in self._moulds.values())
         self._objects: list[tuple[Any, int, int]] = []  # Each with its depth and its uses.
         self._depth = self._uses = 0  # Of the object being built.

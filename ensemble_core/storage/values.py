@@ -24,7 +24,7 @@ _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _SPARSE = ("csr_matrix", "csr_array", "csc_matrix", "csc_array")
 
 
-@storable
+@storable(name="not_saved")
 @dataclass(frozen=True)
 class NotSaved:
     """Stands where a function, or another parameter made of code, was. Using it is an error."""

@@ -13,7 +13,7 @@ MAX_FEATURES = 2**28
 LEAF, MISSING_LEFT, CATEGORY = 1, 2, 4  # The bits of `Tree.flags`.
 
 
-@storable
+@storable(name="tree")
 @dataclass(eq=False, slots=True)
 class Tree:
     """A binary tree over the columns of `Table.matrix`. Node 0 is the root.

@@ -18,7 +18,7 @@ Basis = Literal["inferred", "training", "role"]
 _KEY = "ensemble_core.formats"
 
 
-@storable
+@storable(name="column_format")
 @dataclass(frozen=True)
 class ColumnFormat:
     """What a column holds, and what its text means.

@@ -23,7 +23,7 @@ AGAINST_REST = np.array([False, True])  # The classes of one class's run against
 TIE_BREAK = 1e-12  # Where the links of several classes saturate, the highest score still wins.
 
 
-@storable
+@storable(name="weighted_member")
 @dataclass(eq=False)
 class Term:
     """One member's part in the score.
@@ -62,7 +62,7 @@ def steps_of(output: Array, scheme: Scheme, factors: Array | None) -> Array:
     return steps if factors is None else np.outer(steps, factors)
 
 
-@storable
+@storable(name="boosted_model")
 @dataclass(eq=False)
 class Additive:
     """The model `link(start + sum of the terms)`.

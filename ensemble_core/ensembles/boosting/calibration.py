@@ -37,7 +37,7 @@ class HeldScores(NamedTuple):
     weight: Array | None
 
 
-@storable
+@storable(name="boosting_calibration")
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """The logistic or softmax link of `slope * (score + shift)` (Platt 1999; Guo et al. 2017).

@@ -46,7 +46,7 @@ SEARCH_FRACTION, SEARCH_ROWS = 0.25, 3_000  # What each trial of a search scores
 BEST_ROUND, ALL_ROUNDS = "the best round was reached", "all rounds were run"
 
 
-@storable
+@storable(name="boosting_run")
 @dataclass(eq=False)
 class Record:
     """What is kept of a run besides its model.

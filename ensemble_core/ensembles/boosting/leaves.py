@@ -42,12 +42,12 @@ class Releafed(Learner):
         return np.asarray(self.estimator_.feature_importances_)
 
 
-@storable
+@storable(name="refitted_tree_classifier")
 class ReleafedClassifier(Classifier, Releafed):
     """`Releafed`, with class probabilities at the leaves."""
 
 
-@storable
+@storable(name="refitted_tree_regressor")
 class ReleafedRegressor(Regressor, Releafed):
     """`Releafed`, with numbers at the leaves."""
 

@@ -14,7 +14,7 @@ from ensemble_core.scoring.sieve import Sieve, progress
 from ensemble_core.trees.tree import CATEGORY, Tree
 
 
-@storable
+@storable(name="cascade_stage")
 @dataclass(eq=False)
 class Stage:
     """A row passes if `sign * score` reaches the threshold.
@@ -28,7 +28,7 @@ class Stage:
     false_positive_rate: float
 
 
-@storable
+@storable(name="cascade_model")
 @dataclass(eq=False)
 class Stages:
     """A fitted cascade. `sign` is -1 if the class to detect is the first."""

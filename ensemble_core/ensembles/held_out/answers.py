@@ -21,7 +21,7 @@ from ensemble_core.runtime.storable import storable
 _CLOSE_CALLS = 64
 
 
-@storable
+@storable(name="member_predictions")
 @dataclass(frozen=True, eq=False)
 class Answers:
     """What one member said about each row.

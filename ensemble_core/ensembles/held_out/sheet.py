@@ -35,7 +35,7 @@ def check_new_name(name: str, taken: Collection[str]) -> None:
         raise InputError(f"There is a member named {name!r} already; choose another name.")
 
 
-@storable
+@storable(name="held_out_predictions")
 @dataclass(eq=False, repr=False)
 class AnswerSheet:
     """What each member said about some rows, with the rows' targets, weights and folds.

@@ -1,6 +1,7 @@
 """The built-in learners."""
 
 from ensemble_core.kit import ByTask, Parts, hookimpl
+from ensemble_plugins.learners import migrations as migrations
 from ensemble_plugins.learners.centres import NearestCentres
 from ensemble_plugins.learners.contrasts import ContrastsClassifier, ContrastsRegressor
 from ensemble_plugins.learners.gaussian_process import ProcessClassifier, ProcessRegressor

@@ -12,7 +12,7 @@ from ensemble_plugins.learners.blocks import Matrix, cells_of, joined, stored, w
 from ensemble_plugins.learners.spans import measure, scale_dense, scale_sparse
 
 
-@storable
+@storable(name="encoder")
 @dataclass(frozen=True, eq=False)
 class Encoder:
     """What preprocessing has learned about the columns.

@@ -193,12 +193,12 @@ def _finite(X: Any) -> Any:
     return type(X)((cells, X.indices, X.indptr), X.shape) if sparse.issparse(X) else cells
 
 
-@storable
+@storable(name="library_classifier")
 class LibraryClassifier(Classifier, LibraryLearner):
     pass
 
 
-@storable
+@storable(name="library_regressor")
 class LibraryRegressor(Regressor, LibraryLearner):
     pass
 

@@ -13,7 +13,7 @@ from ensemble_plugins.learners.blocks import Matrix
 EMBEDDING_WIDTH = 8
 
 
-@storable
+@storable(name="network")
 @dataclass(frozen=True, eq=False)
 class Network:
     """Dense layers over some numbers and the embeddings of some categories.

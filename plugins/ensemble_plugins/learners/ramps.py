@@ -14,7 +14,7 @@ MAX_SAMPLE = 50_000
 HEIGHT = 0.5
 
 
-@storable
+@storable(name="piecewise_linear_encoding")
 @dataclass(frozen=True, eq=False)
 class Ramps:
     """Inputs that each rise across one stretch of one column, and are flat on either side.

@@ -30,7 +30,7 @@ MAX_ONE_HOT = 32  # A column with more levels gets this many bits of a hash inst
 MIN_SPREAD = 0.25  # So that a rare flag does not dwarf the other columns.
 
 
-@storable
+@storable(name="standardiser")
 @dataclass(frozen=True, eq=False)
 class Space:
     """Numbers with their tails pulled in and unit variance, then a short code for each category.
