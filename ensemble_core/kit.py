@@ -1,9 +1,10 @@
 """The public names for authors of parts. Built-in parts import nothing else from the core."""
 
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.sketch import QuantileSketch
 from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.adapter.fitting import fit_estimator
 from ensemble_core.ensembles.adapter.libraries import LIBRARY_NAMES
 from ensemble_core.ensembles.adapter.settings import prediction_options
@@ -49,19 +50,17 @@ from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.parts.scheme import Candidate, EndOfRun, Scheme, Verdict
 from ensemble_core.parts.specs import resolve
-from ensemble_core.runtime.agreement import cohen_kappa
 from ensemble_core.runtime.arrays import Array, order_by_column, read_only
 from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.intrinsics import bits_of, pointer
 from ensemble_core.runtime.jit import inline, kernel
-from ensemble_core.runtime.mathematics import exp, polynomial
-from ensemble_core.runtime.rows import shares
+from ensemble_core.runtime.numerics import cohen_kappa, exp, polynomial, shares
 from ensemble_core.runtime.storable import Migration, migrate_from, storable
 from ensemble_core.runtime.threads import n_threads, parallel_map
-from ensemble_core.scoring.tree_sum import find_leaves
-from ensemble_core.trees.grower import Grower, Growth
+from ensemble_core.trees.growing.grower import Grower, Growth
+from ensemble_core.trees.predicting.tree_sum import find_leaves
 from ensemble_core.trees.tree import Tree
 from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
 from ensemble_core.validation.plan import ValidationPlan, hold_back

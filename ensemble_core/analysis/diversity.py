@@ -10,9 +10,9 @@ import pandas as pd
 from scipy.stats import binom
 
 from ensemble_core.ensembles.held_out.predictions import Predictions
-from ensemble_core.runtime.agreement import cohen_kappa
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.numerics import cohen_kappa
 
 
 def pairwise(predictions: Predictions) -> dict[str, pd.DataFrame]:

@@ -18,7 +18,7 @@ from ensemble_core.ensembles.boosting.loop import tasks_of
 from ensemble_core.parts.rounds import Rows
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.numerics import row_argmax
 
 GIVEN_UP = 0.5  # A wrong row that ends with less than this share of the mean weight.
 
@@ -44,7 +44,7 @@ def margin_history(model: Any, X: Any, y: Any) -> pd.DataFrame:
     rounds, reach = {}, _Reach(additive)
     for number, scores in _stages(additive, data):
         own = _normalised(scores + additive.shift, data.y, reach.after(number))
-        error = np.mean(winners(additive.link(scores)) != data.y)
+        error = np.mean(row_argmax(additive.link(scores)) != data.y)
         rounds[number + 1] = (error, own.min(), own.mean(), np.median(own))
     columns = ["error", "minimum", "mean", "median"]
     return pd.DataFrame.from_dict(rounds, "index", columns=columns).rename_axis("round")

@@ -18,9 +18,8 @@ from ensemble_core.analysis.scores import class_scores, rejections, score_table
 from ensemble_core.analysis.trial import NotApplicable, Trial
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.summary import summarise
-from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.muting import muted
-from ensemble_core.runtime.progress import steps
+from ensemble_core.runtime.errors import InputError, ignore_warnings
+from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.storage.replacing import replacing
 
 try:
@@ -67,7 +66,7 @@ def report(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Report:
 def render(trial: Trial, title: str, warning: str | None = None) -> Report:
     """Return the page for a trial."""
     model, data, figures, absent = trial.model, trial.data, [], []
-    with steps("Drawing", len(FIGURES)) as advance:
+    with progress_steps("Drawing", len(FIGURES)) as advance:
         for heading, plot in FIGURES.items():
             heading = "Residuals" if plot is plots.margins and data.classes is None else heading
             try:
@@ -111,7 +110,7 @@ def _suspicious(trial: Trial) -> Any:
 def _picture(plot: plots.Plot, trial: Trial) -> str:
     """Return an SVG picture in base 64. As an image, nothing in it can act on the page."""
     style: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "report", "text.usetex": False}
-    with rc_context(style), muted(UserWarning):  # The browser has the missing letters.
+    with rc_context(style), ignore_warnings(UserWarning):  # The browser has the missing letters.
         figure, svg = Figure(plots.SIZE, layout="constrained"), io.BytesIO()
         plot.draw(trial, figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None})

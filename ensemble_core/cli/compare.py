@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from ensemble_core.cli.console import print_table
 from ensemble_core.cli.options import DataPath, Format, Order, Overrides, Roles, Seed, with_groups
-from ensemble_core.runtime.progress import show_progress, steps
+from ensemble_core.runtime.progress import progress_steps, show_progress
 
 
 @with_groups
@@ -64,7 +64,7 @@ def _validate(name: str, model: Any, data: Any, splits: Any, ranking: Any) -> di
 
     outputs = np.zeros(data.n_rows if data.classes is None else (data.n_rows, len(data.classes)))
     rejected, by_fold, start = np.zeros(data.n_rows, bool), [], time.perf_counter()
-    with steps(name, len(splits)) as advance:
+    with progress_steps(name, len(splits)) as advance:
         for train, test in splits:
             held = data.take(test)
             outputs[test] = model.fit_prepared(data.take(train)).predict_prepared(held.table)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ensemble_core.runtime.notes import logger
+from ensemble_core.runtime.errors import table_logger
 
 
 def say(message: str) -> None:
@@ -31,16 +31,16 @@ class _SayOnce(logging.Handler):
 @contextmanager
 def saying_notes() -> Iterator[None]:
     """Print the notes and warnings of the block."""
-    level, handler = logger.level, _SayOnce()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
+    level, handler = table_logger.level, _SayOnce()
+    table_logger.setLevel(logging.INFO)
+    table_logger.addHandler(handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: logger.warning(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_: table_logger.warning(f"Warning: {message}")
             yield
     finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+        table_logger.removeHandler(handler)
+        table_logger.setLevel(level)
 
 
 def print_table(title: str, frame: Any, *, is_result: bool = True) -> None:

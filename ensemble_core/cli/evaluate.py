@@ -11,7 +11,7 @@ def evaluate(
     """Score a model on labelled rows that it was not fitted on."""
     from ensemble_core import load
     from ensemble_core.analysis.scores import class_scores, rejections, score_table
-    from ensemble_core.files.matching import read_labelled, warn_of_training_rows
+    from ensemble_core.files.model_input import read_labelled, warn_of_training_rows
 
     model = load(model_path)
     data = read_labelled(data_path, model, form, target)

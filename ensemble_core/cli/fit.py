@@ -18,7 +18,7 @@ from ensemble_core.cli.options import (
     with_groups,
 )
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.progress import show_progress, steps
+from ensemble_core.runtime.progress import progress_steps, show_progress
 
 
 @with_groups
@@ -75,7 +75,7 @@ def fit(
             training = read_training(data_path, roles, form, keep=keep)
             model = assemble(spec, training.data.task, seed, overrides)
             training.describe()
-            with show_progress(True), steps("Fitting", None):
+            with show_progress(True), progress_steps("Fitting", None):
                 title, scores = fit_and_score(
                     model, training.data, time_of(order, training.kept), seed
                 )

@@ -12,7 +12,8 @@ import pandas as pd
 from ensemble_core.analysis.scores import score_table
 from ensemble_core.cli.options import Order, Roles, TaskName
 from ensemble_core.cluster.session import current_client
-from ensemble_core.data.dataset import TASKS, Dataset, Task
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.targets import TASKS, Task
 from ensemble_core.parts import scikit
 from ensemble_core.parts.config import build, parse
 from ensemble_core.parts.resolved import to_config

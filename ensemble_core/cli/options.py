@@ -61,7 +61,7 @@ class DecimalMark(StrEnum):
 
 
 @dataclass(frozen=True)
-class Roles(options.Roles):
+class Roles(options.ColumnRoles):
     """What the columns of a training table are for."""
 
     target: Annotated[
@@ -81,7 +81,7 @@ class Roles(options.Roles):
 
 
 @dataclass(frozen=True)
-class Format(options.Format):
+class Format(options.ReadOptions):
     """What a table file may not show by itself."""
 
     header: Annotated[

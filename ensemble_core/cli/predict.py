@@ -12,7 +12,7 @@ from typer import Option
 from ensemble_core.cli.console import say
 from ensemble_core.cli.options import DataPath, Format, ModelPath, Scheduler, TableOut, with_groups
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.progress import show_progress, steps
+from ensemble_core.runtime.progress import progress_steps, show_progress
 
 
 @with_groups
@@ -30,7 +30,7 @@ def predict(
 ) -> None:
     """Predict each row of a table, as CSV on standard output."""
     from ensemble_core import load, on_cluster
-    from ensemble_core.files.matching import ModelInput
+    from ensemble_core.files.model_input import ModelInput
     from ensemble_core.files.writing import check_output, write_table
 
     check_output(out, model_path, data_path)
@@ -61,10 +61,10 @@ def _predictions(
     if client is None:
         answers: Iterator[Any] = map(job, blocks())
     else:
-        from ensemble_core.cluster.members import stream_on_workers
+        from ensemble_core.cluster.tasks import stream_on_workers
 
         answers = stream_on_workers(client, job, blocks())
-    with steps("Predicting", None) as advance:
+    with progress_steps("Predicting", None) as advance:
         for columns in answers:
             ids = waiting_ids.popleft()
             yield {"id" if name in columns else name: ids[name] for name in ids} | columns

@@ -23,7 +23,7 @@ def report(
     from ensemble_core import load
     from ensemble_core.analysis.report import render
     from ensemble_core.analysis.trial import Trial
-    from ensemble_core.files.matching import read_labelled, warn_of_training_rows
+    from ensemble_core.files.model_input import read_labelled, warn_of_training_rows
     from ensemble_core.files.writing import check_output
 
     check_output(out, model_path, data_path)

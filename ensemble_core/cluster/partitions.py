@@ -1,9 +1,15 @@
-"""Data-parallel work: the same job on every worker, each with the partitions that it holds."""
+"""Data-parallel work: the same job on every worker, each with the partitions that it holds.
 
+Keeping a worker's freed memory for the length of a fit.
+"""
+
+import ctypes
 import logging
+import os
+import platform
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, cycle
@@ -14,9 +20,8 @@ from uuid import uuid4
 from dask.sizeof import sizeof
 from distributed import get_worker, secede, wait
 
-from ensemble_core.cluster.links import Links
-from ensemble_core.cluster.memory import reusing_memory
-from ensemble_core.cluster.peers import Peers
+from ensemble_core.cluster.backend import ClusterBackend
+from ensemble_core.cluster.communicator import WorkerCommunicator
 from ensemble_core.cluster.tasks import (
     WorkerLost,
     on_this_worker,
@@ -26,13 +31,18 @@ from ensemble_core.cluster.tasks import (
     send,
     wait_for,
 )
-from ensemble_core.data.batches import Batch, blamed
-from ensemble_core.data.dataset import Task
-from ensemble_core.data.home import Home
-from ensemble_core.data.lazy import partitions_of
-from ensemble_core.data.streamed import Piece, numbered
-from ensemble_core.data.survey import Formats, Layout, Survey, merge_surveys, settle_layout
-from ensemble_core.runtime.parcel import Parcel
+from ensemble_core.data.backends import Backend
+from ensemble_core.data.batches import Batch, LocatedBatch, locate_batches, prefix_errors
+from ensemble_core.data.dask_input import partitions_of
+from ensemble_core.data.streaming import (
+    Formats,
+    TableStatistics,
+    TableSummary,
+    merge_statistics,
+    summarise,
+)
+from ensemble_core.data.targets import Task
+from ensemble_core.runtime.dask_support import LazyPickle
 from ensemble_core.runtime.threads import thread_limit
 
 CLOSING_SECONDS = 5
@@ -41,10 +51,12 @@ TRAFFIC = (
     "%(workers)d workers made %(exchanges)d exchanges; "
     "the first sent %(bytes)d bytes in %(messages)d messages."
 )
-
 logger = logging.getLogger("ensemble_core.cluster")
+Job = Callable[[Iterable[LocatedBatch], int, Backend], Any]
 
-Job = Callable[[Iterable[Piece], int, Home], Any]
+TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # Options of glibc's mallopt.
+USUAL_MMAP_BYTES = 128 << 10
+KEPT_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ class Partitions:
         self._sizes: list[int] = []
 
     @classmethod
-    def computed(cls, client: Any, given: Batch, task: Task) -> Self:
+    def from_collections(cls, client: Any, given: Batch, task: Task) -> Self:
         """Compute Dask collections, and leave their rows where Dask puts those of X."""
         require_workers(client)
         delayed = [part for parts in partitions_of(given) for part in parts]
@@ -96,33 +108,33 @@ class Partitions:
         return cls(client, placed, task)
 
     @classmethod
-    def dealt(cls, client: Any, batches: Iterable[Batch], task: Task) -> Self:
+    def from_batches(cls, client: Any, batches: Iterable[Batch], task: Task) -> Self:
         """Send checked batches to the workers in turn."""
         require_workers(client)
         turns = zip(batches, cycle(client.nthreads()), strict=False)
         return cls(client, [(to, send(client, Partition(batch), to)) for batch, to in turns], task)
 
-    def survey(self, max_bins: int) -> Layout:
+    def summarise(self, max_bins: int) -> TableSummary:
         """Look at every partition where it is, and merge what was seen in their order."""
-        return settle_layout(partial(self._survey, max_bins))
+        return summarise(partial(self._survey, max_bins))
 
-    def _survey(self, max_bins: int, known: Formats | None) -> Survey | None:
+    def _survey(self, max_bins: int, known: Formats | None) -> TableStatistics | None:
         client, look = self._client, partial(_survey, self._task, max_bins, known)
         sizes = [_submit(client, to, attrgetter("n_rows"), rows) for to, rows in self._placed]
         surveys = [_submit(client, to, look, rows) for to, rows in self._placed]
         while len(surveys) > FAN_IN:
             groups = [surveys[i : i + FAN_IN] for i in range(0, len(surveys), FAN_IN)]
-            surveys = [client.submit(merge_surveys, group) for group in groups]
+            surveys = [client.submit(merge_statistics, group) for group in groups]
         needed = {address for address, _ in self._placed}
         *self._sizes, found = results(
-            client, [*sizes, client.submit(merge_surveys, surveys)], needed
+            client, [*sizes, client.submit(merge_statistics, surveys)], needed
         )
-        assert found is None or isinstance(found, Survey)
+        assert found is None or isinstance(found, TableStatistics)
         return found
 
     def run(self, job: Job) -> Any:
-        """Call `job(pieces, n_rows, home)` on all workers with rows; return the first's result."""
-        client, key, parcel = self._client, f"ensemble-fit-{uuid4().hex}", Parcel(job)
+        """Call `job(batches, n_rows, backend)` on all workers; return the first result."""
+        client, key, parcel = self._client, f"ensemble-fit-{uuid4().hex}", LazyPickle(job)
         held, first = defaultdict(list), 0
         for number, ((address, rows), size) in enumerate(
             zip(self._placed, self._sizes, strict=True)
@@ -131,7 +143,9 @@ class Partitions:
                 held[address].append([rows, number, first])
                 first += size
         addresses = list(held)
-        futures = [_submit(client, to, Links.open, key, addresses, patience()) for to in held]
+        futures = [
+            _submit(client, to, WorkerCommunicator.open, key, addresses, patience()) for to in held
+        ]
         try:
             wait_for(client, futures, addresses)
             futures = [_submit(client, to, _work, key, parcel, own) for to, own in held.items()]
@@ -139,7 +153,7 @@ class Partitions:
         finally:
             client.cancel(futures)
             left = held.keys() & client.nthreads().keys()
-            closing = [_submit(client, address, Links.close, key) for address in left]
+            closing = [_submit(client, address, WorkerCommunicator.close, key) for address in left]
             with suppress(TimeoutError):  # A frozen worker must not hold up the others.
                 wait(closing, CLOSING_SECONDS)
         logger.info(TRAFFIC, {"workers": len(held), "messages": 0, "bytes": 0} | traffic)
@@ -154,22 +168,45 @@ def _check(number: int, task: Task, names: list[str | None], *parts: Any) -> Par
     given = Batch(
         *(part if name is None else name for name, part in zip(names, parts, strict=True))
     )
-    with blamed(f"partition {number}"):
+    with prefix_errors(f"partition {number}"):
         return Partition(given.checked(task))
 
 
 def _survey(
     task: Task, max_bins: int, known: Formats | None, partition: Partition
-) -> Survey | None:
+) -> TableStatistics | None:
     with thread_limit(1):
-        return merge_surveys(Survey.of(batch, task, max_bins, known) for batch in partition.cut())
+        return merge_statistics(
+            TableStatistics.of(batch, task, max_bins, known) for batch in partition.cut()
+        )
 
 
-def _work(key: str, job: Parcel, partitions: list[Any]) -> Parcel:
+def _work(key: str, job: LazyPickle, partitions: list[Any]) -> LazyPickle:
     secede()  # Other tasks may run meanwhile, such as the one that hangs up.
-    links = Links.find(key)
+    links = WorkerCommunicator.find(key)
     n_rows = sum(partition.n_rows for partition, _, _ in partitions)
-    pieces = chain.from_iterable(numbered(rows.cut(), *place) for rows, *place in partitions)
+    pieces = chain.from_iterable(locate_batches(rows.cut(), *place) for rows, *place in partitions)
     with on_this_worker(), reusing_memory(), thread_limit(get_worker().state.nthreads):
-        result = job.open()(pieces, n_rows, peers := Peers(links))
-        return Parcel(None if links.rank else (result, dict(peers.traffic)))
+        result = job.open()(pieces, n_rows, peers := ClusterBackend(links))
+        return LazyPickle(None if links.rank else (result, dict(peers.traffic)))
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Let the allocator reuse blocks, as it does outside Dask.
+
+    Dask has glibc give every block over 128 KiB back to the system at once. Boosting frees and
+    asks for such blocks on every shard, and would spend a quarter of its time on page faults.
+    """
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not trim.isdigit() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(MMAP_THRESHOLD, KEPT_BYTES)
+    mallopt(TRIM_THRESHOLD, 2 * KEPT_BYTES)
+    try:
+        yield
+    finally:
+        mallopt(MMAP_THRESHOLD, USUAL_MMAP_BYTES)
+        mallopt(TRIM_THRESHOLD, int(trim))

@@ -1,22 +1,32 @@
-"""Sending work to workers, and waiting for it without hanging."""
+"""Sending work to workers, and waiting for it without hanging.
+
+Member-parallel work: one job, sent once to each worker, and called for many items.
+"""
 
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import dask
 from dask.utils import parse_timedelta
 from distributed import KilledWorker, get_worker, wait
+from sklearn import config_context, get_config
 
 from ensemble_core.cluster.session import ClusterError
+from ensemble_core.runtime.dask_support import LazyPickle
+from ensemble_core.runtime.threads import thread_limit
 
 POLL_SECONDS = 0.25
 N_ATTEMPTS = 4
-
 Result = TypeVar("Result")
+
+AHEAD = 2  # Items in flight for each thread of the cluster, when they come from a stream.
 
 
 class WorkerLost(ClusterError):
@@ -28,7 +38,7 @@ def patience() -> float:
     return float(parse_timedelta(dask.config.get("ensemble.timeout", "5 minutes")))
 
 
-def persevere(attempt: Callable[[], Result]) -> Result:
+def retry_on_worker_loss(attempt: Callable[[], Result]) -> Result:
     """Return `attempt()`, calling it again if a worker is lost."""
     for _ in range(N_ATTEMPTS - 1):
         try:
@@ -132,3 +142,66 @@ def _no_workers(client: Any) -> str:
         f"The cluster has had no worker for {patience():g} s. Start some with "
         f"`dask worker {client.scheduler.address}`."
     )
+
+
+def map_on_workers(
+    client: Any, job: Callable[[Any], Any], items: Sequence[Any], advance: Callable[[], None]
+) -> list[Any]:
+    """Return `[job(item) for item in items]`. Dask repeats the items of a worker that is lost."""
+
+    def attempt() -> list[Any]:
+        sent = _send(client, job)
+        futures = [_submit(client, sent, item) for item in items]
+        try:
+            return [answer.open() for answer in results(client, futures, advance=advance)]
+        finally:
+            client.cancel([*futures, sent])
+
+    return retry_on_worker_loss(attempt)
+
+
+def stream_on_workers(
+    client: Any, job: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Any]:
+    """Like `map_on_workers`, for more items than fit in memory."""
+    source, waiting, futures = iter(items), deque[Any](), deque[Any]()
+    sent, most = None, 0
+
+    def next_answer() -> list[Any]:
+        """Keep the workers busy, and return the oldest item's answer; nothing at the end."""
+        nonlocal sent, most
+        try:
+            if sent is None:
+                sent, most = _send(client, job), AHEAD * sum(client.nthreads().values())
+            waiting.extend(islice(source, max(most + 1 - len(waiting), 0)))
+            futures.extend([_submit(client, sent, item) for item in list(waiting)[len(futures) :]])
+            return results(client, list(islice(futures, 1)))
+        except WorkerLost:  # The job may have gone with the worker, so all is sent again.
+            sent = None
+            futures.clear()
+            raise
+
+    while answers := retry_on_worker_loss(next_answer):
+        waiting.popleft()
+        futures.popleft()
+        yield answers[0].open()
+
+
+def _send(client: Any, job: Callable[[Any], Any]) -> Any:
+    require_workers(client)
+    return send(client, LazyPickle((job, get_config())))
+
+
+def _submit(client: Any, sent: Any, item: Any) -> Any:
+    try:
+        return client.submit(_call, sent, LazyPickle(item), key=f"ensemble-member-{uuid4().hex}")
+    except CancelledError:
+        raise WorkerLost("The model was lost with its worker.") from None
+
+
+def _call(job: LazyPickle, item: LazyPickle) -> LazyPickle:
+    # Dask runs as many tasks as the worker has threads, so each keeps to one.
+    with on_this_worker(), thread_limit(1):
+        function, config = job.open()
+        with config_context(**config):
+            return LazyPickle(function(item.open()))

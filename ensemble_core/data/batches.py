@@ -9,10 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ensemble_core.data.alignment import has_index
-from ensemble_core.data.dataset import Task, aligned_with, check_groups, check_target, check_weight
 from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.table import take_rows
+from ensemble_core.data.targets import (
+    Task,
+    align_to_rows,
+    check_groups,
+    check_target,
+    check_weight,
+    has_index,
+)
 from ensemble_core.runtime.errors import InputError, suggestion
 
 BATCH_CELLS = 1 << 21
@@ -30,8 +36,8 @@ class Batch(NamedTuple):
         """Return the rows of positive weight, checked as any input is; None if there are none."""
         if not np.shape(self.X)[0]:
             return None
-        X, parts = split_off(as_two_dimensional(self.X), self[1:])
-        y, weight, groups = aligned_with(X if has_index(self.X) else None, *parts)
+        X, parts = split_named_columns(as_two_dimensional(self.X), self[1:])
+        y, weight, groups = align_to_rows(X if has_index(self.X) else None, *parts)
         n_rows = X.shape[0]
         if weight is not None and not np.any(np.asarray(weight)):
             return None
@@ -58,7 +64,7 @@ class Batch(NamedTuple):
             yield batch._replace(X=batch.X.toarray()) if sparse.issparse(batch.X) else batch
 
 
-def split_off(X: Any, parts: Sequence[Any]) -> tuple[Any, list[Any]]:
+def split_named_columns(X: Any, parts: Sequence[Any]) -> tuple[Any, list[Any]]:
     """Return X without the columns that some parts name, and the parts with those in place."""
     names, known = [part for part in parts if isinstance(part, str)], getattr(X, "columns", ())
     for name in set(names).difference(known):
@@ -79,7 +85,7 @@ def _is_batch(item: Any) -> bool:
 
 
 @contextmanager
-def blamed(place: str) -> Iterator[None]:
+def prefix_errors(place: str) -> Iterator[None]:
     """Say which rows an error is about, because the row numbers in it are their own."""
     try:
         yield
@@ -96,7 +102,7 @@ def _checked(items: Iterable[Any], roles: Batch, task: Task) -> Iterator[Batch]:
     first = 0
     for item in items:
         parts = item if isinstance(item, tuple) else (item,)
-        with blamed(f"the batch that starts at row {first:,}"):
+        with prefix_errors(f"the batch that starts at row {first:,}"):
             if not _is_batch(item) or len(parts) > len(roles):
                 raise InputError("A batch must be a table, (X, y) or (X, y, sample_weight).")
             batch = Batch(*parts, *roles[len(parts) :]).checked(task)
@@ -133,3 +139,20 @@ def join_batches(batches: list[Batch]) -> Batch:
         return pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
 
     return Batch(*map(join, zip(*batches, strict=True)))
+
+
+class LocatedBatch(NamedTuple):
+    """A checked batch, the number of the partition it is from, and its first row's index."""
+
+    batch: Batch
+    partition: int
+    first_row: int
+
+
+def locate_batches(
+    batches: Iterable[Batch], number: int = 0, first: int = 0
+) -> Iterator[LocatedBatch]:
+    """Yield the consecutive batches of one partition as pieces."""
+    for batch in batches:
+        yield LocatedBatch(batch, number, first)
+        first += len(batch.y)

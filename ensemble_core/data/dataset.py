@@ -1,25 +1,49 @@
-"""Training data: a table with its target, weights and groups, all checked."""
+"""The order of rows in time.
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+Training data: a table with its target, weights and groups, all checked.
+
+Keeping hold of the user's training rows without copying them.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.multiclass import type_of_target
+from scipy import sparse
 
-from ensemble_core.data.alignment import aligned, has_index, shares_labels
-from ensemble_core.data.inputs import as_two_dimensional, unmasked
-from ensemble_core.data.lazy import is_lazy_frame
+from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table, take_rows
-from ensemble_core.data.timeline import Timeline
+from ensemble_core.data.targets import Task as Task
+from ensemble_core.data.targets import (
+    align_to_rows,
+    check_groups,
+    check_target,
+    check_weight,
+    weight_lift,
+)
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 
-Task = Literal["classification", "regression"]
-TASKS: tuple[Task, ...] = ("classification", "regression")
-LEAST_MEAN_WEIGHT = 0.25
+_PROBE_ROWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """When each row happened.
+
+    Attributes:
+        times: A number for each row, or None if the rows may be shuffled.
+        column: The column that the times come from, or None if they are the rows' positions.
+    """
+
+    times: Array | None = None
+    column: str | None = None
+
+    def take(self, rows: Array) -> Self:
+        """Return the times of some rows, by position."""
+        return self if self.times is None else replace(self, times=self.times[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +75,7 @@ class Dataset:
     @classmethod
     def check(cls, X: Any, y: Any, task: Task, weight: Any = None, groups: Any = None) -> Self:
         """Check a user's input, and drop the rows of weight 0 before anything else."""
-        y, weight, groups = aligned_with(X, y, weight, groups)
+        y, weight, groups = align_to_rows(X, y, weight, groups)
         X = as_two_dimensional(X)
         n_rows, kept = X.shape[0], None
         y = check_target(y, n_rows, task)
@@ -73,7 +97,7 @@ class Dataset:
     @classmethod
     def for_model(cls, model: Any, X: Any, y: Any, weight: Any = None) -> Self:
         """Check rows to score a fitted learner on, against its columns and classes."""
-        y, weight, _ = aligned_with(X, y, weight)
+        y, weight, _ = align_to_rows(X, y, weight)
         fitted = cls(model.conform(X), np.empty(0), getattr(model, "classes_", None))
         return fitted._labelled(fitted.table, y, weight, None)
 
@@ -152,7 +176,7 @@ class Dataset:
 
     def held_out(self, X: Any, y: Any, owner: str, weight: Any = None, groups: Any = None) -> Self:
         """Check a user's validation rows against these columns and classes."""
-        y, weight, groups = aligned_with(X, y, weight, groups)
+        y, weight, groups = align_to_rows(X, y, weight, groups)
         return self._labelled(Table.conform(X, self.table.schema, owner), y, weight, groups)
 
     def _labelled(self, table: Table, y: Any, weight: Any, groups: Any) -> Self:
@@ -168,102 +192,36 @@ class Dataset:
         return type(self)(table, y, self.classes, weight, groups)
 
 
-def aligned_with(X: Any, y: Any, weight: Any = None, groups: Any = None) -> tuple[Any, Any, Any]:
-    """Return y, weights and groups in the order of the rows of X, and missing where masked."""
-    if is_lazy_frame(X) and any(
-        has_index(own) or is_lazy_frame(own) for own in (y, weight, groups)
-    ):
-        X = pd.DataFrame(index=X.index.compute())
-    y, weight, groups = (
-        own.compute() if is_lazy_frame(own) else own for own in (y, weight, groups)
-    )
-    y = aligned(X, y, "y")
-    # If X has no index of its own, or another one, y still says which row has which label.
-    weight, groups = (
-        aligned(X, values, name) if shares_labels(X, values) else aligned(y, values, name, "y")
-        for values, name in ((weight, "sample_weight"), (groups, "groups"))
-    )
-    return unmasked(y), unmasked(weight), unmasked(groups)
+class DatasetReference:
+    """A dataset without its bins and encodings, which notices if the user overwrites X.
 
-
-def weight_lift(total: float, n_rows: int) -> float:
-    """Return the factor that raises a very small mean weight to 1.
-
-    Penalties and least leaf weights are counted in rows, so they would swamp weights that sum to 1.
-    Other weights stay as given, as in the libraries that users compare with.
+    It is pickled as None, so that a pickled model holds no features.
     """
-    # Single precision, so that the order in which workers added up their weights does not show.
-    lift = float(np.float32(n_rows / total))
-    return lift if lift > 1 / LEAST_MEAN_WEIGHT else 1.0
+
+    def __init__(self, data: Dataset) -> None:
+        source = data.table.source
+        self._source = source.copy(deep=False) if isinstance(source, pd.DataFrame) else source
+        self._schema = data.table.schema
+        self._rest = {f.name: getattr(data, f.name) for f in fields(data) if f.name != "table"}
+        self._probe = _probe(source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _nothing, ()
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def get(self) -> Dataset:
+        """Return the dataset again."""
+        if not _probe(self._source).equals(self._probe):
+            raise InputError("X was changed after fitting. Pass held-out rows, or fit again.")
+        return Dataset(Table(self._source, self._schema), **self._rest)
 
 
-def check_target(y: Any, n_rows: int, task: Task) -> Array:
-    """Return one label or finite number per row."""
-    if y is None:
-        raise InputError("Fitting requires y to be passed, but the target y is None.")
-    y = _one_per_row(y, "y", n_rows)
-    if (is_missing := pd.isna(y)).any():
-        raise InputError(
-            f"The target y is missing (NaN) in {is_missing.sum():,} rows, first in row "
-            f"{is_missing.argmax()}. Drop those rows or fill them in."
-        )
-    if task == "regression":
-        try:
-            return np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
-        except ValueError as error:
-            raise InputError(f"A regression target must be finite numbers: {error}") from None
-    if y.dtype == object and pd.api.types.infer_dtype(y) != "string":
-        y = pd.Series(y).infer_objects().to_numpy()
-        if y.dtype == object:
-            raise InputError("Unknown label type: y mixes kinds of value. Use text or numbers.")
-    if y.dtype.kind == "f" and type_of_target(y, input_name="y") == "continuous":
-        raise InputError("Unknown label type: y is continuous. Use a regressor, or class labels.")
-    return np.asarray(y)
+def _probe(source: Any) -> Any:
+    rows = take_rows(source, slice(None, None, max(1, source.shape[0] // _PROBE_ROWS)))
+    return pd.DataFrame(rows.data if sparse.issparse(rows) else rows).copy()
 
 
-def check_groups(groups: Any, n_rows: int) -> Array:
-    """Return the number of each row's group."""
-    codes, _ = pd.factorize(_one_per_row(groups, "groups", n_rows), sort=True)
-    if (codes < 0).any():
-        raise InputError(f"groups is missing in row {codes.argmin()}; every row needs one.")
-    return np.asarray(codes)
-
-
-def _as_array(values: Any) -> Array:
-    if str(getattr(values, "dtype", "")).endswith("Int128"):  # Polars has it, and NumPy does not.
-        values = values.to_list()
-    return np.asarray(unmasked(values))
-
-
-def _one_per_row(values: Any, name: str, n_rows: int) -> Array:
-    given, values = values, _as_array(values)
-    if isinstance(given, list | tuple) and values.dtype.kind == "U":
-        cells = np.array(given, object)  # Among text, NumPy has turned NaN into "nan".
-        values = cells if pd.isna(cells).any() else values
-    if values.ndim != 1:
-        if values.shape[1:] != (1,):
-            raise InputError(
-                f"{name} should be a 1d array with one value per row, but has shape {values.shape}."
-            )
-        values = column_or_1d(values, warn=True)
-    if len(values) != n_rows:
-        raise InputError(
-            f"X and {name} have inconsistent numbers of samples: {n_rows} and {len(values)}."
-        )
-    return np.asarray(values)
-
-
-def check_weight(weight: Any, n_rows: int, name: str = "sample_weight") -> Array:
-    """Return a finite weight per row; none is negative, and some are positive."""
-    weight = np.asarray(_as_array(weight), np.float64)
-    if weight.ndim > 1:
-        raise InputError(f"{name} must have one number per row, but has shape {weight.shape}.")
-    weight = _one_per_row(weight if weight.ndim else np.full(n_rows, weight), name, n_rows)
-    if (is_bad := ~np.isfinite(weight) | (weight < 0)).any():
-        raise InputError(
-            f"{name} must be finite and not negative, but is {weight[is_bad][0]} at position "
-            f"{is_bad.argmax()}."
-        )
-    if not weight.any():
-        raise InputError(f"{name} is zero everywhere; at least one weight must be positive.")
-    return np.array(weight)
+def _nothing() -> None:
+    return None

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 from sklearn.utils import check_array
 
-from ensemble_core.data.columns.evidence import EXACT_INTEGERS
+from ensemble_core.data.columns.inference import EXACT_INTEGERS
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import if_imported
 
@@ -133,3 +133,13 @@ def _from_polars(table: Any) -> Any:
     exact |= {name: pd.Series(table[name].to_list(), dtype=object) for name in wide}
     blanks = (polars.lit(0).alias(name) for name in exact)
     return table.with_columns(blanks).to_pandas().assign(**exact)
+
+
+def is_dask(value: Any) -> bool:
+    """Say whether something is a Dask collection."""
+    return hasattr(type(value), "__dask_graph__")
+
+
+def is_dask_frame(value: Any) -> bool:
+    """Say whether something is a Dask DataFrame or Series, and so has an index."""
+    return is_dask(value) and hasattr(type(value), "index")

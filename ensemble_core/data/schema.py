@@ -11,11 +11,23 @@ import pandas as pd
 from scipy import sparse
 
 from ensemble_core.data.columns.cells import Cells, as_numbers
-from ensemble_core.data.columns.evidence import Evidence, has_long
-from ensemble_core.data.columns.formats import ColumnFormat, attach_formats, attached_formats
-from ensemble_core.data.columns.inference import choose_formats, read_again, warn_of_merged
-from ensemble_core.data.columns.levels import MAX_LEVELS, Levels, count_levels, keep_levels
-from ensemble_core.data.columns.text import as_text
+from ensemble_core.data.columns.formats import (
+    MAX_LEVELS,
+    ColumnFormat,
+    Levels,
+    attach_formats,
+    attached_formats,
+    count_levels,
+    keep_levels,
+)
+from ensemble_core.data.columns.inference import (
+    Evidence,
+    choose_formats,
+    has_long,
+    read_again,
+    warn_of_merged,
+)
+from ensemble_core.data.columns.parsing import as_text
 from ensemble_core.data.inputs import DOCUMENTS, FLOATS
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ensemble_core.data.edges import wide_gaps
+from ensemble_core.data.bin_edges import wide_gaps
 from ensemble_core.runtime.arrays import Array
 
 GAP_BINS = 255  # A gap is judged against the bins that the values will most likely be cut into.

@@ -1,5 +1,9 @@
-"""The feature table, with each preparation of it made at most once."""
+"""The feature table, with each preparation of it made at most once.
 
+Noticing, at prediction, that a column no longer holds what the model learned from.
+"""
+
+import warnings
 from collections.abc import Callable
 from threading import RLock
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -7,20 +11,24 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import rel_entr
 
-from ensemble_core.data.home import MEMORY, Home
+from ensemble_core.data.backends import IN_MEMORY, Backend
+from ensemble_core.data.columns.parsing import NO_WORD
 from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.schema import Schema
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.errors import InputError, listed
 
 if TYPE_CHECKING:
     from ensemble_core.data.binning import Bins
-
 Prepared = TypeVar("Prepared")
-
 SPARSE_BLOCK_CELLS = 1 << 22  # How much of a sparse matrix is made dense at a time.
 MAX_DENSE_BYTES = 8 << 30
+
+MIN_DRIFT_ROWS = 10  # Fewer may be odd by chance.
+MAX_CHANCE = 1e-4
+DRIFT_SAMPLE_ROWS = 1_000
 
 
 class Table:
@@ -32,10 +40,10 @@ class Table:
         schema: The columns.
         n_rows: The number of rows.
         is_sparse: Whether `source` is a sparse matrix, so that `matrix` may be far larger.
-        home: Where the rows live. On a cluster, `n_rows` counts this worker's alone.
+        backend: Where the rows live. On a cluster, `n_rows` counts this worker's alone.
     """
 
-    home: Home = MEMORY
+    backend: Backend = IN_MEMORY
 
     def __init__(self, source: Any, schema: Schema, weight: Array | None = None) -> None:
         self.schema = schema
@@ -147,8 +155,7 @@ class Table:
 
     def _bin(self, max_bins: int) -> "Bins":
         # Numba is slow to import.
-        from ensemble_core.data.binning import bin_columns, bin_table
-        from ensemble_core.data.sparse_bins import bin_sparse
+        from ensemble_core.data.binning import bin_columns, bin_sparse, bin_table
 
         n_levels = self.schema.n_levels
         if self.is_sparse and not n_levels.any():
@@ -172,7 +179,7 @@ class _Subset(Table):
         self.schema = parent.schema if columns is None else parent.schema.select(columns)
         self.n_rows = len(range(parent.n_rows)[rows] if isinstance(rows, slice) else rows)
         self._weight = None if parent._weight is None else parent._weight[rows]
-        self.is_sparse, self.home = parent.is_sparse, parent.home
+        self.is_sparse, self.backend = parent.is_sparse, parent.backend
         self._source, self._prepared, self._locks = None, {}, {}
         self._parent, self._rows, self._columns, self._rebin = parent, rows, columns, rebin
 
@@ -204,3 +211,47 @@ class _Subset(Table):
             return super()._bin(max_bins)
         bins = self._parent.bins(max_bins)
         return bins.take(self._rows) if self._columns is None else bins.select(self._columns)
+
+
+def warn_of_lost_columns(table: Table) -> None:
+    """Give one warning for all columns that are now wholly missing or mostly unknown levels."""
+    schema = table.schema
+    if table.is_sparse or (usual := schema.missing_shares) is None:
+        return
+    try:
+        matrix = table.matrix
+    except InputError:  # A member that reads the column will say so; a pipeline may have its way.
+        return
+    if schema.is_plain and not np.isnan(matrix[0]).any():
+        return
+    rows = slice(None, None, table.n_rows // DRIFT_SAMPLE_ROWS + 1)
+    is_lost = np.isnan(matrix[rows])
+    shares = is_lost.mean(axis=0)
+    # More than half of the rows that used to have a value, and too many for chance.
+    is_suspect = (shares > (1 + usual) / 2) & (_chance(shares, usual, len(is_lost)) < MAX_CHANCE)
+    empty, unknown = [], []
+    for position in np.flatnonzero(is_suspect).tolist():
+        name = schema.column_names[position] if schema.column_names else position
+        n_given = 0
+        if schema.has_levels(position):
+            cells = pd.DataFrame(table.source).iloc[rows, position]
+            n_given = int((cells.notna() & ~cells.astype(str).isin(NO_WORD)).sum())
+        if n_given > 2 * np.count_nonzero(~is_lost[:, position]):
+            unknown.append(name)
+        elif np.isnan(matrix[:, position]).all():
+            empty.append(name)
+    findings = [
+        f"{finding} {listed(names)}."
+        for finding, names in (
+            ("Most values were not seen in training, and count as missing, in", unknown),
+            ("Unlike in training, every value is missing in", empty),
+        )
+        if names
+    ]
+    if findings:
+        warnings.warn(" ".join([*findings, "The predictions may be worse."]), stacklevel=2)
+
+
+def _chance(shares: Array, usual: Array, n_rows: int) -> Array:
+    """Bound the chance of such shares of missing values, were nothing changed (Chernoff)."""
+    return np.asarray(np.exp(-n_rows * (rel_entr(shares, usual) + rel_entr(1 - shares, 1 - usual))))

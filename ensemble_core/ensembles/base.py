@@ -10,16 +10,17 @@ from pydantic import Field
 from sklearn.utils import estimator_html_repr
 
 from ensemble_core.cluster.session import current_client, default_client, on_cluster
-from ensemble_core.data.batches import is_stream, split_off
+from ensemble_core.data.batches import is_stream, split_named_columns
+from ensemble_core.data.dask_input import compute_all
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.lazy import computed, is_lazy
+from ensemble_core.data.inputs import is_dask
 from ensemble_core.ensembles.summary import Summary, summarise
 from ensemble_core.parts.faults import reporting_all_faults
 from ensemble_core.parts.learner import Learner
 from ensemble_core.parts.part import Seed, unfitted
 from ensemble_core.parts.registry import Courier
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.progress import ending_together, show_progress
+from ensemble_core.runtime.progress import cancel_on_exit, show_progress
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.storage import model_file
 from ensemble_core.validation.given import GivenRows
@@ -52,10 +53,10 @@ class Ensemble(Learner):
                 f"Only boosting fits a file or batches; {type(self).__name__} needs a table in "
                 "memory. Read it first, as with pandas.read_parquet."
             )
-        if not is_lazy(X):
+        if not is_dask(X):
             return self._fit_checked(Dataset.check(X, y, self.tasks[0], weight, groups), given)
-        X, *others = computed(X, y, weight, groups)  # Every member needs all rows.
-        X, (y, weight, groups) = split_off(X, others)
+        X, *others = compute_all(X, y, weight, groups)  # Every member needs all rows.
+        X, (y, weight, groups) = split_named_columns(X, others)
         client = current_client() or default_client()
         with on_cluster(client) if client else nullcontext():
             return self._fit_in_memory(X, y, weight, groups, given)
@@ -127,7 +128,7 @@ class Ensemble(Learner):
         for name in self.get_state():
             self.__dict__.pop(name, None)
         try:
-            with thread_limit(self.n_jobs), show_progress(bool(self.verbose)), ending_together():
+            with thread_limit(self.n_jobs), show_progress(bool(self.verbose)), cancel_on_exit():
                 yield weighted.without_empty_rows(), validation and validation.without_empty_rows()
         except BaseException:
             self.__dict__.clear()

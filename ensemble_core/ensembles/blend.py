@@ -14,7 +14,7 @@ from ensemble_core.parts.registry import entries, shortest_name
 from ensemble_core.parts.specs import name_of, resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
-from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.numerics import row_argmax
 
 
 def choose_combiner(spec: Any, roster: Roster) -> Combiner:
@@ -139,7 +139,7 @@ class Blend:
         """Turn what the combiner returned into labels or numbers."""
         if self.classes is None:
             return combined
-        codes = winners(combined)
+        codes = row_argmax(combined)
         if not self.combiner.may_reject:
             return self.classes.take(codes)
         codes[self.combiner.rejects(combined)] = len(self.classes)

@@ -10,8 +10,7 @@ from scipy.special import expit
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.jit import kernel
-from ensemble_core.runtime.mathematics import exp
-from ensemble_core.runtime.rows import shares
+from ensemble_core.runtime.numerics import exp, shares
 
 isotonic = deferred("sklearn.isotonic")
 

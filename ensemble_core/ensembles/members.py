@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from sklearn.dummy import DummyClassifier
 
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.adapter.fitting import fit_estimator, rows_by_weight
 from ensemble_core.ensembles.adapter.inputs import foreign_input
 from ensemble_core.ensembles.adapter.nesting import is_frozen as is_frozen
@@ -27,7 +28,7 @@ from ensemble_core.parts.sampler import Sample
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.runtime.storable import storable
 
 _ROWS_WORTH_LIMITING = 256  # Fewer are predicted sooner than the libraries' threads are set.
@@ -201,7 +202,7 @@ def _foreign_output(member: Any, table: Table, kind: OutputKind, classes: Array 
 
 def from_prepared(values: Array, kind: OutputKind) -> Array:
     """Turn what `predict_prepared` gives, for rows or for leaves, into a kind of output."""
-    return winners(values) if kind == "label" else values
+    return row_argmax(values) if kind == "label" else values
 
 
 def one_hot(votes: Array, n_classes: int) -> Array:

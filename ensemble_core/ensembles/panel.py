@@ -18,7 +18,7 @@ from ensemble_core.parts.combiner import Outputs, WeightedSum, add_output
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import even_slices, n_threads
-from ensemble_core.scoring.tree_sum import TreeSum
+from ensemble_core.trees.predicting.tree_sum import TreeSum
 from ensemble_core.trees.tree import Tree
 
 Members = Mapping[str, tuple[Any, Array | None]]  # By name: a fitted member and its columns.

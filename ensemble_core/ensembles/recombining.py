@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ensemble_core.data.dataset import Dataset, aligned_with, check_target
-from ensemble_core.data.lazy import by_partition
+from ensemble_core.data.dask_input import accepts_dask
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import Table
+from ensemble_core.data.targets import align_to_rows, check_target
 from ensemble_core.ensembles.base import Ensemble
 from ensemble_core.ensembles.blend import Blend, choose_combiner, kind_needed, must_learn
 from ensemble_core.ensembles.held_out.predictions import Predictions
@@ -20,7 +21,7 @@ from ensemble_core.parts.learner import Classifier
 from ensemble_core.parts.part import CombinerSpec
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
-from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.validation.given import GIVEN_ROWS
 from ensemble_core.validation.metrics import MetricSpec
@@ -168,7 +169,7 @@ def labelled(
     table: Table, y: Any, classes: Array | None, weight: Any, groups: Any, *, needs_y: bool
 ) -> Dataset:
     """Check a user's further rows against a model's classes. Without `y`, targets are 0."""
-    y, weight, groups = aligned_with(table.source, y, weight, groups)
+    y, weight, groups = align_to_rows(table.source, y, weight, groups)
     known = Dataset(table, np.zeros(table.n_rows, np.int32), classes)
     if needs_y or y is not None:
         known = replace(known, y=known.held_out(table.source, y, "the model").y)
@@ -180,12 +181,12 @@ def labelled(
 class Rejecting(Classifier):
     """A classifier whose combiner, if it has one, may leave a row unanswered."""
 
-    @by_partition(lambda model: model._decide(np.empty((0, len(model.classes_)))))
+    @accepts_dask(lambda model: model._decide(np.empty((0, len(model.classes_)))))
     def predict(self, X: Any) -> Array:
         """Return each row's label, or `reject_label_`. A tie goes to the first class."""
         return self._decide(self.predict_proba(X))
 
-    @by_partition(lambda model: np.empty(0, bool))
+    @accepts_dask(lambda model: np.empty(0, bool))
     def rejected(self, X: Any) -> Array:
         """Return the mask of the rows that get no answer."""
         return self._rejects(self.predict_proba(X))
@@ -199,7 +200,7 @@ class Rejecting(Classifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, with rejected rows counted as wrong."""
-        y, sample_weight, _ = aligned_with(X, y, sample_weight)
+        y, sample_weight, _ = align_to_rows(X, y, sample_weight)
         proba = np.asarray(self.predict_proba(X))
         y = check_target(y, len(proba), self.tasks[0])
         if (y.dtype.kind in "biuf") != (self.classes_.dtype.kind in "biuf"):
@@ -207,12 +208,12 @@ class Rejecting(Classifier):
                 f"y has labels such as {listed(y[:1])}, but the classes are "
                 f"{listed(self.classes_)}. Give labels of the type that the model was fitted on."
             )
-        is_right = self.classes_.take(winners(proba)) == y
+        is_right = self.classes_.take(row_argmax(proba)) == y
         return float(np.average(is_right & ~self._rejects(proba), weights=sample_weight))
 
     def _decide(self, proba: Array) -> Array:
         panel: Panel | None = vars(self).get("_panel")
-        return panel.blend.decide(proba) if panel else self.classes_.take(winners(proba))
+        return panel.blend.decide(proba) if panel else self.classes_.take(row_argmax(proba))
 
     def _rejects(self, proba: Array) -> Array:
         panel: Panel | None = vars(self).get("_panel")

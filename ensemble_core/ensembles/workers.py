@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from ensemble_core.cluster.session import current_client
 from ensemble_core.parts.registry import Courier
-from ensemble_core.runtime.progress import steps
+from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.runtime.threads import n_threads, parallel_map
 
 Item = TypeVar("Item")
@@ -32,10 +32,10 @@ def train_members(job: Callable[[Item], Result], items: Sequence[Item]) -> list[
         advance()
         return result
 
-    with steps("Fitting members", len(items)) as advance:
+    with progress_steps("Fitting members", len(items)) as advance:
         if (client := current_client()) is None:
             return map_members(train, items)
-        from ensemble_core.cluster.members import map_on_workers
+        from ensemble_core.cluster.tasks import map_on_workers
 
         return map_on_workers(client, partial(_alone, job, Courier()), items, advance)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """What the columns of a training table are for. Each is a name, or a position from 1 or -1."""
 
     target: str
@@ -18,7 +18,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Format:
+class ReadOptions:
     """What a table file may not show by itself."""
 
     header: bool | None = None

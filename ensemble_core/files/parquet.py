@@ -8,8 +8,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from ensemble_core.runtime.errors import InputError, listed
-from ensemble_core.runtime.notes import note
+from ensemble_core.runtime.errors import InputError, listed, note
 
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")

@@ -16,28 +16,31 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ensemble_core.data.backends import explain_disk_errors, scratch_file
 from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.formats import Basis, ColumnFormat
 from ensemble_core.data.columns.inference import Hints
-from ensemble_core.data.columns.numbers import shown_mark
-from ensemble_core.data.columns.text import without
+from ensemble_core.data.columns.parsing import shown_mark, without
 from ensemble_core.data.inputs import from_arrow
-from ensemble_core.data.mapped import needing_disk, scratch_file
-from ensemble_core.files.header import HEAD_ROWS, find_header, is_quantity, name_key
-from ensemble_core.files.options import Format
+from ensemble_core.files.delimited import open_bytes, text_rows
+from ensemble_core.files.excel import Uncomputed, sheet_rows
+from ensemble_core.files.grid import (
+    HEAD_ROWS,
+    Grid,
+    ends_with_totals,
+    find_header,
+    is_quantity,
+    name_key,
+)
+from ensemble_core.files.options import ReadOptions
 from ensemble_core.files.parquet import ParquetFiles
-from ensemble_core.files.rows import Rows, open_bytes, text_rows
-from ensemble_core.files.sheets import Uncomputed, sheet_rows
-from ensemble_core.files.totals import ends_with_totals
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError, listed, suggestion
-from ensemble_core.runtime.notes import note
+from ensemble_core.runtime.errors import InputError, listed, note, suggestion
 from ensemble_core.runtime.threads import parallel_map
 
 BLOCK_CELLS = 1 << 20
 SAMPLED_CELLS = 10_000
 _UNREAD_FORMATS = (".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".pkl", ".ensemble")
-
 Block = dict[str, Cells]
 """Some rows of a file: its columns by name, each indexed by line number."""
 
@@ -63,11 +66,11 @@ class TableFile:
         self,
         path: Path,
         known: Iterable[str] = (),
-        form: Format | None = None,
+        form: ReadOptions | None = None,
         *,
         is_read_twice: bool = False,
     ) -> None:
-        self._path, self._known, self._form = path, list(known), form or Format()
+        self._path, self._known, self._form = path, list(known), form or ReadOptions()
         self.label = "standard input" if str(path) == "-" else str(path)
         self.hints = Hints(self._form.decimal and str(self._form.decimal), self._form.day_first)
         self.has_header = True
@@ -76,7 +79,7 @@ class TableFile:
         self._parquet: ParquetFiles | None = None
         self._copy: IO[bytes] | None = None
         self._asked_for: set[str] = set()
-        with self.blamed():
+        with self.naming_errors():
             if str(path) != "-" and not path.exists():
                 raise InputError("There is no such file.")
             if path.suffix.lower() in _UNREAD_FORMATS:
@@ -90,7 +93,7 @@ class TableFile:
             self._read_head()
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def naming_errors(self) -> Iterator[None]:
         """Put this file's name before the errors of a block."""
         try:
             yield
@@ -161,7 +164,7 @@ class TableFile:
         if not n_rows:
             raise InputError("The table has column names but no rows.")
 
-    def _column(self, rows: Rows, position: int, is_exact: bool) -> Any:
+    def _column(self, rows: Grid, position: int, is_exact: bool) -> Any:
         if self.is_sheet:
             values = rows.typed_column(position)
             for formula in (value for value in values if isinstance(value, Uncomputed)):
@@ -174,13 +177,13 @@ class TableFile:
         return rows.exact_column(position) if is_exact else rows.column(position)
 
     def _copy_pipe(self) -> None:
-        with needing_disk():
+        with explain_disk_errors():
             self._copy = (stack := ExitStack()).enter_context(scratch_file())
             weakref.finalize(self, stack.close)
             shutil.copyfileobj(open_bytes(self._path), self._copy)
             self._copy.flush()
 
-    def _open_rows(self) -> Iterator[Rows]:
+    def _open_rows(self) -> Iterator[Grid]:
         separator = ""
         if self.is_sheet:
             blocks = sheet_rows(self._path, self._form.sheet, self._known)
@@ -203,7 +206,7 @@ class TableFile:
         if skipped:
             numbers = ", ".join(map(str, skipped))
             note(f"{self.label}: Skipped {self._line_word} {numbers}: not part of the table.")
-        self._unread: Iterator[Rows] | None = chain([first], blocks)
+        self._unread: Iterator[Grid] | None = chain([first], blocks)
         self._head, self._header = head[: header.first_data_row], header
         body = first[header.first_data_row :]
         self.has_header = header.row is not None
@@ -226,10 +229,10 @@ class TableFile:
         for name in self.names:
             self._spellings.setdefault(name_key(name), []).append(name)
 
-    def _body(self) -> Iterator[Rows]:
+    def _body(self) -> Iterator[Grid]:
         blocks, self._unread = self._unread or self._open_rows(), None
         blocks = chain([next(blocks)[self._header.first_data_row :]], blocks)
-        earlier: list[Rows] = []
+        earlier: list[Grid] = []
         for rows, following in pairwise(chain(blocks, [None])):
             assert rows is not None
             if following is None and len(rows) and rows.row(-1).to_pylist() == ["```"]:
@@ -243,7 +246,7 @@ class TableFile:
                 earlier = [rows]
                 yield rows
 
-    def _without_repeated_head(self, rows: Rows) -> Rows:
+    def _without_repeated_head(self, rows: Grid) -> Grid:
         """Skip the header where it comes again, as in exports that were joined."""
         if self._header.row is None:
             return rows
@@ -278,7 +281,7 @@ class TableFile:
                 )
         return rows if is_kept.all() else rows[is_kept]
 
-    def _check_widths(self, rows: Rows) -> None:
+    def _check_widths(self, rows: Grid) -> None:
         is_long = rows.filled_widths > len(self.names)
         # A sheet does not store the empty cells that end a row.
         n_required = 0 if self.is_sheet else self._n_named

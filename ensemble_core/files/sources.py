@@ -10,12 +10,12 @@ from typing import IO, Any
 import pyarrow as pa
 
 from ensemble_core.data import batches
+from ensemble_core.data.backends import explain_disk_errors, scratch_file
 from ensemble_core.data.batches import Batch, checked_batches, is_stream
-from ensemble_core.data.dataset import Task
-from ensemble_core.data.inputs import from_table
-from ensemble_core.data.lazy import ROLES, computed_in_turn, is_lazy
-from ensemble_core.data.mapped import needing_disk, scratch_file
-from ensemble_core.files.options import Format, Roles
+from ensemble_core.data.dask_input import ROLES, compute_by_partition
+from ensemble_core.data.inputs import from_table, is_dask
+from ensemble_core.data.targets import Task
+from ensemble_core.files.options import ColumnRoles, ReadOptions
 from ensemble_core.files.parquet import ParquetFiles
 from ensemble_core.files.reader import is_parquet
 from ensemble_core.files.training import TrainingFile
@@ -28,8 +28,8 @@ def open_batches(given: Batch, task: Task) -> Iterator[Callable[[], Iterator[Bat
 
     Parquet is read again. Other streams are copied to a scratch file on the first pass.
     """
-    if is_lazy(given.X):
-        given = Batch(computed_in_turn(given))
+    if is_dask(given.X):
+        given = Batch(compute_by_partition(given))
     if not is_stream(given.X):
         whole = given.checked(task)
         yield lambda: whole.cut() if whole else iter(())
@@ -47,8 +47,8 @@ def open_batches(given: Batch, task: Task) -> Iterator[Callable[[], Iterator[Bat
             return
         if given.y is None:
             raise InputError("Fitting requires y to be passed: give the name of its column.")
-        roles = Roles(given.y, task, weight=given.weight, group=given.groups)
-        source = TrainingFile(path, roles, Format(), like_pandas=True).batches()
+        roles = ColumnRoles(given.y, task, weight=given.weight, group=given.groups)
+        source = TrainingFile(path, roles, ReadOptions(), like_pandas=True).batches()
     unread, offsets = checked_batches(source, given, task), list[int]()
     with scratch_file() as file:
         yield lambda: _spooled(unread, file, offsets)
@@ -59,7 +59,7 @@ def _spooled(unread: Iterator[Batch], file: IO[bytes], offsets: list[int]) -> It
         file.seek(offset)
         yield pickle.load(file)  # No other process can open this file.
     for batch in unread:
-        with needing_disk():
+        with explain_disk_errors():
             offsets.append(file.tell())
             pickle.dump(batch, file, pickle.HIGHEST_PROTOCOL)
             file.flush()

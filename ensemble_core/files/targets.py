@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.columns.cells import Cells
-from ensemble_core.data.columns.evidence import Evidence
-from ensemble_core.data.columns.formats import ColumnFormat
-from ensemble_core.data.columns.levels import Levels, find_slips
-from ensemble_core.data.columns.text import MISSING, as_text
-from ensemble_core.data.dataset import Task
-from ensemble_core.files.formulas import as_it_was
+from ensemble_core.data.columns.formats import ColumnFormat, Levels, find_slips
+from ensemble_core.data.columns.inference import Evidence
+from ensemble_core.data.columns.parsing import MISSING, as_text
+from ensemble_core.data.targets import Task
+from ensemble_core.files.writing import unescape_formulas
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
 
@@ -154,7 +153,9 @@ def read_classes(column: Any, classes: Array) -> Any:
     levels = Levels(classes)
     codes = pd.Series(levels.encode(column), column.index, name=column.name)
     if codes.hasnans:
-        codes[codes.isna()] = levels.encode(as_it_was(column[codes.isna()].astype("string")))
+        codes[codes.isna()] = levels.encode(
+            unescape_formulas(column[codes.isna()].astype("string"))
+        )
     is_unknown = codes.isna() & column.notna() & ~column.isin(MISSING)
     _refuse(column, is_unknown.to_numpy(), f"the model's classes are {listed(classes, 12)}")
     return codes
@@ -179,11 +180,11 @@ def read_groups(cells: Cells) -> Array:
 
 def require_filled(column: Any, role: str, alternative: str = "") -> Array:
     """Return the values of a column that every row needs."""
-    refuse_gaps(column, role, alternative)
+    refuse_missing(column, role, alternative)
     return np.asarray(column.astype(object).infer_objects() if column.dtype.kind == "O" else column)
 
 
-def refuse_gaps(column: Any, role: str, alternative: str = "") -> None:
+def refuse_missing(column: Any, role: str, alternative: str = "") -> None:
     """Refuse a column that every row needs, if some lack it."""
     if (is_missing := column.isna()).any():
         raise InputError(

@@ -1,6 +1,13 @@
-"""A table file as rows to learn from: features, a target, and the task that follows from it."""
+"""A table file as rows to learn from: features, a target, and the task that follows from it.
+
+Finding a column that only names the rows. In a sorted file, it gives the answer away.
+
+Finding a row of totals, by its label or by its sum. Trained on, it would be a huge outlier.
+"""
 
 import hashlib
+import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,29 +15,50 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from ensemble_core.data.batches import Batch
 from ensemble_core.data.columns.cells import Cells
-from ensemble_core.data.columns.evidence import Evidence
 from ensemble_core.data.columns.formats import ColumnFormat, attach_formats
-from ensemble_core.data.columns.inference import choose_formats, number_format, warn_of_merged
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.columns.inference import (
+    Evidence,
+    choose_formats,
+    has_long,
+    number_format,
+    warn_of_merged,
+)
+from ensemble_core.data.columns.parsing import MARKS, as_text
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import take_rows
-from ensemble_core.files.identifiers import Identifier
-from ensemble_core.files.options import Format, Roles
+from ensemble_core.data.targets import Task
+from ensemble_core.files.options import ColumnRoles, ReadOptions
 from ensemble_core.files.reader import Block, TableFile, as_frame
 from ensemble_core.files.targets import TargetColumn, read_groups, read_weight, require_filled
-from ensemble_core.files.totals import RunningSum
-from ensemble_core.runtime.errors import InputError, listed
-from ensemble_core.runtime.notes import note
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, listed, note
 from ensemble_core.runtime.threads import parallel_map
 
 _PER_ROW = ("weight", "group")
 
+MIN_IDENTIFIER_ROWS = 20
+MAX_HASHES = 1 << 20
+_KEY_ENDINGS = (
+    *("id", "key", "index", "row", "rownames", "unnamed: 0", "column_1"),
+    *("no", "nr", "num", "number", "#"),
+)
+# Other names with those endings, such as "paid", are keys only if they count up without a gap.
+_KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|rownames|unnamed: 0)|.*[a-z]I[Dd]")
+_ROW_NUMBER = re.compile(r"(?i)id|rownames|unnamed: 0|column_1")
+# Copied rows repeat a key, and joined exports each number their rows from the start.
+KEY_SHARE, ROW_NUMBER_SHARE = 0.9, 0.1
+
+LEAST_ROWS = 10  # In fewer, a value may be the sum of the others by chance.
+ROUNDING = 1e-3  # The cells may show fewer digits than were added up.
+
 
 @dataclass(frozen=True)
-class Training:
+class TrainingData:
     """A training file's rows.
 
     Attributes:
@@ -76,8 +104,8 @@ class TrainingFile:
     def __init__(
         self,
         path: Path,
-        roles: Roles,
-        form: Format,
+        roles: ColumnRoles,
+        form: ReadOptions,
         keep: Iterable[str] = (),
         *,
         in_memory: bool = False,
@@ -111,7 +139,7 @@ class TrainingFile:
         self._with_roles = [name for role, name in self._special.items() if role != "id"]
         self._target = TargetColumn(target, roles.task, like_pandas)
         categorical = _columns(file, roles.categorical)
-        with file.blamed():
+        with file.naming_errors():
             names = [*features, *dict.fromkeys(self._with_roles)]
             self._whole = [file.read(names)] if in_memory else None
             self._settle(self._whole or file.blocks(names), features, categorical)
@@ -132,7 +160,7 @@ class TrainingFile:
     def batches(self) -> Iterator[Batch]:
         """Yield the rows, once."""
         n_unlabelled, names = 0, [*self._formats, *dict.fromkeys(self._with_roles)]
-        with self.file.blamed():
+        with self.file.naming_errors():
             for block in self._whole or self.file.blocks(names):
                 if (lines := block[self._special["target"]].column.index)[-1] == self._sum_line:
                     note(f"{self.file.label}: Skipped {lines.name} {lines[-1]}: a row of totals.")
@@ -151,7 +179,7 @@ class TrainingFile:
         suspects = [name for name in features if name not in (*categorical, *self.kept)]
         if self._like_pandas:  # Only the index that `to_csv` wrote without a name is no column.
             suspects = [name for name in suspects[:1] if name == "column_1"]
-        identifiers = {name: Identifier(name) for name in suspects}
+        identifiers = {name: IdentifierDetector(name) for name in suspects}
         evidence = dict.fromkeys([*features, *self._with_roles], Evidence())
 
         def look_at(block: Block, name: str) -> Evidence:
@@ -159,7 +187,7 @@ class TrainingFile:
                 identifiers[name].watch(block[name])
             return evidence[name].merge(Evidence.of(block[name]))
 
-        sums = RunningSum()
+        sums = TotalDetector()
         for block in blocks:
             found = parallel_map(partial(look_at, block), list(evidence))
             evidence = dict(zip(evidence, found, strict=True))
@@ -204,18 +232,20 @@ class TrainingFile:
         return Batch(attach_formats(X.reset_index(drop=True), self._formats), y, weight, groups)
 
 
-def read_training(path: Path, roles: Roles, form: Format, keep: Iterable[str] = ()) -> Training:
+def read_training(
+    path: Path, roles: ColumnRoles, form: ReadOptions, keep: Iterable[str] = ()
+) -> TrainingData:
     """Read and check a file. Columns in `keep` stay features even if they look like identifiers."""
     source = TrainingFile(path, roles, form, keep, in_memory=True)
     ((X, y, weight, groups),) = source.batches()
     pa.default_memory_pool().release_unused()  # Or the room of the text would stay taken.
     origin = source.origin
-    with source.file.blamed():
+    with source.file.naming_errors():
         data = Dataset.check(X, y, source.task, weight, groups)
         if data.classes is not None and len(data.classes) < 2:
             raise InputError(f"Column {origin['target']!r} has one class; two or more are needed.")
     origin["fingerprint"] = fingerprint(data)
-    return Training(data, origin, roles.task is None, source.kept)
+    return TrainingData(data, origin, roles.task is None, source.kept)
 
 
 def fingerprint(data: Dataset) -> str:
@@ -230,3 +260,92 @@ def _columns(file: TableFile, references: list[str] | None) -> list[str]:
     """Resolve an option that is repeated, or lists its columns with commas."""
     lists = ([given] if file.find(given) else given.split(",") for given in references or ())
     return [file.column(reference.strip()) for references in lists for reference in references]
+
+
+class IdentifierDetector:
+    """Watches, block by block, whether a column has another value in (nearly) every row."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._n_rows, self._is_possible = name, 0, True
+        self._least, self._most = np.inf, -np.inf
+        self._share, self._least_share = 1.0, KEY_SHARE if _KEY_NAME.fullmatch(name) else 1.0
+        if _ROW_NUMBER.fullmatch(name):
+            self._least_share = ROW_NUMBER_SHARE
+        self._waiting: Cells | None = None  # A file of one block needs no hashes.
+        self._hashes: Array = np.empty(0, np.uint64)
+
+    def watch(self, cells: Cells) -> None:
+        """Take in the next block."""
+        self._is_possible = self._is_possible and self._are_distinct(cells)
+        if self._is_possible and self._n_rows:
+            for block in filter(None, (self._waiting, cells)):
+                self._remember(block)
+        self._waiting = cells if self._is_possible and not self._n_rows else None
+        self._n_rows += len(cells.column)
+
+    def is_found(self, form: ColumnFormat, has_header: bool) -> bool:
+        """Say whether the column is one, once all blocks are seen and its format is known."""
+        if not self._is_possible or self._n_rows * self._share < MIN_IDENTIFIER_ROWS:
+            return False
+        if form.is_categorical:
+            return self._share >= (KEY_SHARE if _KEY_NAME.fullmatch(self._name) else 1)
+        if form.kind != "number" or not self._name.casefold().rstrip(".").endswith(_KEY_ENDINGS):
+            return False
+        if self._name == "column_1":  # Pandas and R write their row numbers without a name.
+            return has_header
+        return bool(_KEY_NAME.fullmatch(self._name) or self._most - self._least == self._n_rows - 1)
+
+    def _are_distinct(self, cells: Cells) -> bool:
+        if cells.stored and cells.stored[0] != "number":
+            return False
+        if (numbers := cells.stored[1] if cells.stored else cells.plain) is not None:
+            head = numbers[:100]
+            if (np.floor(head) < head).any() or (np.floor(numbers) < numbers).any():
+                return False
+            if self._least_share == 1 and not has_long(head) and len(np.unique(head)) < len(head):
+                return False
+        self._share = min(self._share, np.count_nonzero(cells.is_filled) / len(cells.column))
+        if self._share < self._least_share:
+            return False
+        if numbers is None:
+            numbers = np.fmax(cells.amounts.by_mark["."], cells.typed["number"])
+        self._least = np.minimum(self._least, float(numbers.min()))
+        self._most = np.maximum(self._most, float(numbers.max()))
+        return True
+
+    def _remember(self, cells: Cells) -> None:
+        """Keep the smallest hashes. In a longer file, that checks a fair sample of the values."""
+        text = np.array([as_text(value) for value in cells.column.tolist()], object)
+        hashes = pd.util.hash_array(text, categorize=False)
+        if len(self._hashes) == MAX_HASHES:
+            hashes = hashes[hashes <= self._hashes[-1]]
+        self._hashes = np.sort(np.append(self._hashes, hashes), kind="stable")[:MAX_HASHES]
+        n_repeats = np.count_nonzero(self._hashes[1:] == self._hashes[:-1])
+        self._share = min(self._share, 1 - n_repeats / len(self._hashes))
+        self._is_possible &= bool(self._share >= self._least_share)
+
+
+class TotalDetector:
+    """Watches, block by block, whether a column ends with its own sum."""
+
+    def __init__(self) -> None:
+        self._n_rows, self._line = 0, 0
+        self._readings = dict.fromkeys(MARKS, (0.0, 0.0, math.nan))  # Sum, largest, last.
+
+    def watch(self, cells: Cells) -> None:
+        """Take in the next block, with either decimal mark, since that is settled later."""
+        self._n_rows, self._line = self._n_rows + len(cells.column), cells.column.index[-1]
+        for mark, (total, largest, last) in self._readings.items():
+            values = cells.stored[1] if cells.stored else cells.plain
+            if values is None:
+                values = cells.spread(np.fmax(cells.amounts.by_mark[mark], cells.typed["number"]))
+            earlier = np.append(last, values[:-1])
+            earlier = earlier[np.isfinite(earlier)]
+            largest = np.abs(earlier).max(initial=largest)
+            self._readings[mark] = total + earlier.sum(), largest, float(values[-1])
+
+    def line_of_sum(self, form: ColumnFormat) -> int | None:
+        """Return the last line, if it holds the sum of the others and stands far above them."""
+        total, largest, last = self._readings[form.decimal or "."]
+        is_sum = abs(last) > 2 * largest and math.isclose(last, total, rel_tol=ROUNDING)
+        return self._line if is_sum and self._n_rows > LEAST_ROWS else None

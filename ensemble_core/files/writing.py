@@ -1,4 +1,7 @@
-"""Writing results, a block at a time, to standard output or to a file that appears whole."""
+"""Writing results, a block at a time, to standard output or to a file that appears whole.
+
+Text that a spreadsheet would take for a formula. An apostrophe before it keeps it text.
+"""
 
 import datetime
 import io
@@ -16,7 +19,6 @@ from typing import IO, Any, TextIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.files.formulas import disarmed
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import parallel_map
 from ensemble_core.storage.replacing import replacing
@@ -25,6 +27,9 @@ MAX_SHEET_ROWS = 1_048_576
 SHEET_DIGITS = 15
 FIRST_SHEET_YEAR = 1900
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
+
+_START = r"\s*[-+=@]"
+_NUMBER_OR_SIGNS = r"^([-+][$€£¥]?[\d.,]+([eE][-+]?\d+)?%?|[-+=@/]+)$"
 
 
 def check_output(out: Path | None, *inputs: Path | None) -> None:
@@ -81,7 +86,7 @@ def _spelt(column: Any, separator: str) -> Any:
         return column.cast(pa.string())
     if column.type not in (pa.string(), pa.large_string()):
         column = pa.array(None if value is None else str(value) for value in column.to_pylist())
-    text = disarmed(column.cast(pa.string()))
+    text = escape_formulas(column.cast(pa.string()))
     quotes = pc.if_else(pc.match_substring_regex(text, rf'^$|^\s|\s$|["\r\n{separator}]'), '"', "")
     return pc.binary_join_element_wise(quotes, pc.replace_substring(text, '"', '""'), quotes, "")
 
@@ -122,3 +127,19 @@ def _fits_a_cell(value: Any) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
     return value is None or isinstance(value, datetime.time | datetime.timedelta)
+
+
+def escape_formulas(text: Any) -> Any:
+    """Return Arrow text with an apostrophe before each formula."""
+    is_formula = pc.match_substring_regex(text, f"^{_START}")
+    if not pc.any(is_formula).as_py():
+        return text
+    is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _NUMBER_OR_SIGNS))
+    return pc.binary_join_element_wise(pc.if_else(is_formula, "'", ""), text, "")
+
+
+def unescape_formulas(text: Any) -> Any:
+    """Return a Series of text without the apostrophes of `escape_formulas`."""
+    if not text.str.startswith("'").any():
+        return text
+    return text.str.replace(f"^'({_START})", r"\1", regex=True)

@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ensemble_core.data.dataset import Task
 from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
 from ensemble_core.parts.part import Part
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
-from ensemble_core.runtime.rows import add_votes, shares
+from ensemble_core.runtime.numerics import add_votes, shares
 from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
 
 OutputKind = Literal["label", "proba", "score", "value"]

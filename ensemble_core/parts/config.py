@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ensemble_core.data.dataset import TASKS, Task
+from ensemble_core.data.targets import TASKS, Task
 from ensemble_core.parts.faults import reporting_all_faults
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.part import Slot, with_parameter

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ensemble_core.data.dataset import TASKS, Task
+from ensemble_core.data.targets import TASKS, Task
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.part import Part, named_specs, slots
 from ensemble_core.parts.specs import name_of, parameter_faults, resolve, unknown_parameter

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_core.data.dataset import Task
+from ensemble_core.data.targets import Task
 from ensemble_core.parts.loss import LONGEST_STEP, Loss
 from ensemble_core.parts.rounds import Rows, Run
 from ensemble_core.runtime.arrays import Array

@@ -22,11 +22,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
-from ensemble_core.data.dataset import Dataset, aligned_with
-from ensemble_core.data.drift import MIN_ROWS, warn_of_lost_columns
-from ensemble_core.data.lazy import by_partition
+from ensemble_core.data.dask_input import accepts_dask
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
-from ensemble_core.data.table import Table
+from ensemble_core.data.table import MIN_DRIFT_ROWS, Table, warn_of_lost_columns
+from ensemble_core.data.targets import align_to_rows
 from ensemble_core.parts.part import Part, check_values
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
@@ -81,7 +81,7 @@ class Learner(Part):
         if "schema_" not in self.__dict__:
             self._require_fitted()
         table = Table.conform(X, self.schema_, type(self).__name__)
-        if table.n_rows >= MIN_ROWS:
+        if table.n_rows >= MIN_DRIFT_ROWS:
             warn_of_lost_columns(table)
         return table
 
@@ -125,12 +125,12 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
 
     tasks = ("classification",)
 
-    @by_partition(lambda model: np.empty((0, len(model.classes_))))
+    @accepts_dask(lambda model: np.empty((0, len(model.classes_))))
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each of `classes_`, shape (n_rows, n_classes)."""
         return predict_table(self, self.conform(X))
 
-    @by_partition(lambda model: model.classes_[:0])
+    @accepts_dask(lambda model: model.classes_[:0])
     def predict(self, X: Any) -> Array:
         """Return the likeliest label of each row; a tie goes to the first class."""
         codes = self.predict_proba(X).argmax(axis=1)
@@ -141,7 +141,7 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
         """Return the accuracy on some rows."""
         from sklearn.metrics import accuracy_score
 
-        y, weight, _ = aligned_with(X, y, sample_weight)
+        y, weight, _ = align_to_rows(X, y, sample_weight)
         return float(accuracy_score(y, np.asarray(self.predict(X)), sample_weight=weight))
 
 
@@ -150,7 +150,7 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
 
     tasks = ("regression",)
 
-    @by_partition(lambda model: np.empty(0))
+    @accepts_dask(lambda model: np.empty(0))
     def predict(self, X: Any) -> Array:
         """Return the prediction for each row, shape (n_rows,)."""
         return predict_table(self, self.conform(X))
@@ -159,5 +159,5 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
         """Return the coefficient of determination, R², on some rows."""
         from sklearn.metrics import r2_score
 
-        y, weight, _ = aligned_with(X, y, sample_weight)
+        y, weight, _ = align_to_rows(X, y, sample_weight)
         return float(r2_score(y, np.asarray(self.predict(X)), sample_weight=weight))

@@ -7,7 +7,7 @@ import numpy as np
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
-from ensemble_core.runtime.mathematics import exp
+from ensemble_core.runtime.numerics import exp
 from ensemble_core.runtime.threads import even_slices, parallel_map
 
 # When a learned link replaces a part's own; see `Scheme.calibration`.

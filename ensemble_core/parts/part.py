@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from sklearn.base import BaseEstimator, clone
 
-from ensemble_core.data.dataset import TASKS, Task
+from ensemble_core.data.targets import TASKS, Task
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.tables import as_table, factory_for, parameters_of, per_factory
 from ensemble_core.runtime.errors import InputError, suggestion

@@ -7,7 +7,7 @@ import numpy as np
 import tomli_w
 from sklearn.base import is_regressor
 
-from ensemble_core.data.dataset import Task
+from ensemble_core.data.targets import Task
 from ensemble_core.parts import scikit
 from ensemble_core.parts.config import NONE
 from ensemble_core.parts.faults import KeyPath, dotted, reporting_all_faults

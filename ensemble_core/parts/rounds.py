@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.arrays import Array, keyed_uniform
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.keyed import uniform
-from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.runtime.threads import parallel_map
 
 if TYPE_CHECKING:
@@ -63,7 +62,7 @@ class Rows:
         """Whether the highest score is not that of the row's class."""
         if self.score.ndim == 1:
             return np.asarray((self.score > 0) != (self.target > 0))
-        return np.asarray(winners(self.score) != self.y)
+        return np.asarray(row_argmax(self.score) != self.y)
 
     @cached_property
     def counts(self) -> Array:
@@ -72,7 +71,7 @@ class Rows:
 
     def uniform(self, *seed: int) -> Array:
         """Return a random number in [0, 1) for each row, the same wherever the row lives."""
-        return uniform(np.arange(self.span.start, self.span.stop), *seed)
+        return keyed_uniform(np.arange(self.span.start, self.span.stop), *seed)
 
     def total(self, values: Array) -> float:
         """Return the sum of some per-row values times the sample weights."""
@@ -110,8 +109,8 @@ class Run:
         may_gather: bool = True,
         by_column: bool = True,
     ) -> None:
-        self._home = home = data.table.home
-        self.n_rows, self.learning_rate = home.count(data.n_rows), learning_rate
+        self._backend = backend = data.table.backend
+        self.n_rows, self.learning_rate = backend.total_rows(data.n_rows), learning_rate
         self.n_classes = data.n_classes
         self.seed, self.n_runs, self._may_gather = seed, n_runs, may_gather
         self.coefficients: list[float] = []
@@ -120,10 +119,12 @@ class Run:
         self.state: dict[str, Any] = {}
         self._shards: list[Rows] = []
         self._deferred: list[tuple[Callable[[Rows], Any], Callable[[list[Any]], None] | None]] = []
-        for first, here in home.shards(data.n_rows):
+        for first, here in backend.shards(data.n_rows):
             y, weight = data.y[here], None if data.weight is None else data.weight[here]
             shape = (len(y), self.n_classes) if self.n_classes > 2 else (len(y),)
-            score = home.empty(shape[::-1], float).T if by_column else home.empty(shape, float)
+            score = (
+                backend.empty(shape[::-1], float).T if by_column else backend.empty(shape, float)
+            )
             score[...] = 0
             span = slice(first, first + len(y))
             self._shards.append(Rows(span, here, y, weight, score, self.n_classes))
@@ -137,10 +138,10 @@ class Run:
 
         def visit(rows: Rows) -> list[Any]:
             results = [*(earlier(rows) for earlier, _ in deferred), function(rows)]
-            self._home.store(rows.state, len(rows.y))
+            self._backend.store_state(rows.state, len(rows.y))
             return results
 
-        by_shard = self._home.in_order(parallel_map(visit, self._shards))
+        by_shard = self._backend.gather_shards(parallel_map(visit, self._shards))
         *of_deferred, results = map(list, zip(*by_shard, strict=True))
         for (_, then), own in zip(deferred, of_deferred, strict=True):
             if then is not None:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ensemble_core.data.dataset import Task
+from ensemble_core.data.targets import Task
 from ensemble_core.parts.combiner import OutputKind
 from ensemble_core.parts.links import Calibrating, probabilities
 from ensemble_core.parts.loss import Loss

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sklearn.base import is_classifier, is_regressor
 
-from ensemble_core.data.dataset import Task
+from ensemble_core.data.targets import Task
 from ensemble_core.parts import scikit
 from ensemble_core.parts.combiner import Combiner
 from ensemble_core.parts.function_loss import FunctionLoss

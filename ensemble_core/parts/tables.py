@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar, cast
 
-from ensemble_core.data.dataset import Task
+from ensemble_core.data.targets import Task
 from ensemble_core.parts import scikit
 from ensemble_core.parts.discovery import ByTask
 from ensemble_core.parts.hooks import Kind

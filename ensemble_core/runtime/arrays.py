@@ -1,4 +1,7 @@
-"""The array type used in annotations, and a few helpers for arrays."""
+"""The array type used in annotations, and a few helpers for arrays.
+
+Random numbers that depend on a key, such as a row's index, and not on who draws them.
+"""
 
 from typing import Any
 
@@ -17,7 +20,7 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def aligned(size: int, dtype: type) -> Array:
+def aligned_empty(size: int, dtype: type) -> Array:
     """Return an empty flat array. A large one starts on a cache line, which suits vectors."""
     if size < _FEW:
         return np.empty(size, dtype)
@@ -32,3 +35,13 @@ def order_by_column(values: Array, columns: Array, n_columns: int) -> tuple[Arra
     # Changing a matrix's format is a stable counting sort, many times faster than `lexsort`.
     dealt = sparse.csr_array((order, columns[order], [0, len(order)]), (1, n_columns)).tocsc()
     return dealt.data, dealt.indptr.astype(np.intp)
+
+
+def keyed_uniform(keys: Array, *seed: int) -> Array:
+    """Return a number in [0, 1) for each integer key, by the SplitMix64 generator."""
+    state = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    state += np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state ^= state >> np.uint64(shift)
+        state *= np.uint64(factor)
+    return np.asarray((state >> np.uint64(11)) * 2.0**-53)

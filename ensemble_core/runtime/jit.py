@@ -37,6 +37,8 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 
 _notice = _CompileNotice()
+
+
 event.register("numba:compile", _notice)
 
 

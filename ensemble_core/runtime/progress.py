@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
-
 _display: ContextVar["Progress | None"] = ContextVar("progress", default=None)
 _is_over: ContextVar[Event | None] = ContextVar("is_over", default=None)
 
 
 @contextmanager
-def ending_together() -> Iterator[None]:
+def cancel_on_exit() -> Iterator[None]:
     """Once the block is left, as by Ctrl-C, stop its work on other threads at their next step."""
     if _is_over.get() is not None:
         yield
@@ -47,7 +46,7 @@ def show_progress(enabled: bool) -> Iterator[None]:
 
 
 @contextmanager
-def steps(description: str, total: int | None) -> Iterator[Callable[[], None]]:
+def progress_steps(description: str, total: int | None) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each step. `total` is None if it is not known."""
     display, is_over = _display.get(), _is_over.get()
 

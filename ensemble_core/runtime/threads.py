@@ -15,7 +15,6 @@ from sklearn import get_config, set_config
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
 MAX_THREADS = 256
 _budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
 
@@ -69,6 +68,8 @@ class _Pool:
 
 
 _pool = cache(_Pool)
+
+
 if hasattr(os, "register_at_fork"):  # A forked child inherits the pool but not its threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)
 

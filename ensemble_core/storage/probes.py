@@ -10,7 +10,7 @@ import pandas as pd
 
 from ensemble_core.data.schema import Schema
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.muting import muted
+from ensemble_core.runtime.errors import ignore_warnings
 from ensemble_core.runtime.storable import storable
 
 N_ROWS = 16
@@ -66,7 +66,7 @@ class Probe:
 
 
 def _ask(estimator: Any, method: str, columns: Schema) -> Array:
-    with _asking, muted():  # Such as of values unlike the training rows.
+    with _asking, ignore_warnings():  # Such as of values unlike the training rows.
         answers = getattr(estimator, method)(made_up_rows(columns).copy())
     return np.array(answers).reshape(N_ROWS, -1)
 

@@ -9,9 +9,8 @@ import pandas as pd
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import Table
-from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.arrays import Array, keyed_uniform
 from ensemble_core.runtime.jit import kernel
-from ensemble_core.runtime.keyed import uniform
 from ensemble_core.runtime.threads import even_slices, parallel_map
 
 RARE = 0.1  # Rows are copies if chance would put fewer such rows than this in the table.
@@ -117,7 +116,7 @@ def row_keys(table: Table) -> Array:
     if table.is_sparse:
         X = table.source
         cells = pd.util.hash_array(X.data.astype(np.float64)) * (X.data != 0)
-        cells *= (uniform(X.indices, 0) * 2.0**53).astype(np.uint64) | np.uint64(1)
+        cells *= (keyed_uniform(X.indices, 0) * 2.0**53).astype(np.uint64) | np.uint64(1)
         totals = np.concatenate([np.zeros(1, np.uint64), cells.cumsum()])
         return np.asarray(totals[X.indptr[1:]] - totals[X.indptr[:-1]])
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ensemble_core.data.dask_input import compute_all
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.lazy import computed, is_lazy
+from ensemble_core.data.inputs import is_dask
 from ensemble_core.runtime.errors import InputError, listed
 
 GIVEN_ROWS = "the rows given"
@@ -34,8 +35,8 @@ def given_rows(X: Any, y: Any, weight: Any, groups: Any, training_groups: Any) -
     if X is None or y is None:
         raise InputError("Give both X_val and y_val, or neither.")
     given = GivenRows(X, y, weight, groups)
-    if any(map(is_lazy, given)):
-        given = GivenRows(*computed(*given))
+    if any(map(is_dask, given)):
+        given = GivenRows(*compute_all(*given))
     if groups is not None and training_groups is not None and not isinstance(training_groups, str):
         known, new = (pd.Series(np.ravel(own)) for own in (training_groups, given.groups))
         if len(shared := new[new.isin(known)].unique()):

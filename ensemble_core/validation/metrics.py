@@ -14,9 +14,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.errors import InputError, ignore_warnings, suggestion
 from ensemble_core.runtime.imports import deferred
-from ensemble_core.runtime.muting import muted
 
 scorers = deferred("sklearn.metrics")
 
@@ -110,7 +109,9 @@ def _on_any_classes(measure: Measure, y: Array, proba: Array, weight: Array | No
     n_classes = proba.shape[1]
     counts = np.bincount(y, minlength=n_classes)
     if counts.all():
-        with muted(UndefinedMetricWarning):  # As when no row is yet predicted to be of a class.
+        with ignore_warnings(
+            UndefinedMetricWarning
+        ):  # As when no row is yet predicted to be of a class.
             return measure(y, proba, weight)
     # A row of almost no weight makes a class known to the metric.
     absent, weights = np.flatnonzero(counts == 0), np.ones(len(y)) if weight is None else weight
@@ -118,7 +119,7 @@ def _on_any_classes(measure: Measure, y: Array, proba: Array, weight: Array | No
     attempts = [(y, proba, weight)] * int(np.count_nonzero(counts) > 1)
     attempts += [(*padded, np.append(weights, np.full(len(absent), 1e-12 * weights.mean())))]
     for arguments in attempts:
-        with suppress(ValueError), muted():
+        with suppress(ValueError), ignore_warnings():
             if not np.isnan(value := measure(*arguments)):
                 return value
     return np.nan

@@ -42,7 +42,7 @@ class ValidationPlan:
     @cached_property
     def copies(self) -> Array | None:
         """A number for each row that only its copies share; None if there are hardly any."""
-        return None if self.data.table.home.is_bounded else find_copies(self.data)
+        return None if self.data.table.backend.limits_memory else find_copies(self.data)
 
     @cached_property
     def units(self) -> Array | None:

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ensemble_core.data.backends import Backend
+from ensemble_core.data.batches import LocatedBatch
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.home import Home
-from ensemble_core.data.streamed import SCORE, SKIP, STOP, TRAIN, Piece
-from ensemble_core.data.survey import Layout
+from ensemble_core.data.streaming import SCORE, SKIP, STOP, TRAIN, TableSummary
 from ensemble_core.data.table import Table
-from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.keyed import uniform
+from ensemble_core.runtime.arrays import Array, keyed_uniform
 from ensemble_core.validation.copies import repeats_by_chance, row_keys
 from ensemble_core.validation.plan import describe_split
 from ensemble_core.validation.time_order import (
@@ -47,7 +46,7 @@ class StreamPlan:
         column: The position of the time column; None if the time is the rows' position.
     """
 
-    layout: Layout
+    summary: TableSummary
     seed: int
     share: float
     keeps_copies: bool
@@ -57,13 +56,13 @@ class StreamPlan:
 
     def describe(self) -> str:
         """Say in a few words which rows are scored."""
-        names = self.layout.schema.column_names
+        names = self.summary.schema.column_names
         column = None if self.column is None else str(names[self.column] if names else self.column)
         return describe_split("random rows", self.cut is not None, column, self.has_groups, False)
 
-    def sides(self, piece: Piece, matrix: Array, y: Array) -> Array:
+    def sides(self, piece: LocatedBatch, matrix: Array, y: Array) -> Array:
         """Return what each row is for, given its encoded features and target."""
-        positions, groups = piece.first + np.arange(len(y)), piece.batch.groups
+        positions, groups = piece.first_row + np.arange(len(y)), piece.batch.groups
         keys = positions
         if groups is not None:
             # One batch may hold as floats the groups that another holds as integers.
@@ -71,13 +70,13 @@ class StreamPlan:
                 groups.astype(float if groups.dtype.kind in "biuf" else object)
             )
         elif self.keeps_copies:
-            keys = row_keys(Table.encoded(matrix, self.layout.schema)) + pd.util.hash_array(y)
-        luck = uniform(keys, self.seed)
+            keys = row_keys(Table.encoded(matrix, self.summary.schema)) + pd.util.hash_array(y)
+        luck = keyed_uniform(keys, self.seed)
         held = np.where(luck < SCORED_SHARE * self.share, SCORE, STOP)
         if self.cut is None:
             is_held = luck < self.share
-            if self.layout.classes is not None and groups is None:  # A rare class must be learned.
-                is_held &= (self.layout.labels["rows"].to_numpy() * self.share >= 1)[y]
+            if self.summary.classes is not None and groups is None:  # A rare class must be learned.
+                is_held &= (self.summary.labels["rows"].to_numpy() * self.share >= 1)[y]
             return np.where(is_held, held, TRAIN)
         is_later = (positions if self.column is None else matrix[:, self.column]) >= self.cut
         is_seen = luck >= self.share if groups is not None else True
@@ -94,22 +93,31 @@ class _Times(NamedTuple):
 
 
 def plan_stream(
-    layout: Layout, time: TimeSpec, fraction: float, seed: int, pieces: Iterable[Piece], home: Home
+    summary: TableSummary,
+    time: TimeSpec,
+    fraction: float,
+    seed: int,
+    pieces: Iterable[LocatedBatch],
+    backend: Backend,
 ) -> StreamPlan:
     """Look at as many of the pieces as it takes to know the rows' order and their copies."""
-    schema, pieces = layout.schema, iter(pieces)
+    schema, pieces = summary.schema, iter(pieces)
     first = next(pieces)
-    by_chance = min(home.share((first.first, _repeats_by_chance(first, layout))))[1]
-    most = MAX_HELD_CELLS / (layout.n_rows * schema.n_columns)
+    by_chance = min(backend.all_gather((first.first_row, _repeats_by_chance(first, summary))))[1]
+    most = MAX_HELD_CELLS / (summary.n_rows * schema.n_columns)
     has_groups = first.batch.groups is not None
-    plan = StreamPlan(layout, seed, min(fraction, most), not by_chance, has_groups)
+    plan = StreamPlan(summary, seed, min(fraction, most), not by_chance, has_groups)
     later = max(fraction, LEAST_SCORED)
     in_time = replace(plan, share=min(HELD_GROUPS if has_groups else 1.0, most / later))
     if isinstance(time, bool):
-        return replace(in_time, cut=int(layout.n_rows * (1 - later))) if time else plan
-    columns = _date_columns(first, layout, home) if time == "auto" else [time_column(schema, time)]
-    found = _read_times(layout, columns, time, first, pieces)
-    everywhere = sorted((pair for own in home.share(found) for pair in own), key=lambda p: p[0])
+        return replace(in_time, cut=int(summary.n_rows * (1 - later))) if time else plan
+    columns = (
+        _date_columns(first, summary, backend) if time == "auto" else [time_column(schema, time)]
+    )
+    found = _read_times(summary, columns, time, first, pieces)
+    everywhere = sorted(
+        (pair for own in backend.all_gather(found) for pair in own), key=lambda p: p[0]
+    )
     for column in columns:
         parts = [by_column[column] for _, by_column in everywhere]
         if time == "auto" and not _is_sorted(parts):
@@ -122,24 +130,26 @@ def plan_stream(
     return plan
 
 
-def _date_columns(first: Piece, layout: Layout, home: Home) -> list[int]:
-    return min(home.share((first.first, date_columns(_table(first, layout)))))[1]
+def _date_columns(first: LocatedBatch, summary: TableSummary, backend: Backend) -> list[int]:
+    return min(backend.all_gather((first.first_row, date_columns(_table(first, summary)))))[1]
 
 
 def _read_times(
-    layout: Layout, columns: list[int], time: TimeSpec, piece: Piece | None, rest: Any
+    summary: TableSummary, columns: list[int], time: TimeSpec, piece: LocatedBatch | None, rest: Any
 ) -> list[tuple[int, dict[int, _Times]]]:
-    found, step = [], max(1, layout.n_rows // SAMPLED_TIMES)
+    found, step = [], max(1, summary.n_rows // SAMPLED_TIMES)
     while piece is not None and columns:
-        table, by_column = _table(piece, layout), {}
+        table, by_column = _table(piece, summary), {}
         for column in columns:
             times = column_values(table, column)
             if time != "auto":
-                refuse_gaps(times, time, piece.first)
+                refuse_gaps(times, time, piece.first_row)
             known = times[~np.isnan(times)]
             ends = np.append(known[:1], known[-1:])
-            by_column[column] = _Times(times[-piece.first % step :: step], ends, count_steps(known))
-        found.append((piece.first, by_column))
+            by_column[column] = _Times(
+                times[-piece.first_row % step :: step], ends, count_steps(known)
+            )
+        found.append((piece.first_row, by_column))
         if time == "auto" and all(_is_shuffled(own.steps) for own in by_column.values()):
             break
         piece = next(rest, None)
@@ -156,10 +166,10 @@ def _is_sorted(parts: list[_Times]) -> bool:
     return is_sorted(sum(part.steps for part in parts) + count_steps(np.append(0, joins).cumsum()))
 
 
-def _table(piece: Piece, layout: Layout) -> Table:
-    return Table(layout.schema.align(piece.batch.X, "the model"), layout.schema)
+def _table(piece: LocatedBatch, summary: TableSummary) -> Table:
+    return Table(summary.schema.align(piece.batch.X, "the model"), summary.schema)
 
 
-def _repeats_by_chance(piece: Piece, layout: Layout) -> bool:
-    y = piece.batch.y if layout.classes is None else pd.factorize(piece.batch.y)[0]
-    return repeats_by_chance(Dataset(_table(piece, layout), y, layout.classes))
+def _repeats_by_chance(piece: LocatedBatch, summary: TableSummary) -> bool:
+    y = piece.batch.y if summary.classes is None else pd.factorize(piece.batch.y)[0]
+    return repeats_by_chance(Dataset(_table(piece, summary), y, summary.classes))

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.dataset import Dataset, Timeline
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
-from ensemble_core.data.timeline import Timeline
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 

@@ -11,15 +11,16 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from benchmarks.peers import boosters  # noqa: E402
 from benchmarks.tasks import synthetic  # noqa: E402
-from ensemble_core.runtime.intrinsics import int64, pointer  # noqa: E402
-from ensemble_core.runtime.jit import kernel  # noqa: E402
-from ensemble_core.runtime.vectors import (  # noqa: E402
+from ensemble_core.runtime.intrinsics import (  # noqa: E402
     N_LANES,
+    int64,
     load_lanes,
+    pointer,
     spread_lanes,
     store_lanes,
     where_above,
 )
+from ensemble_core.runtime.jit import kernel  # noqa: E402
 from ensemble_core.trees.tree import LEAF  # noqa: E402
 
 N_REPEATS = 2_000

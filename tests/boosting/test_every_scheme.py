@@ -8,7 +8,7 @@ from sklearn.datasets import make_classification, make_friedman1, make_hastie_10
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from ensemble_core import BoostingClassifier, BoostingRegressor, load, margins, suspicious_rows
-from ensemble_core.data import home
+from ensemble_core.data import backends
 from ensemble_core.kit import InputError, resolve
 from ensemble_plugins.schemes import ensemble_schemes
 
@@ -97,7 +97,7 @@ def test_shards_and_the_scale_of_the_weights_change_nothing(name, monkeypatch):
     X, y = table(name)
     weight = np.random.default_rng(0).uniform(0.5, 2, len(y))
     expected = outputs(boosting(name, n_estimators=4).fit(X, y, weight), X)
-    monkeypatch.setattr(home, "SHARD_ROWS", 70)
+    monkeypatch.setattr(backends, "SHARD_ROWS", 70)
     scale = 1 if name == "newton" else 1024  # Its penalty is in units of weight.
     model = boosting(name, n_estimators=4).fit(X, y, scale * weight)
     np.testing.assert_allclose(outputs(model, X), expected, atol=1e-5)

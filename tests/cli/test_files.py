@@ -16,8 +16,8 @@ from openpyxl import Workbook, load_workbook
 
 from ensemble_core import BoostingRegressor, Predictions, load
 from ensemble_core.ensembles.held_out import prediction_files
-from ensemble_core.files import rows
-from ensemble_core.files.options import Format, Roles
+from ensemble_core.files import delimited
+from ensemble_core.files.options import ColumnRoles, ReadOptions
 from ensemble_core.files.training import TrainingFile, read_training
 from ensemble_core.runtime.errors import InputError
 from support.command_line import ensemble
@@ -30,8 +30,8 @@ def in_a_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", 100)
-    monkeypatch.setattr(rows, "MIN_BLOCK_LINES", 0)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "MIN_BLOCK_LINES", 0)
 
 
 def text_file(lines, name="t.csv"):
@@ -52,7 +52,7 @@ def workbook(lines, formats=(), name="t.xlsx"):
 
 
 def read(name, **roles):
-    return read_training(Path(name), Roles("y", **roles), Format()).data
+    return read_training(Path(name), ColumnRoles("y", **roles), ReadOptions()).data
 
 
 def fit(name, *options):
@@ -237,7 +237,7 @@ def test_spaces_in_quotes_belong_to_an_id(space):
 def test_late_rows_settle_the_task_and_the_identifiers(small_blocks, tmp_path):
     lines = [f"{n},{n % 200},k{n},k{n % 290},{n},{n % 2 if n < 290 else n / 7}" for n in range(300)]
     text_file(["id,shop_id,name,shop,row,y", *lines])
-    source = TrainingFile(tmp_path / "t.csv", Roles("y"), Format(), keep=["ROW"])
+    source = TrainingFile(tmp_path / "t.csv", ColumnRoles("y"), ReadOptions(), keep=["ROW"])
     first, *others = source.batches()
     assert others and (source.task, source.kept) == ("regression", ["row"])
     assert first.X.columns.tolist() == ["shop_id", "shop", "row"]

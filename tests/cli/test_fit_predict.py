@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from openpyxl import load_workbook
 
 from ensemble_core import build, load, save
-from ensemble_core.files import rows
+from ensemble_core.files import delimited
 from ensemble_core.parts.learner import Learner
 from support.command_line import ensemble
 
@@ -96,8 +96,8 @@ def test_output_formats_keep_text_as_text(fitted, tmp_path):
 def test_predict_streams_and_a_late_fault_leaves_the_old_file(fitted, tmp_path, monkeypatch):
     model, data, _ = fitted
     whole = ensemble("predict", model, data).out
-    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", 100)
-    monkeypatch.setattr(rows, "MIN_BLOCK_LINES", 0)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "MIN_BLOCK_LINES", 0)
     assert ensemble("predict", model, data).out == whole
     (bad := tmp_path / "bad.csv").write_text(data.read_text() + "9,much,NA,Oslo,01/01/2024\n")
     streamed = ensemble("predict", model, bad)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from ensemble_core.cli.options import DecimalMark, Format, Roles
-from ensemble_core.files import rows
+from ensemble_core.files import delimited
 from ensemble_core.files.reader import TableFile
 from ensemble_core.files.training import read_training
 from ensemble_core.runtime.errors import InputError
@@ -217,16 +217,16 @@ def test_quoted_cells_survive_any_block_boundary(tmp_path_factory, cells):
     path, cells = tmp_path_factory.mktemp("quoted") / "t.csv", ["x"] * 90 + cells
     pd.DataFrame({"cell": cells, "n": 1}).to_csv(path, index=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "BLOCK_CHARACTERS", 200)
-        patch.setattr(rows, "MIN_BLOCK_LINES", 0)
+        patch.setattr(delimited, "BLOCK_CHARACTERS", 200)
+        patch.setattr(delimited, "MIN_BLOCK_LINES", 0)
         assert TableFile(path, ["cell"]).read(["cell"])["cell"].column.tolist() == cells
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
     """The first block is a little over 100 lines, and each later one about three."""
-    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", 8)
-    monkeypatch.setattr(rows, "MIN_BLOCK_LINES", 0)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 8)
+    monkeypatch.setattr(delimited, "MIN_BLOCK_LINES", 0)
 
 
 def test_totals_are_skipped_even_alone_in_their_block(read, small_blocks):
@@ -277,7 +277,7 @@ def test_a_cell_of_several_lines_survives_the_split_among_threads():
     # Arrow cuts the text within the long line, and each half alone looks regular.
     text = f'a,"b\nc,{"d" * 20_000}"\n'.join(["x,y\n" * 5000] * 2)
     with thread_limit(2):
-        assert rows._split_regular(text, ",") is None
+        assert delimited._split_regular(text, ",") is None
 
 
 def test_numbered_columns_are_a_header(read):
@@ -327,10 +327,10 @@ def test_distinct_integers_go_only_if_they_look_like_a_key(read, name, step, kep
 def test_regular_blocks_are_split_as_any_other(table):
     def split():
         lines = io.StringIO("".join(",".join(row) + "\n" for row in table))
-        (block,) = rows._text_blocks("", lines, ",")
+        (block,) = delimited._text_blocks("", lines, ",")
         return block.as_lists(), block.filled_widths.tolist(), block.lines.tolist()
 
     fast = split()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "_split_regular", lambda *_: None)
+        patch.setattr(delimited, "_split_regular", lambda *_: None)
         assert split() == fast

@@ -15,12 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ensemble_core import BoostingRegressor, CommitteeRegressor, build, load
 from ensemble_core.data import batches
 from ensemble_core.data.columns.cells import Cells
-from ensemble_core.data.columns.evidence import Evidence
-from ensemble_core.data.columns.inference import choose_formats
+from ensemble_core.data.columns.inference import Evidence, choose_formats
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
-from ensemble_core.files import reader, rows
+from ensemble_core.files import delimited, reader
 from ensemble_core.parts.learner import predict_table
 from ensemble_core.runtime.errors import InputError
 from support.command_line import ensemble
@@ -86,8 +85,8 @@ def fit(way, frame, folder):
 def small_blocks(monkeypatch):
     monkeypatch.setattr(batches, "BATCH_CELLS", 800)
     monkeypatch.setattr(reader, "BLOCK_CELLS", 1)
-    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", 4_000)
-    monkeypatch.setattr(rows, "MIN_BLOCK_LINES", 0)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 4_000)
+    monkeypatch.setattr(delimited, "MIN_BLOCK_LINES", 0)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.model_selection import GridSearchCV
 
 from ensemble_core import build
-from ensemble_core.runtime.progress import steps
+from ensemble_core.runtime.progress import progress_steps
 from support.recipes import RECIPES
 
 X = np.random.default_rng(0).normal(size=(3000, 4))
@@ -83,7 +83,7 @@ def test_ctrl_c_stops_the_members_on_other_threads():
                 has_begun.wait(60)
                 raise KeyboardInterrupt
             try:
-                with steps("Learning", 1) as advance:
+                with progress_steps("Learning", 1) as advance:
                     has_begun.set()
                     is_interrupted.wait(60)
                     advance()

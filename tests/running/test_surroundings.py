@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from ensemble_core import BaggingRegressor, CommitteeRegressor, load, on_cluster
 from ensemble_core.runtime import threads
-from ensemble_core.runtime.muting import muted
+from ensemble_core.runtime.errors import ignore_warnings
 from ensemble_core.runtime.threads import parallel_map, thread_limit
 from support.clusters import local_cluster
 
@@ -29,7 +29,7 @@ def test_loading_from_several_threads_leaves_the_warnings_alone(tmp_path):
 
 def test_muting_holds_for_one_thread():
     with pytest.warns(UserWarning) as caught:
-        with muted():
+        with ignore_warnings():
             warnings.warn("muted", stacklevel=1)
             ThreadPoolExecutor(1).submit(warnings.warn, "elsewhere").result()
         warnings.warn("afterwards", stacklevel=1)

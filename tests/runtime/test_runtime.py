@@ -15,10 +15,10 @@ from ensemble_core.runtime.intrinsics import (
     float_of,
     lowest_bit,
     pointer,
+    take_flags,
 )
-from ensemble_core.runtime.mathematics import exp
+from ensemble_core.runtime.numerics import exp
 from ensemble_core.runtime.threads import n_threads, parallel_map, thread_limit
-from ensemble_core.runtime.vectors import take_flags
 
 
 def scalar_intrinsics(flags, cells):

@@ -303,12 +303,12 @@ def test_an_adaptive_cluster_is_asked_for_a_worker(model):
 
 
 def test_predicting_goes_on_when_the_only_worker_is_replaced(tmp_path, monkeypatch):
-    from ensemble_core.cluster import members
+    from ensemble_core.cluster import tasks
 
     monkeypatch.setattr("ensemble_core.files.reader.BLOCK_CELLS", 1)
     X.to_parquet(data := tmp_path / "t.parquet", row_group_size=300)
     booster("two").fit(X, FRAME["two"]).save(model := tmp_path / "model")
-    results, n_calls = members.results, [0]
+    results, n_calls = tasks.results, [0]
 
     def with_mishaps(client, futures):
         n_calls[0] += 1
@@ -317,7 +317,7 @@ def test_predicting_goes_on_when_the_only_worker_is_replaced(tmp_path, monkeypat
             os.kill(pid, signal.SIGKILL)
         return results(client, futures)
 
-    monkeypatch.setattr(members, "results", with_mishaps)
+    monkeypatch.setattr(tasks, "results", with_mishaps)
     with local_cluster(1) as one:
         found = ensemble("predict", model, data, "--proba", "--scheduler", one.scheduler.address)
     assert n_calls[0] > 3

@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 from ensemble_core import BaggingClassifier, BoostingClassifier, load
-from ensemble_core.data import batches, mapped
+from ensemble_core.data import backends, batches
 from ensemble_core.data.batches import Batch
-from ensemble_core.data.survey import Survey, merge_surveys
+from ensemble_core.data.streaming import TableStatistics, merge_statistics
 from ensemble_core.kit import InputError
 from support.command_line import ensemble
 from support.scaling import (
@@ -138,7 +138,11 @@ def test_edges_of_a_long_sorted_stream_cut_it_evenly(is_weighted):
         Batch(values[rows, None], values[rows], weight[rows] if is_weighted else None)
         for rows in np.array_split(np.arange(len(values)), 50)
     ]
-    (edges,) = merge_surveys(Survey.of(part, "regression", 255) for part in parts).layout().marks
+    (edges,) = (
+        merge_statistics(TableStatistics.of(part, "regression", 255) for part in parts)
+        .summary()
+        .bin_edges
+    )
     shares = np.bincount(np.searchsorted(edges, values), weight) / weight.sum()
     assert len(shares) == 255
     assert np.abs(shares * 255 - 1).max() < 0.25
@@ -195,15 +199,15 @@ def test_a_full_disk_is_explained(writer, leftovers, monkeypatch):
 
 def test_room_is_claimed_without_fallocate_too(monkeypatch):
     monkeypatch.delattr(os, "posix_fallocate", raising=False)
-    home = mapped.MappedHome()
-    first, second = home.empty(5, np.int64), home.empty(5, np.int64)
+    backend = backends.MappedBackend()
+    first, second = backend.empty(5, np.int64), backend.empty(5, np.int64)
     first[:], second[:], address = 1, 2, first.ctypes.data
     assert (first.sum(), second.sum()) == (5, 10)
     view = first[1:]
     del first
-    assert home.empty(5, np.int64).ctypes.data != address
+    assert backend.empty(5, np.int64).ctypes.data != address
     del view
-    assert home.empty(5, np.int64).ctypes.data == address
+    assert backend.empty(5, np.int64).ctypes.data == address
 
 
 Y = FRAME["two"]
@@ -252,7 +256,7 @@ def test_the_command_line_fits_out_of_core(target, tmp_path, monkeypatch):
     frame.to_csv(data := tmp_path / "t.csv", sep=";", decimal=",", index=False)
     options = ["--target", target, "--use", "boosting", "--set", "n_estimators=5"]
     assert ensemble("fit", data, *options, "--out", whole := tmp_path / "whole").status == 0
-    monkeypatch.setattr("ensemble_core.files.rows.BLOCK_CHARACTERS", 20_000)
+    monkeypatch.setattr("ensemble_core.files.delimited.BLOCK_CHARACTERS", 20_000)
     result = ensemble("fit", data, *options, "--out", parts := tmp_path / "parts", "--out-of-core")
     assert "all 3,000 rows" in result.err
     assert ensemble("predict", parts, data).out == ensemble("predict", whole, data).out

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 import numpy as np
 import pytest
 
-from ensemble_core.cluster.peers import Peers
+from ensemble_core.cluster.backend import ClusterBackend
 
 
 class Queues:
@@ -25,13 +25,19 @@ def test_every_worker_gets_every_total_in_few_messages(size):
     queues = defaultdict(SimpleQueue)
 
     def work(rank):
-        peers = Peers(Queues(rank, size, queues))
+        peers = ClusterBackend(Queues(rank, size, queues))
         sums = [np.full((1, 3), rank), np.full((2, 2), 1)]
-        peers.add_up(sums)
+        peers.add_across_workers(sums)
         n_messages = peers.traffic["messages"]
-        peers.settle({size - 1 - rank: 10})
+        peers.set_partition_sizes({size - 1 - rank: 10})
         totals = [rows.sum(axis=0).tolist() for rows in sums]
-        return totals, peers.in_order([rank]), peers.count(10), peers.shards(10)[0][0], n_messages
+        return (
+            totals,
+            peers.gather_shards([rank]),
+            peers.total_rows(10),
+            peers.shards(10)[0][0],
+            n_messages,
+        )
 
     with ThreadPoolExecutor(size) as pool:
         found = list(pool.map(work, range(size)))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from ensemble_core.scoring import slabs, walk_layout
-from ensemble_core.scoring.lane_layout import lay_out
-from ensemble_core.scoring.tree_sum import TreeSum, find_leaves
-from ensemble_core.scoring.walks import Walks
+from ensemble_core.trees.predicting import traversal, tree_sum
+from ensemble_core.trees.predicting.traversal import TraversalPredictor
+from ensemble_core.trees.predicting.tree_sum import TreeSum, find_leaves
+from ensemble_core.trees.predicting.vectorised import vectorise_trees
 from support.naive_trees import random_tree, walk
 
 IS_CATEGORY = np.array([False, True, False, True])
@@ -31,7 +31,7 @@ def plain_sum(trees, columns, matrix, width):
     return totals
 
 
-@pytest.mark.parametrize("make_layout", [Walks, lay_out])
+@pytest.mark.parametrize("make_layout", [TraversalPredictor, vectorise_trees])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("width", "n_levels"), [(None, 12), (3, 12), (None, 700)])
 def test_layouts_equal_a_plain_walk(make_layout, dtype, width, n_levels):
@@ -50,9 +50,9 @@ def test_trees_without_splits_and_trees_too_deep_for_lanes():
     rng = np.random.default_rng(1)
     matrix, totals = random_matrix(rng, 9), np.zeros((9, 1))
     leaf, deep = random_tree(rng, 1, IS_CATEGORY), random_tree(rng, 257, IS_CATEGORY)
-    lay_out([leaf] * 2, [0, 0]).add(matrix, totals)
+    vectorise_trees([leaf] * 2, [0, 0]).add(matrix, totals)
     np.testing.assert_array_equal(totals, 2 * leaf.values[0])
-    assert lay_out([deep], [0]) is None
+    assert vectorise_trees([deep], [0]) is None
     np.testing.assert_array_equal(find_leaves(deep, matrix), walk(deep, matrix))
     np.testing.assert_array_equal(TreeSum([], 2, base=np.array([1.0, 2]))(matrix), [[1, 2]] * 9)
 
@@ -89,7 +89,7 @@ def test_indices_are_checked_before_a_kernel_sees_them():
 @pytest.mark.parametrize("n_rows", [1, 7, 1300])
 @pytest.mark.parametrize("n_leaves", [20, 300])
 def test_a_sparse_matrix_scores_as_its_dense_form(n_rows, n_leaves, monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_CELLS", 2000)
+    monkeypatch.setattr(tree_sum, "DENSE_BLOCK_CELLS", 2000)
     rng, columns = np.random.default_rng(4), np.array([8, 1, 5, 3])
     trees = [random_tree(rng, n_leaves, [False] * 4).on_columns(columns) for _ in range(40)]
     matrix = rng.normal(size=(n_rows, 11)) * (rng.random((n_rows, 11)) < 0.3)
@@ -104,5 +104,5 @@ def test_leaves_of_one_class_share_their_values(width):
     tree, matrix = random_tree(rng, 400, IS_CATEGORY, width), random_matrix(rng, 600)
     tree.values[50:] = np.eye(width)[rng.integers(width, size=350)]
     tree.values[-1] *= 2
-    assert len(walk_layout.lay_out([tree], [0])[1]) <= (53 + width) * width
+    assert len(traversal.pack_trees([tree], [0])[1]) <= (53 + width) * width
     np.testing.assert_array_equal(TreeSum([tree], width)(matrix), tree.values[walk(tree, matrix)])

@@ -15,8 +15,8 @@ import pytest
 
 from ensemble_core import build, load
 from ensemble_core.kit import InputError
-from ensemble_core.scoring.tree_sum import TreeSum
 from ensemble_core.storage.archive import VERSION
+from ensemble_core.trees.predicting.tree_sum import TreeSum
 from support.model_files import edit_document, mixed_table, unzipped, zipped
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -15,7 +15,7 @@ import numpy as np
 
 from ensemble_core import load
 from ensemble_core.kit import InputError
-from ensemble_core.scoring import tree_sum
+from ensemble_core.trees.predicting import tree_sum
 from support.model_files import mixed_table, unzipped, zipped
 
 ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 2**31, 10**12, -(10**12), 0.5, 1e308, "", "x", [], {}]

@@ -6,10 +6,8 @@ import pytest
 from scipy import sparse
 
 from ensemble_core import BoostingRegressor
-from ensemble_core.data.binning import bin_columns, bin_table, sample_rows
-from ensemble_core.data.edges import find_edges
-from ensemble_core.data.ruler import Ruler
-from ensemble_core.data.sparse_bins import bin_sparse
+from ensemble_core.data.bin_edges import find_edges
+from ensemble_core.data.binning import BinMapper, bin_columns, bin_sparse, bin_table, sample_rows
 from ensemble_core.kit import QuantileSketch
 
 
@@ -22,7 +20,7 @@ def test_the_ruler_is_a_sorted_search(dtype, n_edges):
     values = [near, np.nextafter(near, np.inf), np.nextafter(near, -np.inf), rng.normal(size=300)]
     values = np.concatenate([*values, [np.nan, np.inf, -np.inf]]).astype(dtype)
     bins = np.empty((1, len(values)), np.uint16)
-    Ruler([0], [edges], dtype).measure(values[:, None], bins)
+    BinMapper([0], [edges], dtype).transform_into(values[:, None], bins)
     expected = np.where(np.isnan(values), 0, 1 + np.searchsorted(edges, values.astype(float)))
     np.testing.assert_array_equal(bins[0], expected)
 
@@ -103,9 +101,11 @@ def edges_by_sketch(matrix, weight):
 
 
 WAYS = {
-    "array": lambda X, weight: bin_table(X, np.zeros(X.shape[1], int), weight, 255).marks,
-    "columns": lambda X, weight: bin_columns([*X.T], np.zeros(X.shape[1], int), weight, 255).marks,
-    "sparse": lambda X, weight: bin_sparse(sparse.csr_array(X), weight, 255).marks,
+    "array": lambda X, weight: bin_table(X, np.zeros(X.shape[1], int), weight, 255).bin_edges,
+    "columns": lambda X, weight: (
+        bin_columns([*X.T], np.zeros(X.shape[1], int), weight, 255).bin_edges
+    ),
+    "sparse": lambda X, weight: bin_sparse(sparse.csr_array(X), weight, 255).bin_edges,
     "sketch": edges_by_sketch,
 }
 

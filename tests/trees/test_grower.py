@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import xlogy
 
-from ensemble_core.data.binning import bin_table
-from ensemble_core.data.sparse_bins import bin_sparse
+from ensemble_core.data.binning import bin_sparse, bin_table
 from ensemble_core.runtime.threads import thread_limit
-from ensemble_core.trees.allocation import Plan
-from ensemble_core.trees.grower import Grower, Growth
+from ensemble_core.trees.growing.grower import Grower, Growth
+from ensemble_core.trees.growing.workspace import GrowerPlan
 from ensemble_core.trees.tree import LEAF
 from support.naive_trees import all_splits, rows_by_node, walk
 
@@ -28,9 +27,9 @@ def messy_matrix(rng, n_rows):
 
 
 def grow(matrix, growth, kind, first, second, weight=None, n_levels=N_LEVELS, **plan):
-    make = Plan.make
+    make = GrowerPlan.make
     with pytest.MonkeyPatch.context() as patch, thread_limit(2):
-        patch.setattr(Plan, "make", lambda *a, **k: make(*a, **k)._replace(**plan))
+        patch.setattr(GrowerPlan, "make", lambda *a, **k: make(*a, **k)._replace(**plan))
         n_classes = int(first.max()) + 1 if kind == "labels" else 0
         grower = Grower(bin_table(matrix, n_levels, None, 255), growth, kind, n_classes)
         load = grower.load(slice(None), first, second, weight)

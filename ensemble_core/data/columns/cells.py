@@ -14,9 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
-from ensemble_core.data.columns.dates import parse, read_dates, read_times
-from ensemble_core.data.columns.numbers import Amounts, read_amounts
-from ensemble_core.data.columns.text import MISSING, as_text, without
+from ensemble_core.data.columns.parsing import (
+    MISSING,
+    Amounts,
+    as_text,
+    parse_dates,
+    read_amounts,
+    read_dates,
+    read_times,
+    without,
+)
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 
@@ -50,11 +57,11 @@ class Cells:
         if dtype.kind in "biuf":
             return "number", as_numbers(column)
         if dtype.kind == "M":
-            return "date", parse(column)
+            return "date", parse_dates(column)
         if dtype.kind == "m":
             return "time", np.asarray(column.dt.total_seconds().to_numpy(float, na_value=np.nan))
         if isinstance(dtype, pd.PeriodDtype):
-            return "date", parse(column.dt.to_timestamp())
+            return "date", parse_dates(column.dt.to_timestamp())
         if self._inferred_type in _NUMERIC:
             return "number", np.asarray(column.astype(object).to_numpy(float, na_value=np.nan))
         return None

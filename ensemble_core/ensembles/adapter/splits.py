@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.timeline import Timeline
+from ensemble_core.data.dataset import Dataset, Timeline
 from ensemble_core.ensembles.adapter.nesting import children, family, is_frozen, sklearn_classes
 from ensemble_core.ensembles.adapter.sklearn_private import takes_a_splitter
 from ensemble_core.parts.part import Part

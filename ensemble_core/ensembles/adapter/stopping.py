@@ -13,8 +13,8 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.adapter.libraries import LIBRARY_NAMES, library_of
 from ensemble_core.ensembles.adapter.nesting import sklearn_classes
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import ignore_warnings
 from ensemble_core.runtime.imports import if_imported
-from ensemble_core.runtime.muting import muted
 from ensemble_core.validation.plan import ValidationPlan
 
 VALIDATION_FRACTION = 0.1
@@ -77,7 +77,7 @@ def validation_arguments(
     if is_coded and "eval_X" in inspect.signature(estimator.fit).parameters:
         return arguments | {"eval_X": X, "eval_y": y}, nullcontext()
     # LightGBM 4.7 deprecates `eval_set`, but turns labels into codes only there.
-    return arguments | {"eval_set": [(X, y)]}, muted(FutureWarning)
+    return arguments | {"eval_set": [(X, y)]}, ignore_warnings(FutureWarning)
 
 
 def _with_class_weights(

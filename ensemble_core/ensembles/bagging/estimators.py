@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from ensemble_core.data.dataset import Dataset, Task
-from ensemble_core.data.remembered import Remembered
+from ensemble_core.data.dataset import Dataset, DatasetReference
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.bagging.bags import Bags
 from ensemble_core.ensembles.bagging.noise_check import LEAST_MEMBERS, fit_checked
 from ensemble_core.ensembles.base import ClassWeight, Jobs
@@ -63,7 +63,7 @@ class Bagging(Combining):
         verbose: Show progress.
     """
 
-    _remembered: Remembered | None = None
+    _remembered: DatasetReference | None = None
     _oob: Array | None = None
 
     def __init__(
@@ -140,7 +140,7 @@ class Bagging(Combining):
         if held_back is not None:
             held_out = self._held_out = ask_all(members, held_back, plan.describe())
         else:
-            self._remembered, self._drawn_by = Remembered(data), (sampler, bags.seed)
+            self._remembered, self._drawn_by = DatasetReference(data), (sampler, bags.seed)
             held_out = bags.outputs(members, labels_only) if learns else None
         self._seat_new(members, Blend.fit(combiner, roster, held_out), data.table.schema)
         if self.oob_score and held_back is None and plan.times is not None:
@@ -190,7 +190,7 @@ class Bagging(Combining):
         if self._remembered is None:
             return None
         sampler, seed = self._drawn_by
-        return Bags(sampler, ValidationPlan(self._remembered.recall()), seed)
+        return Bags(sampler, ValidationPlan(self._remembered.get()), seed)
 
     def _kept_outputs(self, labels_only: bool) -> Predictions | None:
         if (bags := self._bags()) is None:

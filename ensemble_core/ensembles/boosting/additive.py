@@ -14,9 +14,9 @@ from ensemble_core.ensembles.members import from_prepared, member_output
 from ensemble_core.parts.scheme import Scheme
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.rows import shares, winners
+from ensemble_core.runtime.numerics import row_argmax, shares
 from ensemble_core.runtime.storable import storable
-from ensemble_core.scoring.tree_sum import TreeSum
+from ensemble_core.trees.predicting.tree_sum import TreeSum
 from ensemble_core.trees.tree import Tree
 
 AGAINST_REST = np.array([False, True])  # The classes of one class's run against the rest.
@@ -175,7 +175,7 @@ class Additive:
         if len(self.schemes) == 1:
             return self.schemes[0].link(scores[:, 0] if scores.shape[1] == 1 else scores)
         own = np.column_stack([s.link(scores[:, k])[:, 1] for k, s in enumerate(self.schemes)])
-        own[np.arange(len(own)), winners(scores)] += TIE_BREAK
+        own[np.arange(len(own)), row_argmax(scores)] += TIE_BREAK
         return shares(own)
 
     def decision(self, scores: Array) -> Array:

@@ -3,7 +3,7 @@
 import copy
 from typing import Any, Literal
 
-from ensemble_core.data.dataset import Task
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.boosting.loop import Assembly
 from ensemble_core.parts.part import LearnerSpec, LossSpec, SamplerSpec, SchemeSpec, slots
 from ensemble_core.parts.scheme import Scheme

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ensemble_core.data.backends import SHARD_ROWS
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.home import SHARD_ROWS
 from ensemble_core.data.table import Table
 from ensemble_core.parts.sampler import Sample, Sampler
 from ensemble_core.runtime.arrays import Array
@@ -14,8 +14,8 @@ def draw_blindly(
     sampler: Sampler, data: Dataset, rng: np.random.Generator
 ) -> tuple[Array | None, Array | None]:
     """Return each row's weight times its count, and the columns, from a sampler that `is_blind`."""
-    home, schema, seed = data.table.home, data.table.schema, int(rng.integers(2**63))
-    n_rows = home.count(data.n_rows)
+    backend, schema, seed = data.table.backend, data.table.schema, int(rng.integers(2**63))
+    n_rows = backend.total_rows(data.n_rows)
     n_blocks = -(-n_rows // SHARD_ROWS)
     bounds = np.arange(n_blocks + 1) * n_rows // n_blocks
 
@@ -26,7 +26,7 @@ def draw_blindly(
 
     if (first := draw(0)).counts is None:
         return data.weight, first.columns
-    weight = home.empty(data.n_rows, float)
+    weight = backend.empty(data.n_rows, float)
 
     def fill(shard: tuple[int, slice]) -> None:
         start, here = shard
@@ -38,5 +38,5 @@ def draw_blindly(
         own = counts[start - bounds[blocks[0]] : stop - bounds[blocks[0]]]
         weight[here] = own if data.weight is None else own * data.weight[here]
 
-    parallel_map(fill, home.shards(data.n_rows))
+    parallel_map(fill, backend.shards(data.n_rows))
     return weight, first.columns

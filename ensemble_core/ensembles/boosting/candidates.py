@@ -224,7 +224,7 @@ class MemberFitter:
         if data.groups is None and self._sampler.is_blind(has_weights or weight is not None):
             weight, columns = draw_blindly(self._sampler, data, rng)
             return problem, weight, _among(features, columns)
-        if data.table.home.is_shared:
+        if data.table.backend.is_distributed:
             raise InputError(
                 f"The sampler {name_of(self._sampler)} needs all rows at once when they have "
                 "weights, so it cannot work on a cluster. Choose another, or fit a table in memory."

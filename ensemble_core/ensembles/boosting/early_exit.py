@@ -7,8 +7,8 @@ import numpy as np
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.boosting.additive import Additive, Term, steps_of
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.rows import winners
-from ensemble_core.scoring.early_exit import undecided
+from ensemble_core.runtime.numerics import row_argmax
+from ensemble_core.trees.predicting.early_exit import undecided_rows
 
 # Trees are fastest many at a time, so rows are checked only when these shares of the total
 # weight have been summed. Before the first, no row can be settled.
@@ -49,7 +49,7 @@ class EarlyExit:
                 scores += tree_sum(table.numbers)
             model.add(scores, table, others)
             codes[rows], n_asked[rows] = _classes(scores), end
-            still = rows[:0] if to_come is None else undecided(scores, *to_come)
+            still = rows[:0] if to_come is None else undecided_rows(scores, *to_come)
             if not len(still):
                 return np.column_stack([codes, n_asked])
             if len(still) < len(rows):
@@ -72,4 +72,4 @@ class EarlyExit:
 
 
 def _classes(scores: Array) -> Array:
-    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else winners(scores)
+    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else row_argmax(scores)

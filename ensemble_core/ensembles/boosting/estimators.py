@@ -8,8 +8,9 @@ import pandas as pd
 
 from ensemble_core.cluster.session import current_client
 from ensemble_core.data.batches import Batch, is_stream
+from ensemble_core.data.dask_input import accepts_dask
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.lazy import by_partition, is_lazy
+from ensemble_core.data.inputs import is_dask
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.boosting.additive import Term
@@ -132,7 +133,7 @@ class Boosting(LargeTraining):
         """
         self.check_parameters()
         given = given_rows(X_val, y_val, sample_weight_val, groups_val, groups)
-        if is_stream(X) or is_lazy(X) or current_client() is not None:
+        if is_stream(X) or is_dask(X) or current_client() is not None:
             self.fit_in_batches(Batch(X, y, sample_weight, groups), given)
         else:
             self._fit(Dataset.check(X, y, self.tasks[0], sample_weight, groups), given)
@@ -250,7 +251,7 @@ class BoostingClassifier(Rejecting, Boosting):
         self.multiclass = multiclass
         self.early_exit = early_exit
 
-    @by_partition(lambda model: model._decide(np.empty((0, len(model.classes_)))))
+    @accepts_dask(lambda model: model._decide(np.empty((0, len(model.classes_)))))
     def predict(self, X: Any) -> Array:
         if not self.early_exit or self.combiner_ is not None:
             return super().predict(X)
@@ -268,7 +269,7 @@ class BoostingClassifier(Rejecting, Boosting):
         with thread_limit(self.n_jobs):
             return table.map_rows(cache["_early_exit"])
 
-    @by_partition(lambda model: _no_scores(len(model.classes_)))
+    @accepts_dask(lambda model: _no_scores(len(model.classes_)))
     def decision_function(self, X: Any) -> Array:
         """Return raw scores: (n_rows,) for two classes, else (n_rows, n_classes)."""
         if self.combiner_ is not None:  # The scores that its probabilities would come from.

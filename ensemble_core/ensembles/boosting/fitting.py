@@ -131,13 +131,13 @@ class BoostingFit:
         earlier: tuple[Additive, Record] | None = None,
     ) -> None:
         self._parts, self._settings, self._seed = parts, settings, seed
-        self._plan, self._home = ValidationPlan(data), data.table.home
+        self._plan, self._backend = ValidationPlan(data), data.table.backend
         self._data, self._validation = data, validation
         self._earlier = earlier[0] if earlier else None
         self._choice = earlier[1].choice if earlier else {}
         self._n_rounds = settings.n_rounds or parts.scheme.max_rounds or USUAL_ROUNDS
         self._n_done = max(map(len, earlier[0].notes)) if earlier else 0
-        self._may_split = validation is None and not self._home.is_bounded
+        self._may_split = validation is None and not self._backend.limits_memory
         self._n_labelled = int(data.n_rows if data.classes is None else np.sum(data.y >= 0))
         self._progress: Progress | None = None
         self._held_scores: list[HeldScores] = []  # Of the last trials, for the calibration.
@@ -204,7 +204,7 @@ class BoostingFit:
         ):
             sides = self._plan.trials(fraction, np.random.default_rng(self._seed), enough)
             self._has_split |= bool(sides)
-        return Trials(sides, self._seed, self._home)
+        return Trials(sides, self._seed, self._backend)
 
     def _search(self) -> None:
         """Settle how many classes are boosted, and the scheme's "auto" parameters."""
@@ -252,7 +252,7 @@ class BoostingFit:
 
     def _early_stopping(self, loop: Loop, rows: Dataset) -> EarlyStopping:
         patience = self._settings.patience
-        monitor = Monitor(loop.model, rows, self._data.metric, patience, self._home)
+        monitor = Monitor(loop.model, rows, self._data.metric, patience, self._backend)
         least_share = least_share_for([rows]) if self._may_split else 0.0
         return EarlyStopping(loop, monitor, patience, least_share)
 
@@ -293,9 +293,9 @@ class BoostingFit:
             return
         size = vote_size(model, self._data)
         if self._validation is not None:
-            self._keep_scores([TrialModel(model, self._validation, self._home, size)])
-        elif self._parts.scheme.calibration == "training" and not self._home.is_bounded:
-            self._keep_scores([TrialModel(model, self._data, self._home, size)])
+            self._keep_scores([TrialModel(model, self._validation, self._backend, size)])
+        elif self._parts.scheme.calibration == "training" and not self._backend.limits_memory:
+            self._keep_scores([TrialModel(model, self._data, self._backend, size)])
         elif not self._held_scores:
             trials = self._trials(LEAST_TRIAL_ROWS, self._settings.validation_fraction)
             self._keep_scores(trials.run(self._parts, n_rounds))
@@ -325,7 +325,7 @@ def _history(loop: Loop, progress: Progress | None) -> dict[str, Array]:
 
 def _priors(data: Dataset) -> Array:
     own = np.bincount(data.y + 1, data.weight, data.n_classes + 1)[1:]
-    totals = np.sum(data.table.home.share(own), axis=0)
+    totals = np.sum(data.table.backend.all_gather(own), axis=0)
     return np.asarray(totals / totals.sum())
 
 

@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ensemble_core.data.dataset import Dataset, Task
-from ensemble_core.data.remembered import Remembered
+from ensemble_core.data.dataset import Dataset, DatasetReference
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn, started
 from ensemble_core.ensembles.boosting.additive import Additive, Term
 from ensemble_core.ensembles.boosting.loop import Assembly
@@ -71,7 +71,7 @@ class Joining(Recombinable):
 
     model_: Additive
     combiner_: Combiner | None = None
-    _validation: Remembered | None = None
+    _validation: DatasetReference | None = None
     _how_to_get_outputs = (
         "Pass rows X and y that no member was trained on, or fit with X_val and y_val. A fit also "
         'holds rows back, if there are enough, for a combiner that learns or n_estimators="auto" '
@@ -92,7 +92,7 @@ class Joining(Recombinable):
     def _join(self, schema: Schema, classes: Array | None, validation: Dataset | None) -> None:
         """End a fit: apply the combiner, which may learn from the rows held back."""
         self.forget_rows()
-        self._validation = None if validation is None else Remembered(validation)
+        self._validation = None if validation is None else DatasetReference(validation)
         self.mark_fitted(schema, classes)._recombine(None, None, None, None)
 
     def _recombine(self, X: Any, y: Any, weight: Any, groups: Any) -> None:
@@ -130,7 +130,7 @@ class Joining(Recombinable):
             if X is None and self._validation is None:
                 raise InputError(f"This needs held-out rows. {self._how_to_get_outputs}")
             if X is None and self._validation is not None:
-                rows = self._validation.recall()
+                rows = self._validation.get()
             else:
                 rows = labelled(self.conform(X), y, model.classes, weight, None, needs_y=True)
             combiner.learn(_increments(model, rounds, rows))
@@ -161,7 +161,7 @@ class Joining(Recombinable):
         if self._validation is None or not _has_voters(model):
             return None
         rows, split = (
-            self._validation.recall(),
+            self._validation.get(),
             vars(self).get("validation_split_", "held-out rows"),
         )
         held_out = ask_all(self._members(), rows, split, labels_only=labels_only)

@@ -78,7 +78,7 @@ class Chain:
         self.stop_reason: str | None = None
         self._fitter = MemberFitter(parts.learner, parts.sampler, scheme, data)
         self._n_tries = 1 + N_RETRIES * parts.is_random
-        self._index, self._home = index, data.table.home
+        self._index, self._backend = index, data.table.backend
         self._revisable: list[tuple[Fitted, Term]] = []
 
     def resume(self, model: Additive) -> None:
@@ -113,7 +113,7 @@ class Chain:
 
             if len(problems) > 1:  # Their threads must not race to update the score.
                 self.run.settle()
-            members = self._home.map(fit, range(len(problems)))
+            members = self._backend.map(fit, range(len(problems)))
             verdict = self.scheme.weigh(self.run, members)
             if verdict.coefficients is not None and (
                 self.scheme.revises or any(verdict.coefficients)
@@ -186,7 +186,7 @@ class Loop:
     def __init__(
         self, parts: Assembly, data: Dataset, seed: int, earlier: Additive | None = None
     ) -> None:
-        tasks, self._home = tasks_of(data, parts.one_vs_rest), data.table.home
+        tasks, self._backend = tasks_of(data, parts.one_vs_rest), data.table.backend
         self._chains = [Chain(parts, own, seed, k, len(tasks)) for k, own in enumerate(tasks)]
         terms = []
         if earlier is not None:
@@ -212,7 +212,7 @@ class Loop:
         """Run one round of every chain that has not ended, and return the terms added."""
         number = self.n_rounds
         going = [chain for chain in self._chains if chain.stop_reason is None]
-        results = self._home.map(lambda chain: chain.advance(number), going)
+        results = self._backend.map(lambda chain: chain.advance(number), going)
         terms = [term for added in results for term in added]
         if terms:
             self.model.terms += terms

@@ -57,13 +57,13 @@ def is_better_against_rest(parts: Assembly, trials: Trials, n_rounds: int) -> bo
             replace(parts, one_vs_rest=one_vs_rest), min(n_rounds, ROUNDS_TO_COMPARE)
         )
         errors.append(1 + _mean_loss(models, resolve_metric("accuracy", models[0].held.classes)))
-    n_rows = sum(trials.home.share(sum(own.held.n_rows for own in models)))
+    n_rows = sum(trials.backend.all_gather(sum(own.held.n_rows for own in models)))
     return errors[0] - errors[1] > math.sqrt(errors[0] / n_rows)
 
 
 def _mean_loss(models: list[TrialModel], metric: Metric | None) -> float:
     losses = [
-        Monitor(m, held, metric, 1, home).observe(m.terms).loss for m, held, home, _ in models
+        Monitor(m, held, metric, 1, backend).observe(m.terms).loss for m, held, backend, _ in models
     ]
     return float(np.mean([loss for loss in losses if not math.isnan(loss)] or math.nan))
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ensemble_core.data.backends import Backend
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.home import Home
 from ensemble_core.ensembles.boosting.additive import Additive, Term
 from ensemble_core.ensembles.boosting.joining import Stages
 from ensemble_core.ensembles.boosting.loop import Loop
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left
-from ensemble_core.runtime.progress import steps
+from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.validation.metrics import Metric, resolve_metric
 
 # Relative to the loss or, if less, to its fall so far: outliers can add a large constant to it.
@@ -112,15 +112,15 @@ class Monitor:
     """
 
     def __init__(
-        self, model: Additive, rows: Dataset, metric: Metric | None, patience: int, home: Home
+        self, model: Additive, rows: Dataset, metric: Metric | None, patience: int, backend: Backend
     ) -> None:
         scheme = model.schemes[0]
         spec = scheme.default_metric(rows.n_classes)
         self._reads_scores = metric is None and spec is None and scheme.fitted_loss is not None
         if self._reads_scores:
             metric = Metric("loss", partial(_fitted_loss, model), is_mean=True, is_smooth=True)
-        self.metric = on_all_workers(metric or resolve_metric(spec, rows.classes), home)
-        self._likelihood = on_all_workers(resolve_metric(None, rows.classes), home)
+        self.metric = on_all_workers(metric or resolve_metric(spec, rows.classes), backend)
+        self._likelihood = on_all_workers(resolve_metric(None, rows.classes), backend)
         self._model, self._rows, self._patience = model, rows, patience
         self._scores = np.tile(model.start, (rows.n_rows, 1))
         combiner = scheme.combiner
@@ -173,21 +173,21 @@ def _fitted_loss(model: Additive, y: Array, scores: Array, weight: Array | None)
     return float(sum(losses) / len(losses))
 
 
-def on_all_workers(metric: Metric, home: Home) -> Metric:
+def on_all_workers(metric: Metric, backend: Backend) -> Metric:
     """Return the metric of all workers' validation rows together."""
 
     def of_totals(y: Array, outputs: Array, weight: Array | None) -> float:
         size = len(y) if weight is None else weight.sum()
         total = metric.measure(y, outputs, weight) * size if size else 0.0
-        totals, sizes = zip(*home.share((total, size)), strict=True)
+        totals, sizes = zip(*backend.all_gather((total, size)), strict=True)
         return float(sum(totals) / sum(sizes))
 
     def of_outputs(*own: Any) -> float:
-        parts = zip(*(part for part in home.share(own) if len(part[0])), strict=True)
+        parts = zip(*(part for part in backend.all_gather(own) if len(part[0])), strict=True)
         joined: list[Any] = [None if a[0] is None else np.concatenate(a) for a in parts]
         return metric.measure(*joined)
 
-    if not home.is_shared:
+    if not backend.is_distributed:
         return metric
     return replace(metric, measure=of_totals if metric.is_mean else of_outputs)
 
@@ -214,7 +214,7 @@ def run_rounds(
 ) -> str | None:
     """Advance the loop to `n_rounds`, or return why it stopped sooner."""
     reason = None
-    with steps("Boosting", None if stopping else n_rounds - loop.n_rounds) as step_done:
+    with progress_steps("Boosting", None if stopping else n_rounds - loop.n_rounds) as step_done:
         while reason is None and loop.n_rounds < n_rounds:
             added = loop.advance()
             reason = loop.stop_reason

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.adapter.settings import names_classes
 from ensemble_core.ensembles.boosting.additive import Additive
 from ensemble_core.ensembles.boosting.assembly import Multiclass, assemble

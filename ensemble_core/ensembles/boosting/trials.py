@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ensemble_core.data.backends import Backend
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.home import Home
 from ensemble_core.ensembles.boosting.additive import Additive
 from ensemble_core.ensembles.boosting.calibration import HeldScores
 from ensemble_core.ensembles.boosting.joining import Stages
@@ -21,7 +21,7 @@ from ensemble_core.ensembles.boosting.stopping import (
 from ensemble_core.ensembles.members import is_prepared
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.runtime.deadline import seconds_left, time_limit
-from ensemble_core.runtime.progress import steps
+from ensemble_core.runtime.progress import progress_steps
 
 SIZE_ROWS = 2_000
 
@@ -32,7 +32,7 @@ def vote_size(model: Additive, data: Dataset) -> float:
     It differs much from run to run, so a calibration carries over only in units of it.
     """
     scheme = model.schemes[0]
-    if not scheme.has_voters or scheme.combiner is not None or data.table.home.is_bounded:
+    if not scheme.has_voters or scheme.combiner is not None or data.table.backend.limits_memory:
         return 1.0
     rows = data.table.take(np.arange(0, data.n_rows, 1 + data.n_rows // SIZE_ROWS))
     return float(np.abs(model.scores(rows)).mean()) or 1.0
@@ -43,7 +43,7 @@ class TrialModel(NamedTuple):
 
     model: Additive
     held: Dataset
-    home: Home
+    backend: Backend
     unit: float = 1.0  # What its scores are measured in; see `vote_size`.
 
     def scores(self) -> list[HeldScores]:
@@ -56,7 +56,7 @@ class TrialModel(NamedTuple):
             scores = model.scores(held.table)
         else:
             scores = Stages(model, combiner, held.table).add(model.terms).combine()[:, None]
-        return self.home.share(HeldScores(scores / self.unit, held.y, held.weight))
+        return self.backend.all_gather(HeldScores(scores / self.unit, held.y, held.weight))
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Trials:
 
     sides: Sequence[tuple[Dataset, Dataset]]
     seed: int
-    home: Home
+    backend: Backend
 
     def run(self, parts: Assembly, n_rounds: int) -> list[TrialModel]:
         """Run each trial for a number of rounds."""
@@ -73,10 +73,12 @@ class Trials:
         def attempt(sides: tuple[Dataset, Dataset]) -> TrialModel:
             loop = Loop(parts, sides[0], self.seed)
             run_rounds(loop, n_rounds)
-            return TrialModel(loop.model, sides[1], self.home, vote_size(loop.model, sides[0]))
+            return TrialModel(loop.model, sides[1], self.backend, vote_size(loop.model, sides[0]))
 
         # Another library's threads must be held to each trial's share.
-        return (self.home.map if is_prepared(parts.learner) else map_members)(attempt, self.sides)
+        return (self.backend.map if is_prepared(parts.learner) else map_members)(
+            attempt, self.sides
+        )
 
     def stop_early(
         self, parts: Assembly, patience: int, max_rounds: int, earlier: Additive | None
@@ -85,7 +87,7 @@ class Trials:
         loops = [Loop(parts, train, self.seed, earlier) for train, _ in self.sides]
         held = [rows for _, rows in self.sides]
         monitors = [
-            Monitor(loop.model, rows, train.metric, patience, self.home)
+            Monitor(loop.model, rows, train.metric, patience, self.backend)
             for loop, (train, rows) in zip(loops, self.sides, strict=True)
         ]
         n_done = loops[0].n_rounds
@@ -95,7 +97,7 @@ class Trials:
             added = [loop.model.terms for loop in loops]
             progress.note([m.observe(own) for m, own in zip(monitors, added, strict=True)])
         with (
-            steps("Choosing the number of rounds", None) as step_done,
+            progress_steps("Choosing the number of rounds", None) as step_done,
             time_limit(seconds_left() / 2),
         ):
             while len(progress.curve) < max_rounds and not progress.has_stalled:
@@ -110,6 +112,6 @@ class Trials:
             loop.model.cut_back(progress.best_n_rounds)
         del progress.curve[progress.best_n_rounds :]
         return progress, [
-            TrialModel(loop.model, rows, self.home, vote_size(loop.model, train))
+            TrialModel(loop.model, rows, self.backend, vote_size(loop.model, train))
             for loop, (train, rows) in zip(loops, self.sides, strict=True)
         ]

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs
 from ensemble_core.ensembles.boosting.assembly import assemble
 from ensemble_core.ensembles.boosting.calibration import HeldScores
@@ -25,7 +26,7 @@ from ensemble_core.parts.part import Count, Fraction, LearnerSpec, Positive, Sch
 from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
-from ensemble_core.runtime.progress import steps
+from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.validation.given import GIVEN_ROWS, given_rows
 from ensemble_core.validation.plan import ENOUGH_HELD_ROWS, ValidationPlan
@@ -250,7 +251,7 @@ class CascadeClassifier(Classifier, Ensemble):
         stages: list[Stage] = []
         self.cascade_ = cascade = Stages(stages, 2.0 * positive - 1)
         self.stop_reason_, overall = "all stages were added", 1.0
-        with steps("Adding stages", self.n_stages) as step_done:
+        with progress_steps("Adding stages", self.n_stages) as step_done:
             while len(stages) < self.n_stages:
                 rows = balanced(data, positive, self.max_negatives, rng)
                 loop = Loop(parts, rows, seed + len(stages))

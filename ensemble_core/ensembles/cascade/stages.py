@@ -10,7 +10,7 @@ from ensemble_core.data.table import Table
 from ensemble_core.ensembles.boosting.additive import Additive
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.storable import storable
-from ensemble_core.scoring.sieve import Sieve, progress
+from ensemble_core.trees.predicting.early_exit import CascadePredictor, cascade_score
 from ensemble_core.trees.tree import CATEGORY, Tree
 
 
@@ -50,14 +50,14 @@ class Stages:
         rows, result = np.arange(table.n_rows), np.zeros(table.n_rows)
         for number, stage in enumerate(self.stages, 1):
             surplus = self.surplus(stage, table)
-            result[rows] = progress(surplus, len(self.stages) - number)
+            result[rows] = cascade_score(surplus, len(self.stages) - number)
             if not len(passing := np.flatnonzero(surplus >= 0)):
                 break
             rows, table = rows[passing], table.take(passing)
         return result
 
     @cached_property
-    def _sieve(self) -> Sieve | None:
+    def _sieve(self) -> CascadePredictor | None:
         trees: list[list[Tree]] = []
         for stage in self.stages:
             found = [stage.model.tree_of(term) for term in stage.model.counted]
@@ -65,4 +65,6 @@ class Stages:
             if len(own) < len(found) or any((tree.flags & CATEGORY).any() for tree in own):
                 return None
             trees.append([tree.with_values(self.sign * tree.values) for tree in own])
-        return Sieve(trees, [self.sign * s.model.start[0] - s.threshold for s in self.stages])
+        return CascadePredictor(
+            trees, [self.sign * s.model.start[0] - s.threshold for s in self.stages]
+        )

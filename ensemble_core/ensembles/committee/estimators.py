@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.base import ClassWeight, Jobs
 from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
 from ensemble_core.ensembles.combining import Combining

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.targets import Task
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.loss import Loss
 from ensemble_core.parts.part import LossSpec, Part, slots

@@ -15,7 +15,7 @@ from ensemble_core.ensembles.members import (
 )
 from ensemble_core.parts.combiner import OutputKind
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.runtime.storable import storable
 
 _CLOSE_CALLS = 64
@@ -53,7 +53,7 @@ class Answers:
         top_two = np.sort(values, axis=1)[:, -2:]
         close = np.argsort(top_two[:, 1] - top_two[:, 0])[:_CLOSE_CALLS]
         votes = member_output(member, table.take(close), "label", classes)
-        if np.array_equal(votes, winners(values[close])):
+        if np.array_equal(votes, row_argmax(values[close])):
             return cls(kind, values)
         return cls(kind, values, member_output(member, table, "label", classes))
 
@@ -62,7 +62,7 @@ class Answers:
         if kind in ("value", self.kind) or (kind, self.kind) == ("score", "proba"):
             return self.values
         votes = self.values if self.kind == "label" else self.votes
-        votes = winners(self.values) if votes is None else votes
+        votes = row_argmax(self.values) if votes is None else votes
         votes = votes if self.present is None else np.where(self.present, votes, -1)
         return votes if kind == "label" else one_hot(votes, n_classes)
 

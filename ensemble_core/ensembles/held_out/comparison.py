@@ -21,9 +21,8 @@ from ensemble_core.parts.part import named_specs
 from ensemble_core.parts.registry import entries, shortest_name
 from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.muting import muted
-from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.errors import InputError, ignore_warnings
+from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.validation.metrics import MetricSpec, resolve_metric
 from ensemble_core.validation.splits import Split, deal_folds
 
@@ -185,7 +184,7 @@ class _Judge:
             return self._accuracy(verdicts, rows)
         y, weight = self._held_out.targets[rows], self._held_out.weight[rows]
         try:
-            with muted():
+            with ignore_warnings():
                 return self._metric.measure(y, verdicts.combined.compress(rows, axis=0), weight)
         except InputError:
             raise
@@ -193,7 +192,7 @@ class _Judge:
             return np.nan
 
     def _accuracy(self, verdicts: Verdicts, rows: Array) -> float:
-        is_right = winners(verdicts.combined)[rows] == self._held_out.targets[rows]
+        is_right = row_argmax(verdicts.combined)[rows] == self._held_out.targets[rows]
         weight = self._held_out.weight[rows]
         return float(np.average(is_right & ~verdicts.rejected[rows], weights=weight))
 

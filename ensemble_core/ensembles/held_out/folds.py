@@ -15,7 +15,7 @@ from ensemble_core.ensembles.members import fit_member, is_frozen, one_hot
 from ensemble_core.ensembles.workers import train_members
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left, time_limit
-from ensemble_core.runtime.rows import winners
+from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.runtime.threads import n_threads
 from ensemble_core.validation.splits import Split
 
@@ -146,7 +146,7 @@ def join_folds(pieces: Sequence[Answers], splits: Sequence[Split], n_classes: in
         return np.asarray((total.T / counts).T)
 
     def vote() -> Array:
-        return winners(mean([one_hot(p.as_kind("label", n_classes), n_classes) for p in pieces]))
+        return row_argmax(mean([one_hot(p.as_kind("label", n_classes), n_classes) for p in pieces]))
 
     if kind == "label":
         return Answers("label", vote())

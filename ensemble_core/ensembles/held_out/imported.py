@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ensemble_core.data.alignment import aligned, has_index
-from ensemble_core.data.dataset import Task
 from ensemble_core.data.inputs import unmasked
+from ensemble_core.data.targets import Task, align_by_index, has_index
 from ensemble_core.ensembles.held_out.answers import Answers
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
-from ensemble_core.runtime.rows import shares
+from ensemble_core.runtime.numerics import shares
 
 _MAX_GUESSED = 20  # More different whole numbers than this are a quantity.
 _ROUNDING = 0.02  # How far a row of probabilities, as printed in a file, may be from 1.
@@ -22,7 +21,7 @@ def in_one_order(outputs: Mapping[str, Any], **per_row: Any) -> tuple[Any, ...]:
     """Return the outputs, then each other argument, matched by index to the first with one."""
     given = [*outputs.items(), *per_row.items()]
     owner, first = next(((name, own) for name, own in given if has_index(own)), ("", None))
-    values = [unmasked(aligned(first, own, name, owner)) for name, own in given]
+    values = [unmasked(align_by_index(first, own, name, owner)) for name, own in given]
     return dict(zip(outputs, values, strict=False)), *values[len(outputs) :]
 
 

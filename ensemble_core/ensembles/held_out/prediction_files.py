@@ -11,15 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.data.columns.evidence import Evidence
-from ensemble_core.data.columns.inference import choose_formats, number_format
+from ensemble_core.data.columns.inference import Evidence, choose_formats, number_format
 from ensemble_core.ensembles.held_out.imported import infer_task, labels_in
 from ensemble_core.ensembles.held_out.sheet import AnswerSheet
-from ensemble_core.files.formulas import as_it_was
-from ensemble_core.files.options import Format
+from ensemble_core.files.options import ReadOptions
 from ensemble_core.files.reader import Block, TableFile
-from ensemble_core.files.targets import read_numbers, refuse_gaps
-from ensemble_core.files.writing import TABLE_SUFFIXES, write_table
+from ensemble_core.files.targets import read_numbers, refuse_missing
+from ensemble_core.files.writing import TABLE_SUFFIXES, unescape_formulas, write_table
 from ensemble_core.runtime.errors import InputError, listed
 
 ROW, TARGET = "row", "target"
@@ -69,7 +67,7 @@ def save_table(outputs: AnswerSheet, path: Any) -> None:
 def read_predictions(
     paths: Sequence[Path],
     id: str = ROW,
-    form: Format | None = None,
+    form: ReadOptions | None = None,
     task: Any = None,
     *,
     truth: Path | None = None,
@@ -125,7 +123,7 @@ class _Source:
         self,
         path: Path,
         id: str,
-        form: Format | None,
+        form: ReadOptions | None,
         column: str | None = None,
         is_truth: bool = False,
     ) -> None:
@@ -144,11 +142,11 @@ class _Source:
         else:
             members = {self.label: {name: name for name in _output_columns(file, id, is_truth)}}
         names = [*(name for own in members.values() for name in own.values()), *extras]
-        with file.blamed():
+        with file.naming_errors():
             block = file.read(dict.fromkeys([id, *names]), exact={id})
-            refuse_gaps(ids := block[id].column, "id")
-            ids = ids.rename(as_it_was(pd.Series([id]))[0])
-            self.ids = as_it_was(ids) if pd.api.types.infer_dtype(ids) == "string" else ids
+            refuse_missing(ids := block[id].column, "id")
+            ids = ids.rename(unescape_formulas(pd.Series([id]))[0])
+            self.ids = unescape_formulas(ids) if pd.api.types.infer_dtype(ids) == "string" else ids
             self.keys = _plain(ids)
             if self.keys.nunique() < len(self.keys):
                 repeated = self.keys[self.keys.duplicated()].unique()
@@ -156,7 +154,7 @@ class _Source:
             numeric = {name for own in members.values() if len(own) > 1 for name in own.values()}
             values = _labels_or_numbers(file, {name: block[name] for name in names}, numeric)
             for own in values.values():
-                refuse_gaps(own, "target" if is_truth else "column")
+                refuse_missing(own, "target" if is_truth else "column")
         self.extras = {name: values[name] for name in extras}
         self.members = {}
         for member, own in members.items():
@@ -180,7 +178,7 @@ class _Source:
 def _members(file: TableFile) -> dict[str, dict[str, str]]:
     """Return, for a table from `save_table`, each member's columns by their short names."""
     members: dict[str, dict[str, str]] = {}
-    for name, plain in zip(file.names, as_it_was(pd.Series(file.names)), strict=True):
+    for name, plain in zip(file.names, unescape_formulas(pd.Series(file.names)), strict=True):
         if found := _OF_MEMBER.fullmatch(plain):
             members.setdefault(found[1], {})[found[2]] = name
     return members
@@ -224,7 +222,7 @@ def _by_class(own: Any, classes: Any) -> Any:
 
 
 def _plain(values: Any) -> Any:
-    text = as_it_was(pd.Series(values).astype(str))
+    text = unescape_formulas(pd.Series(values).astype(str))
     has_fraction = text.str.contains(".", regex=False).any()  # Far quicker than the pattern.
     return text.str.replace(_WHOLE, r"\1", regex=True) if has_fraction else text
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ensemble_core.data.dataset import Dataset, Task
-from ensemble_core.data.remembered import Remembered
+from ensemble_core.data.dataset import Dataset, DatasetReference
+from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.blend import Blend, choose_combiner
 from ensemble_core.ensembles.held_out import comparison
 from ensemble_core.ensembles.held_out.answers import Answers
@@ -96,7 +96,7 @@ class Predictions(AnswerSheet):
         predictions = cls.__new__(cls)
         predictions._describe(plan, answers)
         predictions.split = split
-        predictions._features = Remembered(plan.data)
+        predictions._features = DatasetReference(plan.data)
         predictions._feature_rows = np.arange(plan.data.n_rows)
         return predictions
 
@@ -186,7 +186,7 @@ class Predictions(AnswerSheet):
 
     def validation_rows(self) -> Dataset | None:
         """Return the rows of these outputs, if they are no folds and their features are at hand."""
-        return None if self.splits or self._features is None else self._features.recall()
+        return None if self.splits or self._features is None else self._features.get()
 
     def check_extension(self, name: str, data: Dataset) -> None:
         """Refuse a new member unless it can be fitted on the folds that made these outputs."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ensemble_core.data.remembered import Remembered
+from ensemble_core.data.dataset import DatasetReference
 from ensemble_core.data.table import Table
 from ensemble_core.ensembles.calibration import Curves, calibrated
 from ensemble_core.ensembles.held_out.answers import Answers
@@ -63,7 +63,7 @@ class AnswerSheet:
     splits: Sequence[Split] = ()
     split: str = "held-out rows"
     metric: Metric | None = field(default=None, init=False)
-    _features: Remembered | None = field(default=None, init=False)
+    _features: DatasetReference | None = field(default=None, init=False)
     _feature_rows: Array | None = field(default=None, init=False)
 
     def check(self) -> None:
@@ -199,7 +199,7 @@ class AnswerSheet:
                 values.append(own.as_kind(kind, self.n_classes))
         table: Table | None = None
         if features and self._features is not None and self._feature_rows is not None:
-            table = self._features.recall().table.take(self._feature_rows)
+            table = self._features.get().table.take(self._feature_rows)
         present = self.present() if self.is_masked else None
         outputs = Outputs(np.array(values), self.n_classes, table, present)
         if blind:

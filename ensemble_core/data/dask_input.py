@@ -1,0 +1,155 @@
+"""Dask DataFrames and arrays as input. Dask is imported only when one is given."""
+
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from ensemble_core.data.inputs import is_dask, is_dask_frame, unmasked
+from ensemble_core.data.targets import has_index, order_among
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.dask_support import LazyPickle
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.threads import thread_limit
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+ROLES = ("y", "sample_weight", "groups")
+
+
+def partitions_of(given: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Return the delayed parts of each partition, given X and then y and the like.
+
+    None and names of columns are repeated for each.
+    """
+    X, *others = given
+    X = _whole_rows(X)
+    parts = [_delayed(X)]
+    for name, other in zip(ROLES, others, strict=False):
+        other = _in_order_of(X, other, name)
+        is_plain = other is None or isinstance(other, str)
+        parts.append([other] * X.npartitions if is_plain else _delayed(_cut_like(X, other)))
+        if len(parts[-1]) != X.npartitions:
+            raise InputError(
+                f"X has {X.npartitions} partitions, but y, sample_weight or groups has "
+                f"{len(parts[-1])}. Partition them alike, or name a column of X."
+            )
+    return list(zip(*parts, strict=True))
+
+
+def compute_all(*given: Any) -> tuple[Any, ...]:
+    """Return Dask collections in memory, and anything else as it is."""
+    import dask
+
+    return tuple(dask.compute(*given, traverse=False))
+
+
+def compute_by_partition(given: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """Yield the partitions of X, y and the like, with one in memory at a time."""
+    return (compute_all(*parts) for parts in partitions_of(given))
+
+
+def accepts_dask(blank: Callable[[Any], Array]) -> Callable[[Method], Method]:
+    """Let a model's method of X also take a Dask collection, for a lazy array of its results.
+
+    `blank(model)` gives its result for no rows.
+    """
+
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def dispatch(model: Any, X: Any) -> Any:
+            if type(X) is np.ndarray or not is_dask(X):
+                return method(model, X)
+            check_is_fitted(model)
+            return _map_partitions(model, method.__name__, _whole_rows(X), blank(model))
+
+        return cast(Method, dispatch)
+
+    return decorate
+
+
+def _map_partitions(model: Any, name: str, X: Any, blank: Array) -> Any:
+    import dask.array
+
+    # A graph forgets the futures behind X, and the scheduler drops them once X is gone.
+    weakref.finalize(parcel := LazyPickle(model), id, X)
+    sent, ask = dask.delayed(parcel, traverse=False), dask.delayed(_ask)
+    sizes = X.chunks[0] if _is_array(X) else [np.nan] * X.npartitions
+    pieces = [
+        dask.array.from_delayed(ask(sent, name, rows, blank), (size, *blank.shape[1:]), meta=blank)
+        for rows, size in zip(_delayed(X), sizes, strict=True)
+    ]
+    return dask.array.concatenate(pieces, allow_unknown_chunksizes=True)
+
+
+def _ask(model: LazyPickle, name: str, X: Any, blank: Array) -> Any:
+    with thread_limit(1):  # Dask runs a task on each of its threads.
+        return getattr(model.open(), name)(X) if X.shape[0] else blank
+
+
+def _is_array(collection: Any) -> bool:
+    return hasattr(type(collection), "chunks")
+
+
+def _has_sizes(collection: Any) -> bool:
+    return _is_array(collection) and not np.isnan(collection.shape[0])
+
+
+def _delayed(collection: Any) -> list[Any]:
+    # Not optimised one by one, so that X and y share the reading of their file.
+    pieces = collection.to_delayed(optimize_graph=False)
+    if _is_array(collection):
+        return list(pieces.ravel())
+    # `from_delayed` names its aliases after their targets, which breaks Dask's array optimiser.
+    for key, task in pieces[0].dask.items():
+        if type(task).__name__ == "Alias":  # Older releases do not export the class.
+            task.key = key
+    return list(pieces)
+
+
+def _whole_rows(X: Any) -> Any:
+    return X.rechunk({1: -1}) if _is_array(X) and X.ndim == 2 else X
+
+
+def _in_order_of(X: Any, column: Any, name: str) -> Any:
+    """Match a Series to a Dask DataFrame by index. `from_pandas` sorts, so orders often differ."""
+    if not is_dask_frame(X):
+        return column
+    if has_index(column):
+        order = order_among(X.index.compute(), column.index, name)
+        return column if order is None else column.iloc[order]
+    if is_dask_frame(column):
+        # Within a partition, the labels are matched when its rows are checked.
+        rows, own = compute_all(
+            *(part.index.map_partitions(_digest, meta=(None, "u8")) for part in (X, column))
+        )
+        if not np.array_equal(rows, own) and rows.to_numpy().sum() == own.to_numpy().sum():
+            raise InputError(
+                f"X and {name} have the same index labels, but not in the same partitions. "
+                f"Join {name} to X on the index, and give the name of its column."
+            )
+    return column
+
+
+def _digest(index: Any) -> Any:
+    """Return one number for some labels, whatever their order. Digests of parts add up."""
+    return pd.Series([pd.util.hash_pandas_object(index).to_numpy().sum()], dtype="u8")
+
+
+def _cut_like(X: Any, column: Any) -> Any:
+    import dask.array
+
+    if is_dask(column) and not _has_sizes(column):
+        return column
+    sizes = X.chunks[0] if _has_sizes(X) else dask.compute(*map(dask.delayed(len), _delayed(X)))
+    if len(column) != sum(sizes):
+        raise InputError(
+            f"X has {sum(sizes):,} rows, but y, sample_weight or groups has {len(column):,}."
+        )
+    chunks = (sizes, *np.shape(column)[1:])
+    if is_dask(column):
+        return column.rechunk(chunks)
+    return dask.array.from_array(np.asarray(unmasked(column)), chunks)

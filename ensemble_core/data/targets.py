@@ -1,0 +1,174 @@
+"""Matching a target, weights or groups to the rows of X by their pandas index."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import type_of_target
+
+from ensemble_core.data.inputs import is_dask_frame, unmasked
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+
+Task = Literal["classification", "regression"]
+TASKS: tuple[Task, ...] = ("classification", "regression")
+LEAST_MEAN_WEIGHT = 0.25
+
+
+def align_by_index(X: Any, values: Any, name: str, owner: str = "X") -> Any:
+    """Return values in the order of the rows of X, if both have the same index labels.
+
+    Anything else is returned as it is, to be matched by position: an index with other labels, as
+    after `reset_index`, says nothing about the order.
+    """
+    if not (has_index(X) and has_index(values)):
+        return values
+    order = order_among(X.index, values.index, name, owner)
+    return values if order is None else values.iloc[order]
+
+
+def has_index(value: Any) -> bool:
+    return isinstance(value, pd.Series | pd.DataFrame)
+
+
+def shares_labels(X: Any, values: Any) -> bool:
+    """Say whether both have an index, and that of X has every label of the other."""
+    if not (has_index(X) and has_index(values)) or X.index.nlevels != values.index.nlevels:
+        return False
+    return bool(X.index.equals(values.index) or values.index.isin(X.index).all())
+
+
+def order_among(rows: Any, own: Any, name: str, owner: str = "X") -> Array | None:
+    """Return where each label of `rows` stands in `own`; None to match them by position."""
+    if len(rows) != len(own) or rows.nlevels != own.nlevels or rows.equals(own):
+        return None
+    if rows.is_unique and own.is_unique:
+        order: Array = own.get_indexer(rows)
+        if (order < 0).any() or (order == np.arange(len(order))).all():
+            return None
+        if not (_counts_up(rows) or _counts_up(own)):
+            return order
+        doubt = "one of the two is 0, 1, 2, ..., as after reset_index"
+    elif _same_with_repeats(rows, own):
+        doubt = "some labels are repeated"
+    else:
+        return None
+    raise InputError(
+        f"{owner} and {name} have the same index labels in different orders, and {doubt}, so it is "
+        "not clear which rows belong together. To match them by label, put them in one order with "
+        f".loc; to match them by position, pass {name}.to_numpy()."
+    )
+
+
+def _counts_up(index: Any) -> bool:
+    return bool(index.name is None and index.equals(pd.RangeIndex(len(index))))
+
+
+def _same_with_repeats(rows: Any, own: Any) -> bool:
+    codes, _ = rows.append(own).factorize(use_na_sentinel=False)
+    first, second = codes[: len(rows)], codes[len(rows) :]
+    return not np.array_equal(first, second) and np.array_equal(np.sort(first), np.sort(second))
+
+
+def align_to_rows(X: Any, y: Any, weight: Any = None, groups: Any = None) -> tuple[Any, Any, Any]:
+    """Return y, weights and groups in the order of the rows of X, and missing where masked."""
+    if is_dask_frame(X) and any(
+        has_index(own) or is_dask_frame(own) for own in (y, weight, groups)
+    ):
+        X = pd.DataFrame(index=X.index.compute())
+    y, weight, groups = (
+        own.compute() if is_dask_frame(own) else own for own in (y, weight, groups)
+    )
+    y = align_by_index(X, y, "y")
+    # If X has no index of its own, or another one, y still says which row has which label.
+    weight, groups = (
+        align_by_index(X, values, name)
+        if shares_labels(X, values)
+        else align_by_index(y, values, name, "y")
+        for values, name in ((weight, "sample_weight"), (groups, "groups"))
+    )
+    return unmasked(y), unmasked(weight), unmasked(groups)
+
+
+def weight_lift(total: float, n_rows: int) -> float:
+    """Return the factor that raises a very small mean weight to 1.
+
+    Penalties and least leaf weights are counted in rows, so they would swamp weights that sum to 1.
+    Other weights stay as given, as in the libraries that users compare with.
+    """
+    # Single precision, so that the order in which workers added up their weights does not show.
+    lift = float(np.float32(n_rows / total))
+    return lift if lift > 1 / LEAST_MEAN_WEIGHT else 1.0
+
+
+def check_target(y: Any, n_rows: int, task: Task) -> Array:
+    """Return one label or finite number per row."""
+    if y is None:
+        raise InputError("Fitting requires y to be passed, but the target y is None.")
+    y = _one_per_row(y, "y", n_rows)
+    if (is_missing := pd.isna(y)).any():
+        raise InputError(
+            f"The target y is missing (NaN) in {is_missing.sum():,} rows, first in row "
+            f"{is_missing.argmax()}. Drop those rows or fill them in."
+        )
+    if task == "regression":
+        try:
+            return np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
+        except ValueError as error:
+            raise InputError(f"A regression target must be finite numbers: {error}") from None
+    if y.dtype == object and pd.api.types.infer_dtype(y) != "string":
+        y = pd.Series(y).infer_objects().to_numpy()
+        if y.dtype == object:
+            raise InputError("Unknown label type: y mixes kinds of value. Use text or numbers.")
+    if y.dtype.kind == "f" and type_of_target(y, input_name="y") == "continuous":
+        raise InputError("Unknown label type: y is continuous. Use a regressor, or class labels.")
+    return np.asarray(y)
+
+
+def check_groups(groups: Any, n_rows: int) -> Array:
+    """Return the number of each row's group."""
+    codes, _ = pd.factorize(_one_per_row(groups, "groups", n_rows), sort=True)
+    if (codes < 0).any():
+        raise InputError(f"groups is missing in row {codes.argmin()}; every row needs one.")
+    return np.asarray(codes)
+
+
+def _as_array(values: Any) -> Array:
+    if str(getattr(values, "dtype", "")).endswith("Int128"):  # Polars has it, and NumPy does not.
+        values = values.to_list()
+    return np.asarray(unmasked(values))
+
+
+def _one_per_row(values: Any, name: str, n_rows: int) -> Array:
+    given, values = values, _as_array(values)
+    if isinstance(given, list | tuple) and values.dtype.kind == "U":
+        cells = np.array(given, object)  # Among text, NumPy has turned NaN into "nan".
+        values = cells if pd.isna(cells).any() else values
+    if values.ndim != 1:
+        if values.shape[1:] != (1,):
+            raise InputError(
+                f"{name} should be a 1d array with one value per row, but has shape {values.shape}."
+            )
+        values = column_or_1d(values, warn=True)
+    if len(values) != n_rows:
+        raise InputError(
+            f"X and {name} have inconsistent numbers of samples: {n_rows} and {len(values)}."
+        )
+    return np.asarray(values)
+
+
+def check_weight(weight: Any, n_rows: int, name: str = "sample_weight") -> Array:
+    """Return a finite weight per row; none is negative, and some are positive."""
+    weight = np.asarray(_as_array(weight), np.float64)
+    if weight.ndim > 1:
+        raise InputError(f"{name} must have one number per row, but has shape {weight.shape}.")
+    weight = _one_per_row(weight if weight.ndim else np.full(n_rows, weight), name, n_rows)
+    if (is_bad := ~np.isfinite(weight) | (weight < 0)).any():
+        raise InputError(
+            f"{name} must be finite and not negative, but is {weight[is_bad][0]} at position "
+            f"{is_bad.argmax()}."
+        )
+    if not weight.any():
+        raise InputError(f"{name} is zero everywhere; at least one weight must be positive.")
+    return np.array(weight)

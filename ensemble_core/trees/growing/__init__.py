@@ -1,0 +1,1 @@
+"""Growing a tree from binned rows and their gradients, labels or targets."""

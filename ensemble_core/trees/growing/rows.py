@@ -1,0 +1,342 @@
+"""Taking in rows as floats, and choosing the fixed-point units of one tree's lanes.
+
+Adding one word to a cell takes about two thirds of the time of adding two. So a large table's
+two lanes are packed into one word, provided that each keeps enough digits there.
+
+Per-row work: fixed-point lanes, dividing a node's rows, and telling rows their leaves.
+
+Finding a node's rows among the entries of a sparse table's column.
+
+A large node goes through the column's entries. A small one searches them for each of its rows.
+"""
+
+import math
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.intrinsics import (
+    bits_of,
+    count_ones,
+    float_of,
+    int64,
+    permute_eight,
+    pointer,
+)
+from ensemble_core.runtime.jit import inline, kernel, subroutine
+from ensemble_core.runtime.numerics import count_less
+from ensemble_core.trees.growing.workspace import (
+    N_NODES,
+    SUM_BITS,
+    TILE_BITS,
+    UNDIVIDED,
+    TreeParameters,
+    Workspace,
+)
+from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT
+
+PACKED_BITS = 63 - 2 * TILE_BITS  # For a row's G and H together, with room to add up a tile.
+TYPICAL_G_BITS = 7  # What a typical row must keep of G.
+LEAST_H_BITS = 5  # What any node must keep of its H plus the L2 penalty, per row.
+_MAGNITUDE, _MANTISSA = (1 << 63) - 1, (1 << 52) - 1
+_TINY = 1e-300
+
+Test = tuple[Array, int, bool, Array, int, int]  # A split, as `_goes_right` reads it.
+# For each mask of which of eight rows go right: the others in order, then those in reverse.
+_IS_RIGHT = np.arange(256)[:, None] >> np.arange(8) & 1
+_ORDERS = np.argsort(np.where(_IS_RIGHT, 15 - np.arange(8), np.arange(8)))
+_PARTITIONS = (_ORDERS @ 8 ** np.arange(8)).astype(np.int32)
+
+SEARCH_COST = 12  # In entries that could be gone through instead.
+
+
+class Sizes(NamedTuple):
+    """How large some rows' G and H are. Those of 0 are left out."""
+
+    top_g: float
+    top_h: float
+    least_h: float
+    h_digits: int  # Has every bit that is set in any H's mantissa.
+    g_exponents: int  # Their sum, each biased by 1023.
+    n_g: int
+
+
+class Units(NamedTuple):
+    """What G and H are multiplied by, and how they are packed; see `Rules`."""
+
+    g_scale: float
+    h_scale: float
+    packed_bits: int = 0
+
+
+@kernel
+def load_rows(
+    first: Array, second: Array, weight: Array, sign: float, pairs: Array
+) -> tuple[float, float, float, int, int, int]:
+    """Write weighted G and H to `pairs` as the bits of floats, and return their `Sizes`.
+
+    G is `sign * first`, or a label, which is not weighted, if `sign` is 0. An empty `second` or
+    `weight` stands for ones.
+    """
+    firsts, seconds, weights = pointer(first, 0), pointer(second, 0), pointer(weight, 0)
+    lanes, least_h = pointer(pairs, 0), _MAGNITUDE
+    top_g = top_h = h_digits = g_exponents = n_g = 0
+    for row in range(len(pairs)):
+        factor = weights[row] if len(weight) else 1.0
+        g = bits_of(firsts[row] * (sign * factor if sign else 1.0))
+        h = bits_of(max((seconds[row] if len(second) else 1.0) * factor, _TINY * (factor > 0)))
+        lanes[2 * row], lanes[2 * row + 1] = g, h
+        g, h = g & _MAGNITUDE, h & _MAGNITUDE
+        top_g, top_h, least_h = max(top_g, g), max(top_h, h), min(least_h, h - 1 & _MAGNITUDE)
+        h_digits, g_exponents, n_g = h_digits | h, g_exponents + (g >> 52), n_g + int(g != 0)
+    least = float_of(least_h + 1) if top_h else math.inf
+    return float_of(top_g), float_of(top_h), least, h_digits & _MANTISSA, g_exponents, n_g
+
+
+def merged(parts: list[Sizes]) -> Sizes:
+    """Return the sizes of all rows, the same however they were cut."""
+    if len(parts) == 1:
+        return parts[0]
+    top_g, top_h, least_h, h_digits, g_exponents, n_g = zip(*parts, strict=True)
+    tops = np.max([top_g, top_h], axis=1).tolist()  # Unlike max(), it keeps a NaN.
+    return Sizes(tops[0], tops[1], min(least_h), reduce(or_, h_digits), sum(g_exponents), sum(n_g))
+
+
+def full_units(sizes: Sizes, n_rows: int, count_bits: int, has_labels: bool) -> Units:
+    """Return the finest units in which no sum overflows."""
+    room = n_rows.bit_length()
+    g_scale = 1.0 if has_labels else _scale(sizes.top_g, SUM_BITS - room)
+    return Units(g_scale, _scale(sizes.top_h, min(SUM_BITS, 62 - count_bits) - room))
+
+
+def packed_units(sizes: Sizes, n_rows: int, l2: float, has_labels: bool) -> Units | None:
+    """Return units in which a row fits one word, unless they are too coarse for these rows."""
+    # Whole numbers, such as a bootstrap's counts, need few bits and leave the others to G.
+    digits = sizes.h_digits | 1 << 52
+    n_digits = 54 - (digits & -digits).bit_length()
+    exact_bits = n_digits + math.frexp(sizes.top_h)[1] - math.frexp(sizes.least_h)[1]
+    h_bits = min(exact_bits, PACKED_BITS // 2 + (not has_labels))
+    h_scale = _scale(sizes.top_h, h_bits)
+    if h_bits < exact_bits and (sizes.least_h + l2 / n_rows) * h_scale < 2**LEAST_H_BITS:
+        return None
+    if has_labels:
+        return Units(1.0, h_scale, h_bits + TILE_BITS)
+    g_scale = _scale(sizes.top_g, min(PACKED_BITS - h_bits, SUM_BITS - n_rows.bit_length()))
+    typical_exponent = sizes.g_exponents / sizes.n_g - 1023 if sizes.n_g else math.inf
+    if typical_exponent + math.log2(g_scale) < TYPICAL_G_BITS:
+        return None
+    return Units(g_scale, h_scale, h_bits + TILE_BITS)
+
+
+def _scale(top: float, bits: int) -> float:
+    """Return the power of two that brings `top` just below `2**bits`."""
+    return math.ldexp(1.0, min(bits - math.frexp(top)[1], 500))
+
+
+@inline
+def span_of(work: Workspace, rules: TreeParameters, node: int, part: int) -> Array:
+    """Return where a node's rows start and stop. Shard s has the parts 2s and 2s + 1."""
+    return pointer(work.spans, 2 * (node * 2 * rules.n_shards + part))
+
+
+@inline
+def _rounded(value: float) -> int:
+    return bits_of(value + 1.5 * 2.0**52) - 0x4338000000000000
+
+
+@inline
+def _fix_lanes(
+    work: Workspace, rules: TreeParameters, start: int, stop: int, is_packed: bool
+) -> tuple[int, int, int]:
+    """Turn loaded rows into fixed point. Return their G, their H and how many have a weight."""
+    pairs, total_g, total_h, n_counted = work.pairs, 0, 0, 0
+    for row in range(start, stop):
+        g, counts = float_of(pairs[2 * row]), int(pairs[2 * row + 1] > 0)
+        h = max(_rounded(float_of(pairs[2 * row + 1]) * rules.h_scale), counts)
+        lane = _rounded(g * rules.g_scale)
+        if rules.has_labels and rules.width == 1:
+            lane = h if lane else -h
+        h = h << rules.count_bits | min(counts, rules.count_bits)
+        if is_packed:
+            work.words[row] = (lane << rules.packed_bits) + h
+        else:
+            pairs[2 * row], pairs[2 * row + 1] = lane, h
+        total_g, total_h, n_counted = total_g + lane, total_h + h, n_counted + counts
+        work.rows[row] = row
+    return total_g, total_h, n_counted
+
+
+@subroutine
+def start_rows(work: Workspace, rules: TreeParameters, shard: int, totals: Array) -> None:
+    """Turn a shard's loaded rows into fixed point, total them and put them in the root."""
+    start = shard * rules.n_rows // rules.n_shards
+    stop = (shard + 1) * rules.n_rows // rules.n_shards
+    if rules.packed_bits:  # A literal argument gives each case a loop of its own.
+        totals[0], totals[rules.width], n_counted = _fix_lanes(work, rules, start, stop, True)
+    else:
+        totals[0], totals[rules.width], n_counted = _fix_lanes(work, rules, start, stop, False)
+    pairs, middle = work.pairs, start + n_counted
+    if rules.width > 1:
+        for label in range(rules.width):
+            totals[label] = 0
+        for row in range(start, stop):
+            totals[pairs[2 * row]] += pairs[2 * row + 1] >> rules.count_bits
+    if middle < stop:
+        front, back = start, middle
+        for row in range(start, stop):
+            counts = int(pairs[2 * row + 1] > 0)
+            work.rows[back + (front - back) * counts] = row
+            front, back = front + counts, back + 1 - counts
+    span = span_of(work, rules, 0, 2 * shard)
+    span[0], span[1], span[2], span[3] = start, middle, middle, stop
+
+
+@inline
+def _mark_levels(work: Workspace, node: int, is_left: Array, mark: int) -> None:
+    is_left[0] = mark if work.flags[node] & MISSING_LEFT else 0
+    for index in range(work.cut[node], work.cut[node] + work.set_size[node]):
+        is_left[work.set_levels[index] + 1] = mark
+
+
+@inline
+def _goes_right(test: Test, row: int) -> int:
+    bins, stride, is_category, is_left, shift, cut = test
+    code = int64(bins[row * stride])
+    return int(is_left[code] == 0 if is_category else np.uint64(code - shift) > np.uint64(cut))
+
+
+@inline
+def _move(work: Workspace, test: Test, start: int, stop: int, first: int) -> int:
+    """Copy rows to `first` on, the left ones from the front and the right from the back.
+
+    Return where they meet. Every row is written at both ends, which saves a branch.
+    """
+    rows, middle, position = work.rows, first, start
+    while stop - position >= 16:
+        mask = 0
+        for index in range(7, -1, -1):
+            mask = 2 * mask + _goes_right(test, rows[position + index])
+        front = pointer(rows, middle)
+        back, order = pointer(front, stop - position - 8), _PARTITIONS[mask]
+        permute_eight(pointer(rows, position), order, front, back)
+        middle, position = middle + 8 - count_ones(mask), position + 8
+    for rest in range(position, stop):
+        row = rows[middle] = rows[middle + stop - 1 - rest] = rows[rest]
+        middle += 1 - _goes_right(test, row)
+    return middle
+
+
+@inline
+def _send(
+    work: Workspace,
+    rules: TreeParameters,
+    node: int,
+    part: int,
+    bins: Array,
+    stride: int,
+    first_leaf: int,
+) -> None:
+    """Apply a node's split to its rows: move them, or with `first_leaf`, record their leaves."""
+    span, is_category = span_of(work, rules, node, part), work.flags[node] & CATEGORY > 0
+    is_left = pointer(work.is_left, part // 2 * rules.scratch_bins)
+    if is_category:
+        _mark_levels(work, node, is_left, 1)
+    # Shifting wraps the missing values' bin round, from the far left to the far right.
+    shift = int(work.flags[node] & MISSING_LEFT == 0)
+    test = bins, stride, is_category, is_left, shift, work.cut[node] - shift
+    start, stop = span[0], span[1]
+    if first_leaf >= 0:
+        for position in range(start, stop):
+            work.leaves[work.rows[position]] = first_leaf + _goes_right(test, work.rows[position])
+    else:
+        first = start + (-rules.n_rows if work.depth[node] % 2 else rules.n_rows)
+        middle = _move(work, test, start, stop, first)
+        left = span_of(work, rules, int64(work.child[node]), part)
+        right = pointer(left, 4 * rules.n_shards)
+        left[0], left[1], right[0], right[1] = first, middle, middle, first + stop - start
+    if is_category:
+        _mark_levels(work, node, is_left, 0)
+
+
+@inline
+def divide_by_row(work: Workspace, rules: TreeParameters, node: int) -> None:
+    """Divide a node's rows, reading the cache lines that its histograms were filled from."""
+    bins = pointer(work.by_row, int64(work.feature[node]))
+    _send(work, rules, node, 0, bins, rules.n_features, -1)
+
+
+@subroutine
+def divide(work: Workspace, rules: TreeParameters, node: int, part: int, first_leaf: int) -> None:
+    """Divide one part of a node's rows between its children; see `_send`."""
+    feature, span = int64(work.feature[node]), span_of(work, rules, node, part)
+    bins = pointer(work.by_column, feature * rules.n_rows)
+    if rules.is_sparse:
+        bins = work.spread_bins
+        spread_column(work, feature, span)
+    _send(work, rules, node, part, bins, 1, first_leaf)
+
+
+@subroutine
+def assign_leaves(work: Workspace, rules: TreeParameters, shard: int) -> None:
+    """Write the leaf of each of a shard's rows, those of weight 0 included."""
+    for part in range(2 * shard, 2 * shard + 2):
+        for node in range(work.counts[N_NODES]):
+            flags, child = work.flags[node], int64(work.child[node])
+            if flags & LEAF and not flags & UNDIVIDED:
+                span = span_of(work, rules, node, part)
+                for position in range(span[0], span[1]):
+                    work.leaves[work.rows[position]] = child
+            elif not flags & LEAF and (flags & UNDIVIDED or part % 2):
+                divide(work, rules, node, part, work.child[child] if flags & UNDIVIDED else -1)
+
+
+@inline
+def has_one_target(work: Workspace, start: int, stop: int, bits: int) -> bool:
+    """Say whether G / H is the same in all rows, up to rounding. A mixed node exits soon."""
+    first = pointer(work.pairs, 2 * work.rows[start])
+    g_first, h_first = float(first[0]), float(first[1] >> bits)
+    for position in range(start + 1, stop):
+        pair = pointer(work.pairs, 2 * work.rows[position])
+        g, h = float(pair[0]), float(pair[1] >> bits)
+        if abs(g * h_first - g_first * h) > abs(g) + abs(g_first) + h + h_first:
+            return False
+    return True
+
+
+@inline
+def is_searched(work: Workspace, feature: int, span: Array) -> bool:
+    n_entries = work.column_starts[feature + 1] - work.column_starts[feature]
+    return bool(SEARCH_COST * (span[1] - span[0]) < n_entries)
+
+
+@inline
+def entry_from(work: Workspace, feature: int, row: int) -> int:
+    """Return the column's first entry that is not in an earlier row."""
+    first = work.column_starts[feature]
+    n_entries = work.column_starts[feature + 1] - first
+    return int64(first + count_less(pointer(work.entry_rows, first), n_entries, row))
+
+
+@inline
+def bin_of(work: Workspace, feature: int, row: int) -> int:
+    entry = entry_from(work, feature, row)
+    is_stored = entry < work.column_starts[feature + 1] and work.entry_rows[entry] == row
+    return int64(work.entry_bins[entry] if is_stored else work.common_bin[feature])
+
+
+@subroutine
+def spread_column(work: Workspace, feature: int, span: Array) -> None:
+    """Write the bins of a span's rows to `spread_bins`."""
+    searches = is_searched(work, feature, span)
+    for position in range(span[0], span[1]):
+        row = int64(work.rows[position])
+        work.spread_bins[row] = bin_of(work, feature, row) if searches else work.common_bin[feature]
+    if not searches and span[0] < span[1]:
+        # The rows are in order, up or down, and those beyond them may be another thread's.
+        one, other = int64(work.rows[span[0]]), int64(work.rows[span[1] - 1])
+        first = entry_from(work, feature, min(one, other))
+        for entry in range(first, entry_from(work, feature, max(one, other) + 1)):
+            work.spread_bins[work.entry_rows[entry]] = work.entry_bins[entry]

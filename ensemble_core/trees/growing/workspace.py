@@ -1,0 +1,345 @@
+"""What the growing kernels read and write.
+
+Each row adds to a few int64 *lanes* of a histogram cell: `width` lanes G, then one lane H.
+
+| problem      | width     | G                      | H              |
+|--------------|-----------|------------------------|----------------|
+| gradients    | 1         | minus the gradient     | the Hessian    |
+| targets      | 1         | weight times target    | the weight     |
+| two classes  | 1         | weight times -1 or +1  | the weight     |
+| more classes | n_classes | the weight, by class   | the weight     |
+
+Empty classes round their number up to a multiple of four, for vectors.
+Lanes are fixed-point, so sums are exact and no thread count or row order changes a tree.
+When leaves need a minimum number of rows, the low bits of H count the rows. Where two lanes
+need few bits, a row's are *packed* into one word, which is added faster; see `precision`.
+
+Choosing how a tree is grown, and setting aside the memory for it.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ensemble_core.data.binning import DENSE, Bins
+from ensemble_core.runtime.arrays import Array, aligned_empty
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.intrinsics import (
+    float_of,
+)
+from ensemble_core.runtime.jit import inline
+from ensemble_core.runtime.threads import n_threads
+
+SUM_BITS = 51  # Sums below 2**51 are exact as floats, and `as_float` can convert them.
+TIE = 1e-12  # Merits closer than this, relatively, are equal: rounding must not decide.
+TILE_BITS = 12
+TILE_ROWS = 2**TILE_BITS - 4  # Packed words are added up for this many rows at a time.
+LOOKAHEAD = 24  # Rows between a prefetch and its use.
+SQUARED, ERROR, ENTROPY, EXPONENTIAL = range(4)  # Split criteria.
+N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_PARTIALS, N_COUNTS = range(7)  # In `Work.counts`.
+UNDIVIDED = 8  # In `Work.flags`: both children are leaves, so the rows were not moved.
+
+MIN_TASK_WORK = 100_000  # Cells filled and bins searched. Below this, a thread does not pay.
+MIN_PACKED_ROWS = 8_192  # With fewer, filling is too small a part of the time to give up digits.
+FEATURE_COST, LEVEL_COST = 100, 8  # In numeric bins searched. Levels have to be sorted.
+FILL_COST = 4  # What adding a row to a cell node by node costs, in lanes that are swept by level.
+BLOCK_CELLS = 16_384
+CACHE_LINE = 64
+BATCH_BYTES = 8 << 20
+MAX_HISTOGRAM_BYTES = 1 << 30
+
+EXTRA_CELLS = 4  # Before the running sums: the missing rows' lanes, zeros, and two for scratch.
+ORDER_HEAD = 8  # Before the list of bins: the range of cuts scanned in each direction.
+
+SORT_SPACE = 256  # Beyond twice the number of keys.
+
+
+class TreeParameters(NamedTuple):
+    """The constants of one tree. Penalties are in fixed-point units."""
+
+    n_rows: int
+    n_features: int
+    has_entries: bool  # Whether histograms of all features are filled from the entries.
+    is_sparse: bool  # Whether the entries are all that there is.
+    n_shards: int
+    has_uneven_shares: bool
+    width: int
+    scratch_bins: int  # Room for any one feature's bins, and a gap between threads.
+    block_bins: int  # How many bins are filled at a time, so that they stay in cache.
+    max_nodes: int
+    max_levels: int  # Room in `Work.set_levels`.
+    max_batch: int
+    least_by_rows: int  # The size from which a histogram is filled by rows, not by features.
+    max_depth: int
+    best_first: bool
+    n_tried: int  # Features drawn at each node.
+    random_cuts: bool
+    monotonic: bool
+    criterion: int
+    has_labels: bool
+    needs_gain: bool  # If not, an impure node is split even for no gain, as XOR requires.
+    wants_leaves: bool
+    pauses: bool  # For other processes' sums, after each step that fills histograms.
+    count_bits: int
+    packed_bits: int  # The low bits of a packed word, which hold H; 0 if lanes are not packed.
+    min_rows: int
+    seed: int
+    g_scale: float
+    h_scale: float
+    min_weight: int
+    l1: float
+    l2: float
+    min_gain: float
+    level_cost: float  # The gain that one more category level yields by chance.
+    level_smoothing: float
+
+
+class Workspace(NamedTuple):
+    """The arrays of one grower. Kernels see them all as flat pointers."""
+
+    # The data.
+    by_row: Array
+    by_column: Array
+    bin_starts: Array
+    common_bin: Array  # This and the next five are the `Entries`.
+    row_starts: Array
+    entry_cells: Array
+    column_starts: Array
+    entry_rows: Array
+    entry_bins: Array
+    is_category: Array
+    direction: Array  # (n_features,) of monotonic constraints: -1, 0 or +1.
+    # Per row.
+    pairs: Array  # (n_rows, 2): G, or the class if there are more than two; H.
+    words: Array  # The same, packed.
+    rows: Array  # Row numbers by shard and then by node; nodes of odd depth use a second half.
+    leaves: Array
+    spread_bins: Array  # One column of a sparse table, for the rows being divided.
+    is_in_node: Array  # Marks the rows being summed from a sparse table.
+    # Per node. The first three are as in `Tree`.
+    feature: Array
+    child: Array
+    flags: Array
+    cut: Array  # The last bin that goes left; for categories, the start in `set_levels`.
+    set_size: Array
+    depth: Array
+    path: Array  # A hash of the turns from the root, which keys the node's random draws.
+    gain: Array
+    totals: Array  # (max_nodes, width + 1)
+    left_totals: Array  # The same for the left child, from choosing the split until making it.
+    bounds: Array  # (max_nodes, 2) on the value, from monotonic constraints.
+    spans: Array  # (max_nodes, 2 * n_shards, 2) in `rows`: those that count, those of weight 0.
+    slot: Array  # Which histogram is the node's.
+    # Per tree.
+    counts: Array
+    open_nodes: Array  # Those with a split that is yet to be made.
+    batch: Array  # The nodes being split in this step.
+    smaller: Array  # For each of them, the child whose histogram is filled.
+    partial: Array  # And its place in `partials` if it is filled by rows, or else -1.
+    set_levels: Array
+    histograms: Array
+    partials: Array  # For each that is filled by rows, a histogram per shard.
+    shares: Array  # The first feature that each shard's thread searches.
+    free_slots: Array
+    feature_merits: Array  # (2 * max_batch, n_features)
+    features: Array  # A permutation, whose head is the features being tried.
+    tried_starts: Array
+    occupied: Array
+    all_bins: Array  # 0, 1, 2... in place of a list of bins.
+    # Scratch per shard.
+    packed_cells: Array
+    order: Array
+    lanes: Array
+    running: Array
+    merits: Array
+    sort_space: Array
+    is_left: Array
+
+
+@inline
+def as_float(lane: int) -> float:
+    """Convert a sum exactly. Unlike float(), it vectorises on every processor."""
+    return float_of(lane + 0x4338000000000000) - 1.5 * 2.0**52
+
+
+@inline
+def draw(work: Workspace, rules: TreeParameters, node: int, index: int, n_choices: int) -> int:
+    """Return a random integer below `n_choices` that depends only on the seed and its place."""
+    state, path = rules.seed, work.path[node]
+    for word in (path, index, path):
+        state = ((state ^ (state >> 15) ^ word) * 0x2C1B3C6D + 0x297A2D39) & 0xFFFFFFFF
+    return ((state ^ (state >> 13)) * 0x45D9F3B & 0xFFFFFFFF) * n_choices >> 32
+
+
+@inline
+def draw_feature(work: Workspace, rules: TreeParameters, node: int, place: int) -> None:
+    """Move a feature that the node has not drawn yet to this place in `work.features`."""
+    features, pick = work.features, place + draw(work, rules, node, place, rules.n_features - place)
+    features[pick], features[place] = features[place], features[pick]
+
+
+@inline
+def put_back_features(work: Workspace, n_drawn: int) -> None:
+    """Undo a node's draws, so that a tree does not depend on the order of its nodes."""
+    for place in range(n_drawn):
+        feature = work.features[place]
+        if feature >= n_drawn:
+            work.features[feature] = feature
+        work.features[place] = place
+
+
+class GrowerPlan(NamedTuple):
+    """The sizes of a grower. Nothing but `n_shards` may depend on the number of threads."""
+
+    by_level: bool
+    may_pack: bool
+    width: int
+    n_tried: int
+    n_shards: int
+    scratch_bins: int
+    block_bins: int
+    max_nodes: int
+    max_levels: int
+    max_batch: int
+    n_slots: int
+    least_by_rows: int
+
+    @classmethod
+    def make(
+        cls, bins: Bins, width: int, max_depth: int | None, max_leaves: int | None, n_tried: int
+    ) -> Self:
+        n_here, n_features = len(bins.by_row), len(bins.bin_edges)
+        n_rows = bins.backend.total_rows(n_here)
+        depth = min(max_depth or n_rows, n_rows)
+        n_leaves = int(min(max_leaves or n_rows, 2 ** min(depth, 32), n_rows))
+        n_bins, sizes = int(bins.starts[-1]), np.diff(bins.starts)
+        histogram_bytes = 8 * n_bins * (width + 1)
+        max_batch = 1 if max_leaves else max(1, min(BATCH_BYTES // histogram_bytes, n_leaves // 2))
+        # Nodes at the greatest depth need no histogram.
+        most_open = min(n_leaves, 2 ** min(depth - 1, 32))
+        n_slots = int(most_open if max_leaves else min(most_open, 2 * max_batch * depth)) + 1
+        # By level, every node sweeps every bin, but subtraction saves over half of the filling.
+        by_level = (
+            5 * n_tried >= n_features
+            and n_leaves < n_rows
+            and n_leaves * n_bins * (width + 1)
+            <= FILL_COST * n_rows * n_features * n_leaves.bit_length()
+            and n_slots * histogram_bytes <= MAX_HISTOGRAM_BYTES
+        )
+        may_pack = by_level and width == 1 and n_rows >= MIN_PACKED_ROWS
+        if bins.backend.is_distributed:  # Node by node, the workers would do little but wait.
+            by_level = True
+            if n_slots * histogram_bytes > MAX_HISTOGRAM_BYTES:
+                raise InputError(
+                    "On a cluster a tree's histograms must fit in memory, and these would take "
+                    f"{n_slots * histogram_bytes / 2**30:,.0f} GiB. Lower max_depth or max_bins."
+                )
+        most_shards = min((n_here * n_features + n_leaves * n_bins) // MIN_TASK_WORK, n_here)
+        n_shards = max(1, min(n_threads(), most_shards)) if by_level else 1
+        most_levels = int(sizes[bins.is_category].max(initial=0))
+        return cls(
+            by_level=by_level,
+            may_pack=may_pack,
+            width=width,
+            n_tried=int(n_tried),
+            n_shards=n_shards,
+            scratch_bins=int(sizes.max()) + CACHE_LINE,
+            block_bins=BLOCK_CELLS // (width + 1),
+            max_nodes=2 * n_leaves - 1,
+            max_levels=min(2 * n_leaves * most_levels, 32 * n_rows + most_levels, 2**31 - 1),
+            max_batch=max_batch,
+            n_slots=n_slots,
+            least_by_rows=_least_by_rows(bins, width, n_shards),
+        )
+
+
+def _least_by_rows(bins: Bins, width: int, n_shards: int) -> int:
+    """Return the size of node from which its sums cost less than its rows to pass on."""
+    if bins.backend.is_distributed:
+        return 0
+    if n_shards == 1:
+        return len(bins.by_row) + 1
+    return 1 + int(bins.starts[-1]) * (width + 1) // (16 if len(bins.entries.common) else 2)
+
+
+def share_out(bins: Bins, n_tasks: int) -> tuple[Array, bool]:
+    """Return the first feature that each task searches, and whether one has much more to do."""
+    costs = np.diff(bins.starts) * np.where(bins.is_category, LEVEL_COST, 1) + FEATURE_COST
+    running = np.append(0, np.cumsum(costs))
+    even = np.arange(n_tasks + 1) * running[-1] / n_tasks
+    shares = np.searchsorted(running[1:] - costs / 2, even)
+    return shares, bool(np.diff(running[shares]).max() > 1.3 * even[1])
+
+
+def allocate(bins: Bins, plan: GrowerPlan, shares: Array, monotonic: tuple[int, ...]) -> Workspace:
+    """Return a grower's arrays. Pages that a tree does not reach are never touched."""
+    n_rows, n_features = len(bins.by_row), len(bins.bin_edges)
+    n_nodes, n_lanes, n_shards = plan.max_nodes, plan.width + 1, plan.n_shards
+    n_bins = int(bins.starts[-1])
+    widest = np.sort(np.diff(bins.starts))[-plan.n_tried :]
+    n_tried_bins = 0 if plan.by_level else int((widest + 63).sum())
+    if plan.by_level:
+        histograms = aligned_empty(plan.n_slots * n_bins * n_lanes, np.int64)
+    else:
+        histograms = np.zeros(n_tried_bins * n_lanes, np.int64)
+    n_partials = min(
+        plan.max_batch, n_rows // plan.least_by_rows if plan.least_by_rows else plan.max_batch
+    )
+    is_sparse = not bins.by_row.shape[1]
+    entries = bins.entries if plan.by_level or is_sparse else DENSE
+    return Workspace(
+        by_row=bins.by_row,
+        by_column=bins.by_column,
+        bin_starts=bins.starts,
+        common_bin=entries.common,
+        row_starts=entries.row_starts,
+        entry_cells=entries.cells,
+        column_starts=entries.column_starts,
+        entry_rows=entries.rows,
+        entry_bins=entries.bins,
+        is_category=bins.is_category.view(np.uint8),
+        direction=np.array(monotonic or [0] * n_features, np.int64),
+        pairs=bins.backend.empty((n_rows, 2), np.int64),
+        words=bins.backend.empty(n_rows * plan.may_pack, np.int64),
+        rows=bins.backend.empty(2 * n_rows + LOOKAHEAD, np.int32),
+        spread_bins=np.empty(n_rows * is_sparse, bins.by_row.dtype),
+        is_in_node=np.zeros(n_rows * is_sparse, np.uint8),
+        leaves=np.empty(0, np.uint16 if n_nodes < 2**17 else np.int32),
+        feature=np.empty(n_nodes, np.int32),
+        child=np.empty(n_nodes, np.int32),
+        flags=np.empty(n_nodes, np.uint8),
+        cut=np.empty(n_nodes, np.int32),
+        set_size=np.empty(n_nodes, np.int32),
+        depth=np.empty(n_nodes, np.int32),
+        path=np.empty(n_nodes, np.int64),
+        gain=np.empty(n_nodes),
+        totals=np.empty(max(n_nodes, n_shards) * n_lanes, np.int64),
+        left_totals=np.empty(n_nodes * n_lanes, np.int64),
+        bounds=np.empty(2 * n_nodes),
+        spans=np.empty(4 * n_nodes * n_shards, np.int64),
+        slot=np.empty(n_nodes if plan.by_level else 0, np.int32),
+        counts=np.zeros(N_COUNTS, np.int64),
+        open_nodes=np.empty(n_nodes // 2 + 1, np.int64),
+        batch=np.empty(plan.max_batch, np.int64),
+        smaller=np.empty(plan.max_batch, np.int64),
+        partial=np.empty(plan.max_batch, np.int64),
+        set_levels=np.empty(plan.max_levels, np.int32),
+        histograms=histograms,
+        partials=aligned_empty(n_partials * n_shards * n_bins * n_lanes, np.int64),
+        shares=shares,
+        free_slots=np.empty(plan.n_slots if plan.by_level else 0, np.int64),
+        feature_merits=np.zeros(2 * plan.max_batch * n_features),
+        features=np.arange(n_features),
+        tried_starts=np.empty(plan.n_tried + 1, np.int64),
+        occupied=np.zeros(n_tried_bins, np.uint8),
+        all_bins=np.arange(plan.scratch_bins),
+        packed_cells=np.zeros(
+            plan.may_pack * n_shards * (plan.block_bins + plan.scratch_bins), np.int64
+        ),
+        order=np.empty(n_shards * (plan.scratch_bins + ORDER_HEAD), np.int64),
+        lanes=np.empty(n_shards * (n_lanes + ORDER_HEAD), np.int64),
+        running=np.zeros(n_shards * (plan.scratch_bins + EXTRA_CELLS) * n_lanes, np.int64),
+        merits=np.empty(2 * n_shards * plan.scratch_bins),
+        sort_space=np.empty(n_shards * (2 * plan.scratch_bins + SORT_SPACE), np.int64),
+        is_left=np.zeros(n_shards * plan.scratch_bins, np.uint8),
+    )

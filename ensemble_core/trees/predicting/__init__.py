@@ -1,0 +1,1 @@
+"""Predicting with many trees in one pass over the rows."""

@@ -1,0 +1,317 @@
+"""Scoring by walking: for deep trees, and for few rows.
+
+One walk is a chain of dependent loads. Here many walkers, over rows or over trees, each take
+one step before any takes the next, so that the processor overlaps their chains.
+
+Laying trees out for `walks`, in one array of int64 words.
+
+It begins with the trees' records. A node is two words, a *test* and a *link*; the link has the
+position of the left child in its upper half, and the feature and two flags in its lower.
+
+| node     | test                                                                          |
+|----------|-------------------------------------------------------------------------------|
+| numeric  | the bits of the threshold                                                     |
+| category | where its set is in the upper half; its bits, or ~ its levels, in the lower   |
+| leaf     | a NaN, with the position of its values in the low bits. It is its own child   |
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.intrinsics import (
+    STACK_WORDS,
+    bits_of,
+    choose,
+    float_of,
+    int64,
+    pointer,
+    prefetch,
+    stack_words,
+)
+from ensemble_core.runtime.jit import inline, kernel
+from ensemble_core.runtime.numerics import count_less
+from ensemble_core.trees.tree import CATEGORY, LEAF, MAX_FEATURES, MISSING_LEFT, Tree
+
+N_WALKERS = STACK_WORDS // 4
+# Scratch: each walker's node; where its row starts; its number; and by number, its leaf's test.
+PLACES, ROWS, NUMBERS, LEAVES = range(0, STACK_WORDS, N_WALKERS)
+PLAIN, MISSING, SETS = range(3)  # What a step must allow for.
+FIRST_STEPS, LATER_STEPS = 10, 4  # Before the walkers that have arrived drop out.
+SLAB_BYTES = 256 << 10
+
+ROOT, DEPTH, COLUMN, WIDTH, TREE_SIZE = range(5)
+FEATURE_MASK, MISSING_RIGHT_BIT, SET_BIT = MAX_FEATURES - 1, 28, 29
+NAN = 0x7FF8 << 48
+MAX_WORDS = 2**31 - 1
+_SPARE_WORDS = 4  # How many more than a list of its levels a set may take as bits.
+
+
+class TraversalPredictor:
+    """Trees laid out for walking. `columns` says where each tree's values start in a row."""
+
+    def __init__(self, trees: Sequence[Tree], columns: Sequence[int]) -> None:
+        words, values = pack_trees(trees, columns)
+        mode = SETS if any(len(tree.set_starts) > 1 for tree in trees) else PLAIN
+        # A slab of rows meets all trees. It stays in cache if they are small, and else they do.
+        slab_bytes = max(SLAB_BYTES, 32 * words.nbytes // len(trees))
+        self._program = words, values, len(trees), mode, slab_bytes
+
+    def add(self, matrix: Array, totals: Array) -> None:
+        """Add every tree's values for the rows of `matrix` to `totals` (n_rows, width)."""
+        _add_walks(*self._program, matrix, totals)
+
+
+@inline
+def _is_outside(words: Array, test: int, level: float) -> int:
+    """Say whether a level is not in a set. For a test of 0 the answer is of no use, but safe."""
+    members, size = pointer(words, test >> 32), (test & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)
+    if size < 0:
+        place = count_less(members, ~size, level)
+        return int(place == ~size or members[place] != level)
+    bit = int(min(level if level > 0 else 0.0, float(size)))
+    return int64(~members[bit >> 6] >> (bit & 63) & 1)
+
+
+@inline
+def _step(words: Array, place: int, row: Array, mode: int) -> int:
+    """Return where a row goes from a node, without a branch."""
+    test, link = int64(words[place]), int64(words[place + 1])
+    value = row[link & FEATURE_MASK]
+    way = int(value > float_of(test))
+    if mode == SETS:
+        is_set = link >> SET_BIT & 1
+        way = choose(is_set > 0, _is_outside(words, test & -is_set, value), way)
+    if mode != PLAIN:
+        way = choose(value != value, link >> MISSING_RIGHT_BIT & 1, way)
+    return (link >> 32) + 2 * way
+
+
+@inline
+def _advance(
+    words: Array, cells: Array, scratch: Array, n_walking: int, mode: int, is_one_row: bool
+) -> None:
+    for index in range(n_walking):
+        row = cells if is_one_row else pointer(cells, scratch[ROWS + index])
+        place = scratch[PLACES + index] = _step(words, scratch[PLACES + index], row, mode)
+        prefetch(words, place)  # It also keeps LLVM from using gathers, which are slower.
+
+
+@inline
+def _walk(
+    words: Array,
+    cells: Array,
+    scratch: Array,
+    n_walking: int,
+    depth: int,
+    mode: int,
+    is_one_row: bool,
+) -> None:
+    """Take walkers from their places to their leaves, whose tests are written by number."""
+    n_steps = min(depth, FIRST_STEPS)
+    while n_walking:
+        for _ in range(n_steps):  # A literal argument gives each case a loop of its own.
+            if mode == PLAIN and is_one_row:
+                _advance(words, cells, scratch, n_walking, PLAIN, True)
+            elif mode == PLAIN:
+                _advance(words, cells, scratch, n_walking, PLAIN, False)
+            elif mode == MISSING:
+                _advance(words, cells, scratch, n_walking, MISSING, False)
+            else:
+                _advance(words, cells, scratch, n_walking, SETS, False)
+        if depth <= FIRST_STEPS:
+            for index in range(n_walking):
+                scratch[LEAVES + index] = words[scratch[PLACES + index]]
+            return
+        n_kept, n_steps = 0, LATER_STEPS
+        for index in range(n_walking):
+            place, number = scratch[PLACES + index], scratch[NUMBERS + index]
+            scratch[LEAVES + number], scratch[NUMBERS + n_kept] = words[place], number
+            scratch[PLACES + n_kept], scratch[ROWS + n_kept] = place, scratch[ROWS + index]
+            n_kept += int(words[place + 1] >> 32 != place)
+        n_walking = n_kept
+
+
+@inline
+def _add_values(
+    values: Array, tree: Array, leaves: Array, n_rows: int, totals: Array, n_totals: int
+) -> None:
+    width, targets = tree[WIDTH], pointer(totals, tree[COLUMN])
+    if width < 8:
+        for lane in range(width):
+            for row in range(n_rows):
+                targets[row * n_totals + lane] += values[(leaves[row] ^ NAN) + lane]
+        return
+    for row in range(n_rows):
+        source, target = pointer(values, leaves[row] ^ NAN), pointer(targets, row * n_totals)
+        for lane in range(width):
+            target[lane] += source[lane]
+
+
+@inline
+def _score_block(
+    words: Array,
+    values: Array,
+    trees: tuple[int, int],
+    rows: tuple[Array, int, int],
+    totals: tuple[Array, int],
+    mode: int,
+    scratch: Array,
+) -> None:
+    """Add some trees' values for some rows: one tree and many rows, or the other way round."""
+    (first, n_trees), (cells, n_rows, stride), depth = trees, rows, 0
+    records = pointer(words, first * TREE_SIZE)
+    if n_rows == 1:
+        for member in range(n_trees):
+            scratch[PLACES + member] = records[member * TREE_SIZE + ROOT]
+            scratch[ROWS + member], scratch[NUMBERS + member] = 0, member
+            depth = max(depth, records[member * TREE_SIZE + DEPTH])
+    for member in range(n_trees if n_rows > 1 else 0):
+        root, own = records[member * TREE_SIZE + ROOT], pointer(scratch, member * n_rows)
+        for row in range(n_rows):
+            own[PLACES + row], own[ROWS + row] = root, row * stride
+            own[NUMBERS + row] = member * n_rows + row
+        depth = max(depth, records[member * TREE_SIZE + DEPTH])
+    _walk(words, cells, scratch, n_trees * n_rows, depth, mode, n_rows == 1)
+    if n_rows == 1 and totals[1] == 1:  # Kept in a register, the sum waits for no store.
+        total = totals[0][0]
+        for member in range(n_trees):
+            total += values[scratch[LEAVES + member] ^ NAN]
+        totals[0][0] = total
+        return
+    for member in range(n_trees):
+        tree, leaves = pointer(records, member * TREE_SIZE), pointer(scratch, member * n_rows)
+        _add_values(values, tree, pointer(leaves, LEAVES), n_rows, totals[0], totals[1])
+
+
+@inline
+def _may_be_missing(cells: Array, n_rows: int, stride: int, n_trees: int) -> bool:
+    # Looking also brings the rows into cache, but is wasted if walks read little of them.
+    if stride > 32 * n_trees:
+        return True
+    n_missing = 0
+    for cell in range(n_rows * stride):
+        n_missing += int(cells[cell] != cells[cell])
+    return n_missing > 0
+
+
+@kernel
+def _add_walks(
+    program: Array,
+    leaf_values: Array,
+    n_trees: int,
+    least_mode: int,
+    slab_bytes: int,
+    matrix: Array,
+    totals: Array,
+) -> None:
+    (n_rows, stride), n_totals = matrix.shape, totals.shape[1]
+    words, values, scratch = pointer(program, 0), pointer(leaf_values, 0), stack_words()
+    slab = max(slab_bytes // (stride * matrix.itemsize), 64)
+    slab = slab if slab < N_WALKERS else slab & -N_WALKERS
+    for start in range(0, n_rows, slab):
+        stop = min(start + slab, n_rows)
+        is_missing = _may_be_missing(pointer(matrix, start * stride), stop - start, stride, n_trees)
+        mode, block = max(least_mode, MISSING * is_missing), min(stop - start, N_WALKERS)
+        for first_tree in range(0, n_trees, N_WALKERS // block):
+            trees = first_tree, min(N_WALKERS // block, n_trees - first_tree)
+            for first in range(start, stop, block):
+                rows = pointer(matrix, first * stride), min(block, stop - first), stride
+                sums = pointer(totals, first * n_totals), n_totals
+                _score_block(words, values, trees, rows, sums, mode, scratch)
+
+
+def pack_trees(trees: Sequence[Tree], columns: Sequence[int]) -> tuple[Array, Array]:
+    """Return the words and the leaves' values. `columns` says where each tree's go in a row."""
+    set_words = sum(_set_words(tree) for tree in trees if len(tree.set_starts) > 1)
+    n_words = TREE_SIZE * len(trees) + 2 * sum(len(tree.flags) for tree in trees) + set_words
+    if n_words > MAX_WORDS:
+        raise InputError(f"A model can have about {MAX_WORDS // 4:,} splits; grow smaller trees.")
+    words, values = np.empty(n_words, np.int64), np.empty(sum(tree.values.size for tree in trees))
+    ends = np.array([TREE_SIZE * len(trees), 0])
+    scratch = np.empty(max(len(t.flags) + t.values[0].size for t in trees), np.int64)
+    for number, (tree, column) in enumerate(zip(trees, columns, strict=True)):
+        own = np.ascontiguousarray(tree.values, np.float64).reshape(len(tree.values), -1)
+        record = words[TREE_SIZE * number :]
+        record[COLUMN], record[WIDTH] = column, own.shape[1]
+        nodes = tree.feature, tree.threshold, tree.child, tree.flags
+        _pack(*nodes, tree.set_starts, tree.set_levels, own, record, words, values, ends, scratch)
+    return words[: ends[0]], values[: ends[1]]
+
+
+def _set_words(tree: Tree) -> int:
+    sizes = np.diff(tree.set_starts)[tree.threshold[tree.flags & CATEGORY > 0].astype(np.intp)]
+    return int(sizes.sum()) + _SPARE_WORDS * len(sizes)
+
+
+@inline
+def _pack_set(levels: Array, n_levels: int, words: Array, ends: Array) -> int:
+    start, n_bits = ends[0], int64(levels[n_levels - 1]) + 1 if n_levels else 0
+    n_words = n_bits // 64 + 1  # The bit after the last level is clear, and stands for all beyond.
+    if n_words > n_levels + _SPARE_WORDS:
+        for index in range(n_levels):
+            words[start + index] = levels[index]
+        ends[0] += n_levels
+        return int64(start << 32 | ~n_levels & 0xFFFFFFFF)
+    for index in range(n_words):
+        words[start + index] = 0
+    for index in range(n_levels):
+        level = min(int64(levels[index]), n_bits - 1)  # Even if a file has them out of order.
+        words[start + level // 64] |= 1 << level % 64
+    ends[0] += n_words
+    return int64(start << 32 | n_bits)
+
+
+@inline
+def _pack_leaf(own: Array, width: int, values: Array, ends: Array, pure_at: Array) -> int:
+    """Store a leaf's values. A forest's leaves are mostly of one class, and share them."""
+    n_set = lane = 0
+    for index in range(width):
+        values[ends[1] + index] = own[index]
+        n_set, lane = n_set + int(own[index] != 0), index if own[index] != 0 else lane
+    if n_set == 1 and pure_at[lane] >= 0 and values[pure_at[lane] + lane] == own[lane]:
+        return int64(pure_at[lane])
+    pure_at[lane] = ends[1] if n_set == 1 else pure_at[lane]
+    ends[1] += width
+    return int64(ends[1] - width)
+
+
+@kernel
+def _pack(
+    feature: Array,
+    threshold: Array,
+    child: Array,
+    flags: Array,
+    set_starts: Array,
+    set_levels: Array,
+    leaf_values: Array,
+    record: Array,
+    words: Array,
+    values: Array,
+    ends: Array,
+    scratch: Array,
+) -> None:
+    root, width = ends[0], leaf_values.shape[1]
+    pure_at, depths = pointer(scratch, 0), pointer(scratch, width)
+    for lane in range(width):
+        pure_at[lane] = -1
+    ends[0] += 2 * len(flags)
+    record[ROOT], record[DEPTH], depths[0] = root, 0, 0
+    for node in range(len(flags)):
+        place, left = root + 2 * node, int64(child[node])
+        if flags[node] & LEAF:
+            own = pointer(leaf_values, left * width)
+            words[place] = NAN | _pack_leaf(own, width, values, ends, pure_at)
+            words[place + 1], record[DEPTH] = place << 32, max(record[DEPTH], depths[node])
+            continue
+        depths[left] = depths[left + 1] = depths[node] + 1
+        link = root + 2 * left << 32 | int64(feature[node])
+        link |= int(flags[node] & MISSING_LEFT == 0) << MISSING_RIGHT_BIT
+        words[place], words[place + 1] = bits_of(threshold[node]), link
+        if flags[node] & CATEGORY:
+            span = pointer(set_starts, int(threshold[node]))
+            levels = pointer(set_levels, int64(span[0]))
+            words[place] = _pack_set(levels, int64(span[1] - span[0]), words, ends)
+            words[place + 1] |= 1 << SET_BIT

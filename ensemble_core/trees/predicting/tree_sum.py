@@ -1,0 +1,166 @@
+"""The sum of many trees' outputs, by whichever path is faster for the input.
+
+Showing a sparse matrix to a scorer as dense rows, a slab at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.intrinsics import pointer
+from ensemble_core.runtime.jit import kernel
+from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map
+from ensemble_core.trees.predicting.traversal import TraversalPredictor
+from ensemble_core.trees.predicting.vectorised import (
+    MAX_LEAVES,
+    VectorisedPredictor,
+    vectorise_trees,
+)
+from ensemble_core.trees.tree import Tree
+
+MIN_LANE_ROWS = 64
+MIN_LANE_TREES = 4
+MIN_LANE_WORK = 200_000  # Rows times trees. Below this, laying out lanes would not pay.
+STEPS_PER_COLUMN = 1.5  # What binning a value costs, in steps of a walk.
+MIN_THREAD_WORK = 25_000
+MAX_TASK_WORK = 5_000_000  # Keeps a task short enough for Ctrl-C.
+
+DENSE_BLOCK_CELLS = 1 << 18
+
+
+class TreeSum:
+    """Adds up the leaf values of trees, without an array of members by rows.
+
+    Args:
+        trees: Their values have shape (n_leaves, width), or (n_leaves,) for one column.
+        width: The number of columns of the sum.
+        columns: The column that each tree of one column adds to; 0 if not given.
+        base: What the sum starts from: a number, or one per column.
+    """
+
+    def __init__(
+        self,
+        trees: Sequence[Tree],
+        width: int,
+        columns: Sequence[int] | None = None,
+        base: Array | float = 0.0,
+    ) -> None:
+        columns = [0] * len(trees) if columns is None else columns
+        for tree, column in zip(trees, columns, strict=True):
+            if not isinstance(tree, Tree) or 2 * len(tree.values) != len(tree.flags) + 1:
+                raise InputError("A tree does not have one output for each leaf.")
+            if not 0 <= column <= width - tree.values.size // len(tree.values):
+                raise InputError("A tree has outputs that the model has no column for.")
+        # Stable, so each column still adds its trees in their own order.
+        order = sorted(range(len(trees)), key=columns.__getitem__)
+        self._trees, self._columns = [trees[i] for i in order], [columns[i] for i in order]
+        self._base = np.full((1, width), base, np.float64)
+        # Read as unsigned, a negative column is beyond any table too.
+        highest = (int(tree.feature.view(np.uint32).max()) for tree in trees)
+        self._n_features = max(highest, default=-1) + 1
+
+    @cached_property
+    def _walks(self) -> TraversalPredictor:
+        return TraversalPredictor(self._trees, self._columns)
+
+    @cached_property
+    def _lanes(self) -> VectorisedPredictor | None:
+        """The trees as lanes, unless binning all columns that they test takes longer than walks."""
+        if max(len(tree.values) for tree in self._trees) > MAX_LEAVES:
+            return None
+        n_steps = sum(len(tree.values).bit_length() for tree in self._trees)
+        if STEPS_PER_COLUMN * (self._places.max() + 1) > n_steps:
+            return None
+        return vectorise_trees(self._trees, self._columns)
+
+    @cached_property
+    def _places(self) -> Array:
+        """Each column's position among those that are tested, or -1."""
+        is_tested = np.zeros(self._n_features, bool)
+        for tree in self._trees:
+            is_tested[tree.feature] = True
+        return np.where(is_tested, is_tested.cumsum() - 1, -1).astype(np.int32)
+
+    @cached_property
+    def _narrowed(self) -> "TreeSum":
+        """The same sum over a matrix of only the columns that are tested."""
+        trees = [tree.on_columns(self._places) for tree in self._trees]
+        return TreeSum(trees, self._base.shape[1], self._columns)
+
+    def __call__(self, matrix: Any) -> Array:
+        """Return the sums (n_rows, width) for the rows of `Table.numbers`."""
+        (n_rows, n_columns), n_trees = matrix.shape, len(self._trees)
+        if n_columns < self._n_features:
+            raise InputError("A tree tests a column that the model does not have.")
+        totals = self._base.copy() if n_rows == 1 else self._base.repeat(n_rows, 0)
+        if not (work := n_rows * n_trees):
+            return totals
+        if isinstance(matrix, np.ndarray):
+            matrix = np.ascontiguousarray(matrix)
+            if work < 2 * MIN_THREAD_WORK:
+                self._walks.add(matrix, totals)
+                return totals
+            add = partial(_add_rows, self._layout(n_rows).add, matrix)
+        else:
+            add = partial(
+                _add_dense_blocks, self._narrowed._layout(n_rows).add, matrix, self._places
+            )
+        n_tasks = n_threads() * -(-work // (MAX_TASK_WORK * n_threads()))
+        tasks = even_slices(n_rows, min(n_tasks, work // MIN_THREAD_WORK or 1, n_rows))
+        parallel_map(lambda rows: add(rows, totals), tasks)
+        return totals
+
+    def _layout(self, n_rows: int) -> VectorisedPredictor | TraversalPredictor:
+        n_trees = len(self._trees)
+        is_large = n_rows * n_trees >= MIN_LANE_WORK and n_trees >= MIN_LANE_TREES
+        return (self._lanes if is_large and n_rows >= MIN_LANE_ROWS else None) or self._walks
+
+
+def _add_rows(
+    add: Callable[[Array, Array], None], matrix: Array, rows: slice, totals: Array
+) -> None:
+    add(matrix[rows], totals[rows])
+
+
+def find_leaves(tree: Tree, matrix: Any) -> Array:
+    """Return the number of each row's leaf, given `Table.numbers` or `Table.matrix`."""
+    numbered = tree.with_values(np.arange(len(tree.values), dtype=np.float64))
+    return TreeSum([numbered], 1)(matrix)[:, 0].astype(np.intp)
+
+
+def _add_dense_blocks(
+    add: Callable[[Array, Array], None], source: Any, places: Array, rows: slice, totals: Array
+) -> None:
+    """Call `add(matrix, totals)` for some rows of a CSR matrix, with its columns at `places`.
+
+    A column whose place is -1 is left out. Only entries are written to the slab and wiped
+    again, so empty cells cost nothing.
+    """
+    width = int(places.max()) + 1
+    size = min(max(DENSE_BLOCK_CELLS // width, 8), rows.stop - rows.start)
+    slab = np.zeros((size, width), np.float32 if source.dtype == np.float32 else np.float64)
+    for start in range(rows.start, rows.stop, size):
+        stop = min(start + size, rows.stop)
+        own = slice(source.indptr[start], source.indptr[stop])
+        starts = np.subtract(source.indptr[start : stop + 1], own.start, dtype=np.int64)
+        columns = np.require(source.indices[own], np.int32, ["C", "W"])
+        entries = starts, columns, np.require(source.data[own], slab.dtype, ["C", "W"]), places
+        _spread(*entries, slab, False)
+        add(slab[: stop - start], totals[start:stop])
+        _spread(*entries, slab, True)
+
+
+@kernel
+def _spread(
+    starts: Array, columns: Array, values: Array, places: Array, slab: Array, wipes: bool
+) -> None:
+    for row in range(len(starts) - 1):
+        cells = pointer(slab, row * slab.shape[1])
+        for entry in range(max(starts[row], 0), min(starts[row + 1], len(values))):
+            place = places[columns[entry]] if 0 <= columns[entry] < len(places) else -1
+            if place >= 0:
+                cells[place] = 0 if wipes else cells[place] + values[entry]
