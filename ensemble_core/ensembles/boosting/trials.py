@@ -19,9 +19,11 @@ from ensemble_core.ensembles.boosting.stopping import (
     run_rounds,
 )
 from ensemble_core.ensembles.members import is_prepared
+from ensemble_core.ensembles.shrinkage import trusted_share
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.progress import progress_steps
+from ensemble_core.validation.plan import SMALL_TABLE_ROWS
 
 SIZE_ROWS = 2_000
 
@@ -108,6 +110,14 @@ class Trials:
                 step_done()
                 if seconds_left() <= 0:
                     break
+        n_held = sum(rows.n_rows for rows in held)
+        is_small = n_held < SMALL_TABLE_ROWS and not n_done
+        if is_small and metric.name == "mean_squared_error" and any(progress.curve[:1]):
+            # On so few rows, some rounds do better than the first by chance.
+            gain = 1 - min(progress.curve) / progress.curve[0]
+            progress.best_n_rounds = (
+                round(progress.best_n_rounds * trusted_share(gain, n_held)) or 1
+            )
         for loop in loops:
             loop.model.cut_back(progress.best_n_rounds)
         del progress.curve[progress.best_n_rounds :]

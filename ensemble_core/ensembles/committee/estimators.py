@@ -21,6 +21,7 @@ from ensemble_core.ensembles.committee.sizing import (
     needs_refit,
     within_limits,
 )
+from ensemble_core.ensembles.held_out.comparison import cross_fit
 from ensemble_core.ensembles.held_out.folds import Seat, Trained, join_folds, train_seats
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sheet import check_new_name
@@ -28,7 +29,8 @@ from ensemble_core.ensembles.members import richest_output, roster_of
 from ensemble_core.ensembles.panel import ask_members
 from ensemble_core.ensembles.preprocessing import suited
 from ensemble_core.ensembles.recombining import Rejecting, ask_all, labelled
-from ensemble_core.parts.combiner import STAND_IN_CLASSES
+from ensemble_core.ensembles.shrinkage import Shrinkage, best_constant, fit_shrinkage
+from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner
 from ensemble_core.parts.learner import Regressor
 from ensemble_core.parts.part import (
     CombinerSpec,
@@ -45,7 +47,7 @@ from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.validation.given import GIVEN_ROWS, given_rows
 from ensemble_core.validation.metrics import MetricSpec
-from ensemble_core.validation.plan import ValidationPlan
+from ensemble_core.validation.plan import SMALL_TABLE_ROWS, ValidationPlan
 from ensemble_core.validation.splits import Split
 from ensemble_core.validation.time_order import TimeSpec, with_timeline
 
@@ -209,6 +211,8 @@ class Committee(Combining):
             self._held_out.metric = data.metric or as_metric(learners.values(), data)
             self.validation_split_ = self._held_out.split
         self._seat_new(members, Blend.fit(combiner, roster, self._held_out), data.table.schema)
+        if self._held_out is not None:
+            self.shrinkage_ = _shrinkage(self._held_out, combiner, data)
 
     def with_member(
         self, name: str, learner: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
@@ -284,6 +288,16 @@ class Committee(Combining):
             {k: (model, None) for k, model in by_name.items()}, blend, data.table.schema
         )
         return average.mark_fitted(data.table.schema, data.classes)
+
+
+def _shrinkage(held_out: Predictions, combiner: Combiner, data: Dataset) -> Shrinkage | None:
+    """On a small table a combiner can learn noise, which shows on rows that it did not see."""
+    is_squared_error = data.classes is None and held_out.metric is None
+    if not (combiner.learns and is_squared_error and 1 < len(held_out) < SMALL_TABLE_ROWS):
+        return None
+    outputs, _, rows = cross_fit(held_out, combiner)
+    constant = best_constant(data.y, data.weight, 0)
+    return fit_shrinkage(outputs[rows], held_out.targets[rows], held_out.weight[rows], constant)
 
 
 class CommitteeClassifier(Rejecting, Committee):
