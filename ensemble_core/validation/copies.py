@@ -12,6 +12,7 @@ from ensemble_core.data.table import Table
 from ensemble_core.runtime.arrays import Array, keyed_uniform
 from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.threads import even_slices, parallel_map
+from ensemble_core.validation.time_order import column_values
 
 RARE = 0.1  # Rows are copies if chance would put fewer such rows than this in the table.
 # Fewer copies than this, or a smaller share of every class, cannot mislead a score.
@@ -21,12 +22,14 @@ LEAST_COPIED = 3  # One or two rows that stand many times are blanks, which new 
 LEAST_DISAGREEMENT = 0.2
 LEAST_SETS = 20  # So many counts have no common factor by chance.
 MANY_DRAWS = 6
+SAMPLED_ROWS = 200
 BLOCK_CELLS = 1 << 19
 
 
 def find_copies(data: Dataset) -> Array | None:
     """Return a number for each row that only its copies share; None if there are too few."""
-    keys = _keys(data.table)
+    table = _without_identifiers(data.table)
+    keys = _keys(table)
     ordered = np.sort(keys)
     if np.count_nonzero(ordered[1:] == ordered[:-1]) < LEAST_COPIES:
         return None
@@ -35,7 +38,7 @@ def find_copies(data: Dataset) -> Array | None:
     sizes = np.bincount(sets)
     first = np.empty(len(sizes), np.intp)
     first[sets[::-1]] = np.arange(data.n_rows)[::-1]
-    is_copied = _are_unlikely(data.table, first, sizes, by_features, by_target)
+    is_copied = _are_unlikely(table, first, sizes, by_features, by_target)
     # In a table that stands several times over, the chance repeats are copied too.
     n_times = int(np.gcd.reduce(sizes)) if len(sizes) >= LEAST_SETS else 1
     place = pd.Series(sets).groupby(sets).cumcount().to_numpy()
@@ -48,7 +51,22 @@ def repeats_by_chance(data: Dataset) -> bool:
     """Say whether many rows have the features of another without being its copy."""
     copies = find_copies(data)
     n_distinct = data.n_rows if copies is None else copies.max() + 1
-    return bool(len(np.unique(_keys(data.table))) < (1 - LEAST_SHARE) * n_distinct)
+    return bool(
+        len(np.unique(_keys(_without_identifiers(data.table)))) < (1 - LEAST_SHARE) * n_distinct
+    )
+
+
+def _without_identifiers(table: Table) -> Table:
+    """Leave out row numbers and ids, which are all that tells some copies apart."""
+    if table.is_sparse:
+        return table
+    sample = np.sort(table.take(np.arange(min(table.n_rows, SAMPLED_ROWS))).matrix, axis=0)
+    with np.errstate(invalid="ignore"):
+        is_id = (sample % 1 == 0).all(axis=0) & (np.diff(sample, axis=0) > 0).all(axis=0)
+    is_id[list(table.schema.dates)] = False
+    for position in np.flatnonzero(is_id).tolist():
+        is_id[position] = pd.Series(column_values(table, position)).is_unique
+    return table.select(np.flatnonzero(~is_id)) if 0 < is_id.sum() < len(is_id) else table
 
 
 def _keys(table: Table) -> Array:

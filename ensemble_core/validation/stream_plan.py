@@ -18,6 +18,7 @@ from ensemble_core.validation.plan import describe_split
 from ensemble_core.validation.time_order import (
     LEAST_EARLIER,
     LEAST_SCORED,
+    SAMPLED_TIMES,
     TimeSpec,
     column_values,
     count_steps,
@@ -31,8 +32,6 @@ from ensemble_core.validation.time_order import (
 MAX_HELD_CELLS = 1 << 24  # Held-back rows keep their values, in memory.
 SCORED_SHARE = 1 / 3  # Of the held-back rows. They have no say, so that their score is honest.
 HELD_GROUPS = 1 / 3  # In time order, the groups whose later rows are scored.
-LEAST_STEPS = 100
-SAMPLED_TIMES = 20_000
 
 
 @dataclass(frozen=True)
@@ -150,20 +149,14 @@ def _read_times(
                 times[-piece.first_row % step :: step], ends, count_steps(known)
             )
         found.append((piece.first_row, by_column))
-        if time == "auto" and all(_is_shuffled(own.steps) for own in by_column.values()):
-            break
         piece = next(rest, None)
     return found
 
 
-def _is_shuffled(steps: Array) -> bool:
-    """Say whether one piece is so far from sorted that the rest need not be read."""
-    return bool(steps.min() > max(LEAST_STEPS, steps.sum() / 4))
-
-
 def _is_sorted(parts: list[_Times]) -> bool:
     joins = np.diff(np.concatenate([part.ends for part in parts]))[1::2]
-    return is_sorted(sum(part.steps for part in parts) + count_steps(np.append(0, joins).cumsum()))
+    steps = sum(part.steps for part in parts) + count_steps(np.append(0, joins).cumsum())
+    return is_sorted(steps, np.concatenate([part.sample for part in parts]))
 
 
 def _table(piece: LocatedBatch, summary: TableSummary) -> Table:

@@ -16,6 +16,8 @@ TimeSpec = bool | str | int
 
 LEAST_SCORED = 0.2  # The scored blocks cover at least this share of the rows.
 OUT_OF_ORDER = 0.05  # The share of the steps in time that may go the other way.
+LEAST_CORRELATION, LEAST_RANKED = 0.9, 20  # Of time with position, and the rows to show it.
+SAMPLED_TIMES = 20_000
 LEAST_EARLIER = 0.2  # A date column that leaves less to learn from is not taken for the time.
 
 
@@ -66,9 +68,18 @@ def count_steps(times: Array) -> Array:
     return np.array([np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)])
 
 
-def is_sorted(steps: Array) -> bool:
-    """Say whether nearly all steps go one way, as they do with late rows or two exports joined."""
-    return bool(steps.any() and steps.min() <= OUT_OF_ORDER * steps.sum())
+def is_sorted(steps: Array, sample: Array) -> bool:
+    """Say whether times are in order, either way, given `count_steps` and evenly spaced values.
+
+    Two joined exports have few steps back. Rows that were entered a little late, or that are
+    sorted by month only, have many, but their times still follow their positions.
+    """
+    if not steps.any() or steps.min() <= OUT_OF_ORDER * steps.sum():
+        return bool(steps.any())
+    ranks = pd.Series(sample).dropna().rank().to_numpy()
+    if len(ranks) < LEAST_RANKED or not np.ptp(ranks):
+        return False
+    return bool(abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) >= LEAST_CORRELATION)
 
 
 def _sorted_dates(table: Table) -> Timeline:
@@ -76,25 +87,38 @@ def _sorted_dates(table: Table) -> Timeline:
         # In sorted rows, one without a date happened beside its neighbours.
         times = pd.Series(values).ffill().bfill()
         leaves_enough = (times < times.quantile(1 - LEAST_SCORED)).mean() >= LEAST_EARLIER
-        if is_sorted(count_steps(values)) and leaves_enough:
+        if (
+            is_sorted(count_steps(values), values[:: 1 + len(values) // SAMPLED_TIMES])
+            and leaves_enough
+        ):
             return Timeline(times.to_numpy(), name)
     return Timeline()
 
 
 def date_columns(table: Table) -> list[int]:
-    """Return the positions of the columns of dates, and of numbers that read as 20240131."""
+    """Return the positions of the columns of dates, and of numbers that read as dates."""
     if table.is_sparse or not table.n_rows:
         return list(table.schema.dates)
     ends = table.take(np.array([0, table.n_rows - 1])).matrix
-    is_large = ((ends > 1900_00_00) & (ends < 2200_00_00)).all(axis=0)
-    written = (p for p in np.flatnonzero(is_large).tolist() if _are_days(column_values(table, p)))
+    candidates = np.flatnonzero((ends > 1900_00).all(axis=0)).tolist()
+    written = (p for p in candidates if _are_dates(column_values(table, p)))
     return list(dict.fromkeys([*table.schema.dates, *written]))
 
 
-def _are_days(values: Array) -> bool:
+def _are_dates(values: Array) -> bool:
+    """Say whether numbers read as 202401, 20240131, 202401311200 and so on, or as Unix time."""
     values = values[np.isfinite(values)]
-    month, day = np.divmod(values % 10_000, 100)
-    return bool(np.isin(month, np.arange(1, 13)).all() and np.isin(day, np.arange(1, 32)).all())
+    if (values % 1).any():
+        return False
+    first, last = values.min(), values.max()
+    if any(unit * 1e9 <= first and last < unit * 2.2e9 for unit in (1, 1_000)):  # 2001 to 2039.
+        return True
+    n_digits = len(f"{first:.0f}")
+    year, month, day = (values // 10.0 ** (n_digits - end) for end in (4, 6, 8))
+    has_days = n_digits == 6 or np.isin(day % 100, np.arange(1, 32)).all()
+    has_months = np.isin(month % 100, np.arange(1, 13)).all()
+    is_recent = year.min() >= 1900 and year.max() < 2200
+    return bool(n_digits in (6, 8, 10, 12, 14) and is_recent and has_months and has_days)
 
 
 def _dates(table: Table) -> Iterator[tuple[str, Array]]:

@@ -143,6 +143,12 @@ def test_a_bad_time_column_is_refused(column, reason):
         lambda X: X.assign(day=X["day"].dt.strftime("%d.%m.%y")),
         lambda X: X.assign(day=X["day"].dt.strftime("%d%b%Y")),
         lambda X: X.assign(day=X["day"].dt.strftime("%Y%m%d").astype(int)),
+        lambda X: X.assign(day=X["day"].dt.strftime("%Y%m%d%H%M").astype(int)),
+        lambda X: X.assign(
+            day=(X["day"] + pd.to_timedelta(3 * X.index, "D")).dt.strftime("%Y%m").astype(int)
+        ),
+        lambda X: X.assign(day=(X["day"] - pd.Timestamp(0)).dt.total_seconds()),
+        lambda X: X.iloc[np.argsort(X.index + np.random.default_rng(0).uniform(0, 30, len(X)))],
     ],
     ids=[
         "a late row",
@@ -154,11 +160,33 @@ def test_a_bad_time_column_is_refused(column, reason):
         "dots",
         "SAS",
         "int",
+        "int with minutes",
+        "int months",
+        "Unix time",
+        "every row a little late",
     ],
 )
 def test_date_order_is_found_as_people_have_it(change):
     X, y = dated()
     assert plan_of(change(X), y).describe() == "later rows by 'day'"
+
+
+def test_sorted_numbers_that_are_no_dates_are_not_the_time():
+    X, y = dated()
+    for price in (
+        np.linspace(200_000, 219_000, len(X)).round(),
+        np.linspace(1e9, 2e9, len(X)) + 0.5,
+    ):
+        assert plan_of(X.assign(day=price), y).describe() == "random rows"
+
+
+@pytest.mark.parametrize("spell", [int, "row {}".format], ids=["number", "text"])
+def test_copies_are_found_beside_a_row_id(spell):
+    X = pd.DataFrame(np.tile(np.random.default_rng(0).normal(size=(300, 3)), (2, 1)))
+    y = np.tile(np.arange(300) % 2, 2)
+    plan = plan_of(X.rename(columns=str).assign(id=list(map(spell, range(600)))), y)
+    assert plan.copies[:300].tolist() == plan.copies[300:].tolist()
+    assert plan.n_distinct == 300
 
 
 def test_a_preparation_may_wait_for_a_thread_that_asks_for_another():
