@@ -1,1 +1,1 @@
-"""Histogram tree growing, and the fitted tree as plain arrays."""
+"""Decision trees: the fitted tree, how one is grown, and how many of them predict together."""

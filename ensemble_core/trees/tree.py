@@ -16,18 +16,42 @@ LEAF, MISSING_LEFT, CATEGORY = 1, 2, 4  # The bits of `Tree.flags`.
 @storable(name="tree")
 @dataclass(eq=False, slots=True)
 class Tree:
-    """A binary tree over the columns of `Table.matrix`. Node 0 is the root.
+    """A fitted binary tree over the columns of `Table.matrix`. Node 0 is the root.
 
-    Attributes:
-        feature: The column that each node tests; int32 (n_nodes,).
-        threshold: A row goes left if its value is at most this; float64 (n_nodes,). At a
-            CATEGORY node it is the number of the set of levels that go left.
-        child: The left child, which comes after its parent and just before the right child;
-            int32 (n_nodes,). At a LEAF it is the leaf's number.
-        flags: LEAF, MISSING_LEFT and CATEGORY; uint8 (n_nodes,).
-        set_starts: Where each set begins in `set_levels`; int32 (n_sets + 1,).
-        set_levels: The sets' category codes, ascending within each set; int32.
-        values: Each leaf's output; float64 (n_leaves,) or (n_leaves, width).
+    Parameters
+    ----------
+    feature : int32 array of shape (n_nodes,)
+        The column that each node tests.
+    threshold : float64 array of shape (n_nodes,)
+        A row goes left if its value is at most this. At a CATEGORY node, this is the index of
+        the set of levels that go left.
+    child : int32 array of shape (n_nodes,)
+        The left child, which comes after its parent and just before the right child. At a LEAF,
+        this is the index into `values`.
+    flags : uint8 array of shape (n_nodes,)
+        The bits LEAF (1), MISSING_LEFT (2) and CATEGORY (4).
+    set_starts : int32 array of shape (n_sets + 1,)
+        Where each set begins in `set_levels`.
+    set_levels : int32 array
+        The category codes of all sets, ascending within each set.
+    values : float64 array of shape (n_leaves,) or (n_leaves, width)
+        The output of each leaf.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ensemble_core.kit import Tree, find_leaves
+    >>> stump = Tree(
+    ...     feature=np.zeros(3, np.int32),
+    ...     threshold=np.array([0.5, 0, 0]),
+    ...     child=np.array([1, 0, 1], np.int32),
+    ...     flags=np.array([0, 1, 1], np.uint8),
+    ...     set_starts=np.zeros(1, np.int32),
+    ...     set_levels=np.empty(0, np.int32),
+    ...     values=np.array([10.0, 20.0]),
+    ... )
+    >>> stump.values[find_leaves(stump, np.array([[0.2], [0.9]]))]
+    array([10., 20.])
     """
 
     feature: Array
@@ -43,19 +67,19 @@ class Tree:
         return replace(self, values=values)
 
     def on_columns(self, columns: Array | None) -> Self:
-        """Return a tree grown on `table.select(columns)` as a tree over the whole table."""
+        """Convert a tree grown on `table.select(columns)` into a tree over the whole table."""
         if columns is None:
             return self
         return replace(self, feature=columns[self.feature].astype(np.int32))
 
     def left_levels(self, number: int) -> Array:
-        """Return one set of levels that go left."""
+        """Return the category codes that go left, given the index of their set."""
         return self.set_levels[self.set_starts[number] : self.set_starts[number + 1]]
 
     def check(self) -> None:
-        """Refuse arrays that would send a kernel out of bounds or round in circles.
+        """Raise `InputError` if the arrays would make a kernel read out of bounds or loop forever.
 
-        The scorer compares `feature` with the width of its input for itself.
+        The predictor compares `feature` with the width of its input separately.
         """
         if not (self._has_layout() and self._is_one_tree() and self._has_valid_sets()):
             raise InputError("The arrays of a tree are inconsistent.")

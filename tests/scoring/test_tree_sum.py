@@ -46,7 +46,7 @@ def test_layouts_equal_a_plain_walk(make_layout, dtype, width, n_levels):
         np.testing.assert_array_equal(totals, plain_sum(trees, columns, matrix, 3))
 
 
-def test_trees_without_splits_and_trees_too_deep_for_lanes():
+def test_trees_without_splits_and_trees_too_deep_to_vectorise():
     rng = np.random.default_rng(1)
     matrix, totals = random_matrix(rng, 9), np.zeros((9, 1))
     leaf, deep = random_tree(rng, 1, IS_CATEGORY), random_tree(rng, 257, IS_CATEGORY)

@@ -109,7 +109,7 @@ def main(source, count, first=0):
     expected, outcomes = load(source).predict_proba(X), Counter()
     for seed in range(int(first), int(first) + int(count)):
         print(seed, file=sys.stderr, flush=True)  # After a crash, the last one is the culprit.
-        tree_sum.MIN_LANE_WORK = 0 if seed // 8 % 2 else np.inf  # Both ways to score trees.
+        tree_sum.MIN_VECTORISED_WORK = 0 if seed // 8 % 2 else np.inf  # Both ways to score trees.
         damaged, is_forged = mutant(content, entries, seed)
         (path := source.with_suffix(".damaged")).write_bytes(damaged)
         outcomes[result := outcome(path, is_forged, X, expected)] += 1

@@ -128,7 +128,7 @@ def test_drivers_shards_and_batches_give_one_tree(kind, limit):
     first = rng.integers(3, size=200) if kind == "labels" else rng.normal(size=200)
     plans = [{"by_level": False}, *({"by_level": True, "n_shards": n} for n in (1, 2, 7))]
     plans.append({"by_level": True, "n_shards": 2, "max_batch": 1})
-    plans += [{"by_level": True, "n_shards": 3, "least_by_rows": least} for least in (1, 40)]
+    plans += [{"by_level": True, "n_shards": 3, "min_size_by_rows": least} for least in (1, 40)]
     trees = [grow(matrix, Growth(**limit), kind, first, 1.0, weight, **plan) for plan in plans]
     for grown in trees[1:]:
         np.testing.assert_array_equal(
@@ -197,7 +197,7 @@ def test_a_table_kept_as_its_entries_gives_the_dense_tree(kind, limit, monkeypat
     monkeypatch.setitem(globals(), "bin_table", lambda *_: bins)
     for plan in (
         {"by_level": False},
-        *({"by_level": True, "n_shards": 3, "least_by_rows": n} for n in (60, 999)),
+        *({"by_level": True, "n_shards": 3, "min_size_by_rows": n} for n in (60, 999)),
     ):
         thin = grow(*arguments, **plan)
         expected = dense.tree.values[dense.leaves]
@@ -206,9 +206,9 @@ def test_a_table_kept_as_its_entries_gives_the_dense_tree(kind, limit, monkeypat
 
 @pytest.mark.parametrize("kind", ["gradients", "labels", "targets"])
 @pytest.mark.parametrize(
-    "plan", [{"n_shards": 1}, {"n_shards": 2, "block_bins": 70, "least_by_rows": 3000}]
+    "plan", [{"n_shards": 1}, {"n_shards": 2, "block_bins": 70, "min_size_by_rows": 3000}]
 )
-def test_packed_lanes_give_the_same_splits_and_nearly_the_same_values(kind, plan):
+def test_packing_gives_the_same_splits_and_nearly_the_same_values(kind, plan):
     rng, n_rows = np.random.default_rng(4), 9_000
     matrix = np.column_stack([messy_matrix(rng, n_rows), np.zeros(n_rows)])  # One bin gets all.
     first = np.nan_to_num(matrix).sum(axis=1) + rng.normal(size=n_rows)
@@ -220,10 +220,10 @@ def test_packed_lanes_give_the_same_splits_and_nearly_the_same_values(kind, plan
     assert 0 < np.abs(packed.tree.values - full.tree.values).max() < 1e-5
 
 
-@pytest.mark.parametrize("lane", ["gradient", "hessian"])
-def test_lanes_of_very_different_sizes_are_not_packed(lane):
+@pytest.mark.parametrize("channel", ["gradient", "hessian"])
+def test_values_of_very_different_sizes_are_not_packed(channel):
     rng, n_rows = np.random.default_rng(5), 9_000
     matrix, g, h = messy_matrix(rng, n_rows), rng.normal(size=n_rows), rng.uniform(0.5, 1, n_rows)
-    (g if lane == "gradient" else h)[:200] *= 1e6
+    (g if channel == "gradient" else h)[:200] *= 1e6
     full, usual = (grow(matrix, Growth(3), "gradients", g, h, may_pack=p) for p in (False, True))
     np.testing.assert_array_equal(usual.tree.values, full.tree.values)

@@ -1,15 +1,13 @@
 """Growing a tree of limited size on several threads, a batch of nodes at a time.
 
-A tree is a series of steps, each cut into one task per shard. The first thread plans the steps,
-and all threads claim the tasks. A thread that is late or absent costs only time, because the
-others take its tasks.
+A tree is grown in steps, and each step has one task per shard of the rows. Thread 0 plans the
+steps, and all threads claim tasks through an array of synchronisation flags. A thread that is
+late does no harm, because the others take its tasks.
 
-Filling and searching the histograms of a batch of nodes.
-
-Every node keeps a histogram of all features. Only the smaller child's is filled; the larger
-child's is what is then left of its parent's. Each task searches its own share of the features.
-It also fills them, unless the child is large: then each task first sums its own shard's rows,
-because sums cost less than rows to pass between cores.
+Every open node keeps a histogram of all features. After a split, only the smaller child's is
+filled from the rows; the larger child's is the parent's minus that. Each task fills and searches
+its share of the features. A large child is filled by rows instead: each task first sums the rows
+of its shard, because histograms are then cheaper than rows to pass between cores.
 """
 
 import math
@@ -27,21 +25,28 @@ from ensemble_core.runtime.intrinsics import (
 from ensemble_core.runtime.jit import inline, kernel, pasted, subroutine
 from ensemble_core.trees.growing.histograms import (
     Range,
-    block_from,
-    fill_block,
     fill_common_bin,
-    list_filled,
+    fill_histogram_block,
+    list_filled_bins,
+    next_feature_block,
 )
 from ensemble_core.trees.growing.nodes import (
     has_room,
     may_split,
     number_leaves,
-    offer,
-    plant,
-    split,
+    queue_split,
+    split_node,
+    start_tree,
 )
-from ensemble_core.trees.growing.rows import assign_leaves, divide, span_of, start_rows
-from ensemble_core.trees.growing.splits import NO_MERIT, beats, is_enough, order_of, record, scan
+from ensemble_core.trees.growing.rows import assign_leaves, partition_rows, row_span, start_rows
+from ensemble_core.trees.growing.splits import (
+    NO_SCORE,
+    bin_order,
+    is_better,
+    is_enough,
+    record_split,
+    scan_feature,
+)
 from ensemble_core.trees.growing.workspace import (
     N_BATCH,
     N_FREE,
@@ -53,126 +58,135 @@ from ensemble_core.trees.growing.workspace import (
     put_back_features,
 )
 
-START, DIVIDE, FILL, SEARCH, ASSIGN, END = range(6)  # Steps.
-N_STEPS = 8
-TURN, N_DONE, CLAIMS = 0, 8, 16  # Positions on the board, each on a cache line of its own.
-DISMISSED = (1 << 60) + END  # A turn that sends every thread home.
+START, PARTITION, FILL, SEARCH, ASSIGN, END = range(6)  # The kinds of step.
+N_STEP_KINDS = 8
+# Positions in the synchronisation flags, each on a separate cache line. CURRENT_STEP holds
+# `step_number * N_STEP_KINDS + kind`, N_DONE counts finished tasks, and from CLAIMS on each shard
+# has the number of the last step in which its task was claimed.
+CURRENT_STEP, N_DONE, CLAIMS = 0, 8, 16
+EXIT_SIGNAL = (1 << 60) + END  # A value of CURRENT_STEP that tells the helper threads to exit.
 ROOT = -1  # Stands in the batch for the root's parent.
-PATIENCE = 2_000  # Spins before a waiting thread starts to offer its core to others.
+SPINS_BEFORE_YIELD = 2_000  # After this many, a waiting thread offers its core to others.
 
-NOT_DRAWN = math.inf  # In place of a merit.
+NOT_DRAWN = math.inf  # Replaces the score of a feature that a node did not draw.
 
 
 @kernel
-def grow_by_level(arrays: Workspace, rules: TreeParameters, board: Array, seat: int) -> bool:
-    """Work on one tree until it is finished. Seat 0 leads; `board` starts as zeros.
+def grow_by_level(
+    arrays: Workspace, params: TreeParameters, sync_flags: Array, thread: int
+) -> bool:
+    """Work on one tree until it is finished. All threads call this with the same zeroed flags.
 
-    If the rules say so, the leader returns True whenever `new_sums` has some. Called again, it
-    goes on from there.
+    On a cluster, thread 0 returns True whenever `pending_sums` must be added up across the
+    workers. Calling it again resumes the tree.
     """
-    work, posts = pointers(arrays), pointer(board, 0)
-    turn = resumed = 0 if seat else posts[TURN] // N_STEPS
-    step = posts[TURN] % N_STEPS if resumed else END
+    work, sync = pointers(arrays), pointer(sync_flags, 0)
+    step_number = resumed = 0 if thread else sync[CURRENT_STEP] // N_STEP_KINDS
+    step = sync[CURRENT_STEP] % N_STEP_KINDS if resumed else END
     while True:
-        if seat == 0:
-            _wait(posts, N_DONE, turn * rules.n_shards)
-            if rules.pauses and turn > resumed and step in (START, FILL):
+        if thread == 0:
+            _wait_until(sync, N_DONE, step_number * params.n_shards)
+            if params.is_distributed and step_number > resumed and step in (START, FILL):
                 return True
-            turn, step = turn + 1, _plan(work, rules, step)
-            atomic_max(posts, TURN, turn * N_STEPS + step)
+            step_number, step = step_number + 1, _plan_next_step(work, params, step)
+            atomic_max(sync, CURRENT_STEP, step_number * N_STEP_KINDS + step)
         else:
-            turn, step = divmod(_wait(posts, TURN, (turn + 1) * N_STEPS), N_STEPS)
+            step_number, step = divmod(
+                _wait_until(sync, CURRENT_STEP, (step_number + 1) * N_STEP_KINDS), N_STEP_KINDS
+            )
         if step == END:
             return False
-        for offset in range(rules.n_shards):  # Its own shard first: that is in its cache.
-            shard = (seat + offset) % rules.n_shards
-            if atomic_max(posts, CLAIMS + shard, turn) < turn:
+        for offset in range(params.n_shards):  # Start with the shard that is in this cache.
+            shard = (thread + offset) % params.n_shards
+            if atomic_max(sync, CLAIMS + shard, step_number) < step_number:
                 if step == SEARCH:
-                    search(work, rules, shard)
+                    _search_batch(work, params, shard)
                 elif step == ASSIGN:
-                    assign_leaves(work, rules, shard)
-                elif step == DIVIDE:
+                    assign_leaves(work, params, shard)
+                elif step == PARTITION:
                     for index in range(work.counts[N_BATCH]):
-                        divide(work, rules, work.batch[index], 2 * shard, -1)
+                        partition_rows(work, params, work.batch[index], 2 * shard, -1)
                 else:
-                    if step == START:  # Until the first split, later nodes lend their totals.
-                        totals = pointer(work.totals, shard * (rules.width + 1))
-                        start_rows(work, rules, shard, totals)
-                    fill_by_rows(work, rules, shard)
-                atomic_add(posts, N_DONE, 1)
+                    if step == START:  # Until the first split, unused nodes hold shard totals.
+                        totals = pointer(work.totals, shard * (params.width + 1))
+                        start_rows(work, params, shard, totals)
+                    _fill_by_rows(work, params, shard)
+                atomic_add(sync, N_DONE, 1)
 
 
-def new_sums(work: Workspace, rules: TreeParameters) -> list[Array]:
-    """Return what the last step summed: for each histogram, a view with a row per shard."""
-    n_lanes, batch = rules.width + 1, work.batch[: work.counts[N_BATCH]]
-    partials = work.partials.reshape(-1, rules.n_shards, work.bin_starts[-1] * n_lanes)
+def pending_sums(work: Workspace, params: TreeParameters) -> list[Array]:
+    """Return the histograms that the last step filled, as views with one row per shard."""
+    n_channels, batch = params.width + 1, work.batch[: work.counts[N_BATCH]]
+    partials = work.partials.reshape(-1, params.n_shards, work.bin_starts[-1] * n_channels)
     sums = list(partials[: len(batch)])
     if batch[0] == ROOT:
-        sums.append(work.totals[: rules.n_shards * n_lanes].reshape(rules.n_shards, n_lanes))
+        sums.append(
+            work.totals[: params.n_shards * n_channels].reshape(params.n_shards, n_channels)
+        )
     return sums
 
 
 @inline
-def _wait(posts: Array, position: int, least: int) -> int:
+def _wait_until(sync: Array, position: int, least: int) -> int:
     spins = 0
-    while atomic_load(posts, position) < least:
+    while atomic_load(sync, position) < least:
         spins += 1
-        if spins > PATIENCE:
+        if spins > SPINS_BEFORE_YIELD:
             yield_core()
-    return atomic_load(posts, position)
+    return atomic_load(sync, position)
 
 
 @inline
-def _release(work: Workspace, node: int) -> None:
+def _free_slot(work: Workspace, node: int) -> None:
     work.free_slots[work.counts[N_FREE]] = work.slot[node]
     work.counts[N_FREE] += 1
 
 
 @pasted
-def _plan(work: Workspace, rules: TreeParameters, finished: int) -> int:
+def _plan_next_step(work: Workspace, params: TreeParameters, finished: int) -> int:
     """Do the serial work that follows a step, and return the next step."""
     if finished == END:
-        plant(work)
+        start_tree(work)
         work.slot[0], work.batch[0], work.smaller[0], work.counts[N_BATCH] = 0, ROOT, 0, 1
-        prepare_search(work, rules, 0, rules.n_rows)
+        _prepare_search(work, params, 0, params.n_rows)
         return START
     if finished == START:
-        n_lanes = rules.width + 1
-        for lane in range(n_lanes, rules.n_shards * n_lanes):
-            work.totals[lane % n_lanes] += work.totals[lane]
+        n_channels = params.width + 1
+        for channel in range(n_channels, params.n_shards * n_channels):
+            work.totals[channel % n_channels] += work.totals[channel]
     if finished in (START, FILL):
         return SEARCH
-    if finished == DIVIDE:
-        return FILL if _hand_on_slots(work, rules) else SEARCH
+    if finished == PARTITION:
+        return FILL if _assign_slots(work, params) else SEARCH
     if finished == ASSIGN:
         return END
-    _open_nodes(work, rules)
-    _take_batch(work, rules)
+    _open_nodes(work, params)
+    _take_batch(work, params)
     if work.counts[N_BATCH]:
-        return DIVIDE
+        return PARTITION
     number_leaves(work)
-    return ASSIGN if rules.wants_leaves else END
+    return ASSIGN if params.wants_leaves else END
 
 
 @inline
-def _take_batch(work: Workspace, rules: TreeParameters) -> None:
+def _take_batch(work: Workspace, params: TreeParameters) -> None:
     """Split open nodes, and put in the batch those whose children must be searched."""
     counts = work.counts
     counts[N_BATCH] = 0
-    while not counts[N_BATCH] and counts[N_OPEN] and has_room(work, rules):
+    while not counts[N_BATCH] and counts[N_OPEN] and has_room(work, params):
         stop = counts[N_OPEN]
-        counts[N_OPEN] = max(0, stop - rules.max_batch)
+        counts[N_OPEN] = max(0, stop - params.max_batch)
         for place in range(counts[N_OPEN], stop):
             node = work.open_nodes[place]
-            if not split(work, rules, node):
-                _release(work, node)
+            if not split_node(work, params, node):
+                _free_slot(work, node)
                 continue
             work.batch[counts[N_BATCH]] = node
             counts[N_BATCH] += 1
 
 
 @inline
-def _hand_on_slots(work: Workspace, rules: TreeParameters) -> bool:
+def _assign_slots(work: Workspace, params: TreeParameters) -> bool:
     """Give each parent's histogram to its larger child, and a free one to its smaller.
 
     Return whether any is to be filled by rows.
@@ -181,62 +195,62 @@ def _hand_on_slots(work: Workspace, rules: TreeParameters) -> bool:
     for index in range(work.counts[N_BATCH]):
         parent = work.batch[index]
         left = int64(work.child[parent])
-        sizes = size_of(work, rules, left), size_of(work, rules, left + 1)
+        sizes = _node_size(work, params, left), _node_size(work, params, left + 1)
         small = work.smaller[index] = left + (sizes[1] < sizes[0])
         work.counts[N_FREE] -= 1
         work.slot[small] = work.free_slots[work.counts[N_FREE]]
-        work.slot[sibling(small)] = work.slot[parent]
-        is_any_by_rows |= prepare_search(work, rules, index, min(sizes[0], sizes[1]))
+        work.slot[_sibling(small)] = work.slot[parent]
+        is_any_by_rows |= _prepare_search(work, params, index, min(sizes[0], sizes[1]))
     return is_any_by_rows
 
 
 @pasted
-def _open_nodes(work: Workspace, rules: TreeParameters) -> None:
-    """Open each node just searched that has a split worth making."""
-    for turn in range(2 * work.counts[N_BATCH] - (work.batch[0] == ROOT)):
-        small = work.smaller[turn // 2]
-        # Left before right: which is the smaller depends on where the rows live.
-        entry = turn ^ (small > 0 and small % 2 == 0)
-        node = sibling(small) if entry % 2 else small
-        if not offer(work, rules, node, record_best(work, rules, node, entry)):
-            _release(work, node)
+def _open_nodes(work: Workspace, params: TreeParameters) -> None:
+    """Record the best split of each node that was just searched, and queue it if it gains."""
+    for index in range(2 * work.counts[N_BATCH] - (work.batch[0] == ROOT)):
+        small = work.smaller[index // 2]
+        # Always take the left child first, because on a cluster "smaller" is by weight.
+        entry = index ^ (small > 0 and small % 2 == 0)
+        node = _sibling(small) if entry % 2 else small
+        if not queue_split(work, params, node, _record_best_split(work, params, node, entry)):
+            _free_slot(work, node)
 
 
 @inline
-def sibling(node: int) -> int:
+def _sibling(node: int) -> int:
     return ((node - 1) ^ 1) + 1
 
 
 @inline
-def size_of(work: Workspace, rules: TreeParameters, node: int) -> int:
-    """Return a node's rows or, since other processes' rows are not known here, its weight."""
-    if rules.pauses:
-        return int64(work.totals[(node + 1) * (rules.width + 1) - 1])
+def _node_size(work: Workspace, params: TreeParameters, node: int) -> int:
+    """Return a node's number of rows. On a cluster only its weight is known, so return that."""
+    if params.is_distributed:
+        return int64(work.totals[(node + 1) * (params.width + 1) - 1])
     n_rows = 0
-    for shard in range(rules.n_shards):
-        span = span_of(work, rules, node, 2 * shard)
+    for shard in range(params.n_shards):
+        span = row_span(work, params, node, 2 * shard)
         n_rows += span[1] - span[0]
     return n_rows
 
 
 @inline
-def _histogram(work: Workspace, rules: TreeParameters, store: Array, index: int) -> Array:
-    return pointer(store, int64(index) * work.bin_starts[rules.n_features] * (rules.width + 1))
+def _histogram(work: Workspace, params: TreeParameters, store: Array, index: int) -> Array:
+    return pointer(store, int64(index) * work.bin_starts[params.n_features] * (params.width + 1))
 
 
 @subroutine
-def prepare_search(work: Workspace, rules: TreeParameters, index: int, size: int) -> bool:
-    """Draw the features of a pair in the batch. Return whether it is to be filled by rows."""
-    small, n_features = work.smaller[index], rules.n_features
-    for side in range((2 if small else 1) if rules.n_tried < n_features else 0):
-        merits = pointer(work.feature_merits, (2 * index + side) * n_features)
+def _prepare_search(work: Workspace, params: TreeParameters, index: int, size: int) -> bool:
+    """Draw the features for two siblings in the batch. Return whether to fill by rows."""
+    small, n_features = work.smaller[index], params.n_features
+    for side in range((2 if small else 1) if params.n_tried < n_features else 0):
+        scores = pointer(work.feature_scores, (2 * index + side) * n_features)
         for feature in range(n_features):
-            merits[feature] = NOT_DRAWN
-        for place in range(rules.n_tried):
-            draw_feature(work, rules, sibling(small) if side else small, place)
-            merits[work.features[place]] = NO_MERIT
-        put_back_features(work, rules.n_tried)
-    is_by_rows = bool(size >= rules.least_by_rows)
+            scores[feature] = NOT_DRAWN
+        for place in range(params.n_tried):
+            draw_feature(work, params, _sibling(small) if side else small, place)
+            scores[work.features[place]] = NO_SCORE
+        put_back_features(work, params.n_tried)
+    is_by_rows = bool(size >= params.min_size_by_rows)
     n_taken = work.counts[N_PARTIALS] if index else 0
     work.partial[index], work.counts[N_PARTIALS] = (
         n_taken if is_by_rows else -1,
@@ -246,64 +260,69 @@ def prepare_search(work: Workspace, rules: TreeParameters, index: int, size: int
 
 
 @inline
-def _partial(work: Workspace, rules: TreeParameters, index: int, shard: int) -> Array:
-    return _histogram(work, rules, work.partials, work.partial[index] * rules.n_shards + shard)
+def _partial_histogram(work: Workspace, params: TreeParameters, index: int, shard: int) -> Array:
+    return _histogram(work, params, work.partials, work.partial[index] * params.n_shards + shard)
 
 
 @pasted
-def fill_by_rows(work: Workspace, rules: TreeParameters, shard: int) -> None:
-    """Sum the shard's rows of each smaller child that is large."""
+def _fill_by_rows(work: Workspace, params: TreeParameters, shard: int) -> None:
+    """Add the rows of one shard to a partial histogram of each child that is filled by rows."""
     for index in range(work.counts[N_BATCH]):
         small, first = work.smaller[index], 0
-        cells = _partial(work, rules, index, shard)
-        while work.partial[index] >= 0 and first < rules.n_features:
-            features = block_from(work, rules, first, rules.n_features)
-            fill_block(work, rules, shard, small, (shard, shard + 1), features, cells)
+        cells = _partial_histogram(work, params, index, shard)
+        while work.partial[index] >= 0 and first < params.n_features:
+            features = next_feature_block(work, params, first, params.n_features)
+            fill_histogram_block(work, params, shard, small, (shard, shard + 1), features, cells)
             first = features[1]
 
 
 @pasted
-def _complete(
-    work: Workspace, rules: TreeParameters, task: int, index: int, features: Range
+def _complete_histograms(
+    work: Workspace, params: TreeParameters, task: int, index: int, features: Range
 ) -> None:
-    """Finish a block of the histograms of a pair in the batch."""
-    small, n_lanes = work.smaller[index], rules.width + 1
-    cells = _histogram(work, rules, work.histograms, work.slot[small])
-    start, stop = work.bin_starts[features[0]] * n_lanes, work.bin_starts[features[1]] * n_lanes
+    """Fill a block of the smaller child's histogram, and subtract it to get the sibling's."""
+    small, n_channels = work.smaller[index], params.width + 1
+    cells = _histogram(work, params, work.histograms, work.slot[small])
+    start, stop = (
+        work.bin_starts[features[0]] * n_channels,
+        work.bin_starts[features[1]] * n_channels,
+    )
     if work.partial[index] >= 0:
-        for shard in range(rules.n_shards):
-            partial = _partial(work, rules, index, shard)
+        for shard in range(params.n_shards):
+            partial = _partial_histogram(work, params, index, shard)
             for cell in range(start, stop):
                 cells[cell] = partial[cell] + (cells[cell] if shard else 0)
     else:
-        # A literal 0 has another type, for which numba would compile `fill_block` again.
-        fill_block(work, rules, task, small, (task * 0, rules.n_shards), features, cells)
+        # A literal 0 has another type, for which numba would compile `fill_histogram_block` again.
+        fill_histogram_block(
+            work, params, task, small, (task * 0, params.n_shards), features, cells
+        )
     if small:
-        rest = _histogram(work, rules, work.histograms, work.slot[sibling(small)])
+        rest = _histogram(work, params, work.histograms, work.slot[_sibling(small)])
         for cell in range(start, stop):
             rest[cell] -= cells[cell]
 
 
 @pasted
-def search(work: Workspace, rules: TreeParameters, task: int) -> None:
+def _search_batch(work: Workspace, params: TreeParameters, task: int) -> None:
     """Complete the batch's histograms and scan them, for this task's share of the features."""
     for index in range(work.counts[N_BATCH]):
         # Keeping to one share keeps its cells in one core's cache, but uneven ones must rotate.
-        share = (task + index * rules.has_uneven_shares) % rules.n_shards
+        share = (task + index * params.has_uneven_shares) % params.n_shards
         small, first = work.smaller[index], work.shares[share]
         while first < work.shares[share + 1]:
-            features = block_from(work, rules, first, work.shares[share + 1])
-            _complete(work, rules, task, index, features)
+            features = next_feature_block(work, params, first, work.shares[share + 1])
+            _complete_histograms(work, params, task, index, features)
             for side in range(2 if small else 1):
-                merits = pointer(work.feature_merits, (2 * index + side) * rules.n_features)
-                node = sibling(small) if side else small
-                _scan_features(work, rules, task, node, features, merits, False)
+                scores = pointer(work.feature_scores, (2 * index + side) * params.n_features)
+                node = _sibling(small) if side else small
+                _scan_features(work, params, task, node, features, scores, False)
             first = features[1]
 
 
 @inline
-def _trimmed(work: Workspace, cells: Array, n_bins: int) -> tuple[Array, int]:
-    """List the bins from the first that holds rows to the last. Gaps change no merit."""
+def _trim_empty_bins(work: Workspace, cells: Array, n_bins: int) -> tuple[Array, int]:
+    """List the bins from the first that holds rows to the last. Empty bins between do no harm."""
     first, stop = 1, n_bins
     while first < stop and cells[2 * first + 1] == 0:
         first += 1
@@ -315,62 +334,64 @@ def _trimmed(work: Workspace, cells: Array, n_bins: int) -> tuple[Array, int]:
 @subroutine
 def _scan_features(
     work: Workspace,
-    rules: TreeParameters,
+    params: TreeParameters,
     task: int,
     node: int,
     features: Range,
-    merits: Array,
+    scores: Array,
     records: bool,
 ) -> None:
-    """Write the merits of those features that were drawn."""
-    n_lanes, is_open, size = (
-        rules.width + 1,
-        may_split(work, rules, node),
-        size_of(work, rules, node),
+    """Write the best score of each drawn feature. With `records`, also record its split."""
+    n_channels, is_open, size = (
+        params.width + 1,
+        may_split(work, params, node),
+        _node_size(work, params, node),
     )
-    histogram = _histogram(work, rules, work.histograms, work.slot[node])
+    histogram = _histogram(work, params, work.histograms, work.slot[node])
     for feature in range(features[0], features[1]):
-        if merits[feature] == NOT_DRAWN:
+        if scores[feature] == NOT_DRAWN:
             continue
-        cells = pointer(histogram, work.bin_starts[feature] * n_lanes)
-        n_bins, merits[feature] = work.bin_starts[feature + 1] - work.bin_starts[feature], NO_MERIT
+        cells = pointer(histogram, work.bin_starts[feature] * n_channels)
+        n_bins, scores[feature] = work.bin_starts[feature + 1] - work.bin_starts[feature], NO_SCORE
         if not is_open:
             continue
-        if rules.has_entries:
-            common, totals = work.common_bin[feature], pointer(work.totals, node * n_lanes)
-            if not is_enough(rules, fill_common_bin(rules, cells, n_bins, common, totals), 1):
+        if params.has_entries:
+            common, totals = work.common_bin[feature], pointer(work.totals, node * n_channels)
+            if not is_enough(params, fill_common_bin(params, cells, n_bins, common, totals), 1):
                 continue
-        order = order_of(work, rules, task)
-        has_gaps = size < n_bins or rules.has_entries or rules.width > 1
+        order = bin_order(work, params, task)
+        has_gaps = size < n_bins or params.has_entries or params.width > 1
         if records or has_gaps or work.is_category[feature]:
-            n_listed = list_filled(cells, n_bins, rules.width, order)
+            n_listed = list_filled_bins(cells, n_bins, params.width, order)
         else:
-            order, n_listed = _trimmed(work, cells, n_bins)
-        merits[feature] = scan(work, rules, task, node, feature, cells, order, n_listed, False)
+            order, n_listed = _trim_empty_bins(work, cells, n_bins)
+        scores[feature] = scan_feature(
+            work, params, task, node, feature, cells, order, n_listed, False
+        )
         if records:
-            record(work, rules, task, node, feature, n_listed, merits[feature])
+            record_split(work, params, task, node, feature, n_listed, scores[feature])
 
 
 @pasted
-def record_best(work: Workspace, rules: TreeParameters, node: int, entry: int) -> float:
-    """Scan the best feature of a node again to record its split, and return the merit."""
-    n_features, task = rules.n_features, 0
-    merits, best, chosen, n_drawn = pointer(work.feature_merits, entry * n_features), NO_MERIT, 0, 0
+def _record_best_split(work: Workspace, params: TreeParameters, node: int, entry: int) -> float:
+    """Scan the best feature of a node again to record its split, and return the score."""
+    n_features, task = params.n_features, 0
+    scores, best, chosen, n_drawn = pointer(work.feature_scores, entry * n_features), NO_SCORE, 0, 0
     for place in range(n_features):
-        if rules.n_tried < n_features:
-            if place % rules.n_tried == 0 and best != NO_MERIT:
+        if params.n_tried < n_features:
+            if place % params.n_tried == 0 and best != NO_SCORE:
                 break
-            draw_feature(work, rules, node, place)
+            draw_feature(work, params, node, place)
             n_drawn += 1
         feature = work.features[place]
-        if merits[feature] <= best:
+        if scores[feature] <= best:
             continue
-        if merits[feature] == NOT_DRAWN:  # None of those drawn at first can split the node.
-            merits[feature] = NO_MERIT
-            _scan_features(work, rules, task, node, (feature, feature + 1), merits, False)
-        if beats(merits[feature], best):
-            best, chosen = merits[feature], feature
+        if scores[feature] == NOT_DRAWN:  # None of those drawn at first can split the node.
+            scores[feature] = NO_SCORE
+            _scan_features(work, params, task, node, (feature, feature + 1), scores, False)
+        if is_better(scores[feature], best):
+            best, chosen = scores[feature], feature
     put_back_features(work, n_drawn)
-    if best != NO_MERIT:
-        _scan_features(work, rules, task, node, (chosen, chosen + 1), merits, True)
+    if best != NO_SCORE:
+        _scan_features(work, params, task, node, (chosen, chosen + 1), scores, True)
     return best

@@ -1,25 +1,35 @@
-"""Growing on one thread, node by node: for deep trees, and when few features are tried."""
+"""Growing a tree on one thread, node by node. This suits deep trees that try few features."""
 
 from ensemble_core.runtime.intrinsics import pointer, pointers
 from ensemble_core.runtime.jit import kernel, pasted
-from ensemble_core.trees.growing.histograms import fill_tried, list_filled, list_flagged
+from ensemble_core.trees.growing.histograms import (
+    fill_tried_histograms,
+    list_filled_bins,
+    list_flagged_bins,
+)
 from ensemble_core.trees.growing.nodes import (
     has_room,
     may_split,
     number_leaves,
-    offer,
-    plant,
-    split,
+    queue_split,
+    split_node,
+    start_tree,
 )
 from ensemble_core.trees.growing.rows import (
     assign_leaves,
-    divide,
-    divide_by_row,
     has_one_target,
-    span_of,
+    partition_rows,
+    partition_rows_in_cache,
+    row_span,
     start_rows,
 )
-from ensemble_core.trees.growing.splits import NO_MERIT, beats, order_of, record, scan
+from ensemble_core.trees.growing.splits import (
+    NO_SCORE,
+    bin_order,
+    is_better,
+    record_split,
+    scan_feature,
+)
 from ensemble_core.trees.growing.workspace import (
     N_NODES,
     N_OPEN,
@@ -31,58 +41,62 @@ from ensemble_core.trees.growing.workspace import (
 
 
 @kernel
-def grow_by_node(arrays: Workspace, rules: TreeParameters) -> None:
+def grow_by_node(arrays: Workspace, params: TreeParameters) -> None:
     """Grow one tree from the loaded rows, which are a single shard."""
     work, shard = pointers(arrays), 0
-    plant(work)
-    start_rows(work, rules, shard, work.totals)
+    start_tree(work)
+    start_rows(work, params, shard, work.totals)
     n_searched = shard
     while True:
         for node in range(n_searched, work.counts[N_NODES]):
-            if may_split(work, rules, node):
-                offer(work, rules, node, _search(work, rules, node))
-        if not (work.counts[N_OPEN] and has_room(work, rules)):
+            if may_split(work, params, node):
+                queue_split(work, params, node, _find_split(work, params, node))
+        if not (work.counts[N_OPEN] and has_room(work, params)):
             break
         n_searched = work.counts[N_NODES]
         work.counts[N_OPEN] -= 1
         node = work.open_nodes[work.counts[N_OPEN]]
-        if not split(work, rules, node):
+        if not split_node(work, params, node):
             continue
-        if rules.is_sparse:
-            divide(work, rules, node, shard, shard - 1)  # A literal -1 would compile it again.
+        if params.is_sparse:
+            partition_rows(
+                work, params, node, shard, shard - 1
+            )  # A literal -1 would compile it again.
         else:
-            divide_by_row(work, rules, node)
+            partition_rows_in_cache(work, params, node)
     number_leaves(work)
-    if rules.wants_leaves:
-        assign_leaves(work, rules, shard)
+    if params.wants_leaves:
+        assign_leaves(work, params, shard)
 
 
 @pasted
-def _search(work: Workspace, rules: TreeParameters, node: int) -> float:
-    """Record the node's best split among the features drawn, and return its merit."""
-    shard, best = 0, NO_MERIT
-    span, features = span_of(work, rules, node, shard), work.features
-    if not rules.has_labels and has_one_target(work, span[0], span[1], rules.count_bits):
+def _find_split(work: Workspace, params: TreeParameters, node: int) -> float:
+    """Record the node's best split among the features drawn, and return its score."""
+    shard, best = 0, NO_SCORE
+    span, features = row_span(work, params, node, shard), work.features
+    if not params.has_labels and has_one_target(work, span[0], span[1], params.count_bits):
         return best
-    first, totals = 0, pointer(work.totals, node * (rules.width + 1))
-    while best == NO_MERIT and first < rules.n_features:  # Draw more only if none can split.
-        n_tried = min(rules.n_tried, rules.n_features - first)
-        for place in range(first, first + n_tried if rules.n_tried < rules.n_features else 0):
-            draw_feature(work, rules, node, place)
-        is_flagged = fill_tried(work, rules, span, pointer(features, first), n_tried, totals)
+    first, totals = 0, pointer(work.totals, node * (params.width + 1))
+    while best == NO_SCORE and first < params.n_features:  # Draw more only if none can split.
+        n_tried = min(params.n_tried, params.n_features - first)
+        for place in range(first, first + n_tried if params.n_tried < params.n_features else 0):
+            draw_feature(work, params, node, place)
+        is_flagged = fill_tried_histograms(
+            work, params, span, pointer(features, first), n_tried, totals
+        )
         for place in range(n_tried):
             start, feature = work.tried_starts[place], features[first + place]
-            n_bins, order = work.tried_starts[place + 1] - start, order_of(work, rules, shard)
-            cells = pointer(work.histograms, start * (rules.width + 1))
+            n_bins, order = work.tried_starts[place + 1] - start, bin_order(work, params, shard)
+            cells = pointer(work.histograms, start * (params.width + 1))
             if is_flagged:
-                n_listed = list_flagged(pointer(work.occupied, start), n_bins, order)
+                n_listed = list_flagged_bins(pointer(work.occupied, start), n_bins, order)
             else:
                 n_bins = work.bin_starts[feature + 1] - work.bin_starts[feature]
-                n_listed = list_filled(cells, n_bins, rules.width, order)
-            merit = scan(work, rules, shard, node, feature, cells, order, n_listed, True)
-            if beats(merit, best):
-                best = merit
-                record(work, rules, shard, node, feature, n_listed, merit)
+                n_listed = list_filled_bins(cells, n_bins, params.width, order)
+            score = scan_feature(work, params, shard, node, feature, cells, order, n_listed, True)
+            if is_better(score, best):
+                best = score
+                record_split(work, params, shard, node, feature, n_listed, score)
         first += n_tried
     put_back_features(work, first)
     return best

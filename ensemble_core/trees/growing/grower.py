@@ -1,4 +1,4 @@
-"""The histogram tree grower: what its settings mean, and how a tree is set going."""
+"""The histogram tree grower: it takes in the rows, and calls one kernel for each tree."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,44 +10,83 @@ from ensemble_core.data.binning import Bins
 from ensemble_core.runtime import threads
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.trees.growing import workspace
-from ensemble_core.trees.growing.by_level import CLAIMS, DISMISSED, TURN, grow_by_level, new_sums
+from ensemble_core.trees.growing.by_level import (
+    CLAIMS,
+    CURRENT_STEP,
+    EXIT_SIGNAL,
+    grow_by_level,
+    pending_sums,
+)
 from ensemble_core.trees.growing.by_node import grow_by_node
-from ensemble_core.trees.growing.nodes import export
+from ensemble_core.trees.growing.nodes import export_tree
 from ensemble_core.trees.growing.rows import (
-    Sizes,
-    Units,
+    FixedPointUnits,
+    Magnitudes,
     full_units,
     load_rows,
-    merged,
+    merge_magnitudes,
     packed_units,
 )
 from ensemble_core.trees.growing.workspace import (
+    CRITERIA,
     N_FREE,
     GrowerPlan,
     TreeParameters,
-    allocate,
-    share_out,
+    Workspace,
+    allocate_workspace,
+    split_features_among_tasks,
 )
 from ensemble_core.trees.tree import Tree
 
 Criterion = Literal["squared", "error", "entropy", "exponential"]
 Kind = Literal["labels", "targets", "gradients"]
-ONES = np.empty(0)  # As `load_rows` takes them.
+ONES = np.empty(0)  # `load_rows` reads an empty array as all ones.
 MAX_ROWS = 2**31 - 64
 MAX_COUNTED_ROWS = 2**26  # Beyond this, counting rows in H would leave the weights too coarse.
 
 
 @dataclass(frozen=True)
 class Growth:
-    """How to grow a tree. The `tree` learner documents each setting."""
+    """The settings of a `Grower`. The `tree` learner explains them for users.
+
+    Parameters
+    ----------
+    max_depth, max_leaf_nodes : int, optional
+        Limits on the size of a tree. With `max_leaf_nodes`, the best split is made first.
+    min_samples_leaf : int, default=1
+        The fewest rows in a leaf.
+    min_child_weight : float, default=0.0
+        The least total weight or Hessian in a leaf.
+    n_tried : int, optional
+        How many features each node draws. The default is all of them.
+    random_share : float, default=0.0
+        The probability that a tree tries only one random cut per feature, as extra trees do.
+    criterion : {"squared", "error", "entropy", "exponential"}, default="squared"
+        How splits are scored. For labels, "squared" is the Gini criterion.
+    l1_regularization, l2_regularization : float, default=0.0
+        Penalties on the leaf values.
+    min_gain : float, default=0.0
+        The least decrease in the objective for which a node is split.
+    category_penalty : float, default=1.0
+        How much of the gain that noise gives each level is deducted from a categorical split.
+    category_smoothing : float, default=0.0
+        How many rows at the node's mean are added to each level before the levels are sorted.
+    monotonic : tuple of int, default=()
+        A constraint of -1, 0 or +1 for each feature.
+
+    Examples
+    --------
+    >>> from ensemble_core.kit import Growth
+    >>> Growth(max_depth=3).criterion
+    'squared'
+    """
 
     max_depth: int | None = None
     max_leaf_nodes: int | None = None
     min_samples_leaf: int = 1
     min_child_weight: float = 0.0
     n_tried: int | None = None
-    random_share: float = 0.0  # The chance that a tree tries one random cut per column.
+    random_share: float = 0.0
     criterion: Criterion = "squared"
     l1_regularization: float = 0.0
     l2_regularization: float = 0.0
@@ -57,24 +96,24 @@ class Growth:
     monotonic: tuple[int, ...] = ()
 
 
-class Spread(NamedTuple):
-    """Sums over some rows, from which follows the gain that noise gives a category level."""
+class NoiseSums(NamedTuple):
+    """Sums over some rows, used to estimate the gain that a category level gets from noise."""
 
-    squares: float  # About `mean`.
+    squares: float  # The sum of squared deviations from `mean`.
     mean: Array | float
     total_h: float
     size: float  # The sum of the weights for gradients, and of their squares otherwise.
 
 
-class Load(NamedTuple):
-    """What `Grower.load` saw of some rows. The spread is taken only if there are categories."""
+class LoadedRows(NamedTuple):
+    """The statistics that `Grower.load` collects and `Grower.grow` needs."""
 
-    sizes: Sizes
-    spread: Spread | None = None
+    magnitudes: Magnitudes
+    noise: NoiseSums | None = None  # Only if the table has categorical features.
 
 
-class Grown(NamedTuple):
-    """A new tree, the gain of its splits by feature and, if asked for, each row's leaf."""
+class GrownTree(NamedTuple):
+    """A new tree, the total gain of each feature and, if requested, the leaf of each row."""
 
     tree: Tree
     gains: Array
@@ -82,13 +121,32 @@ class Grown(NamedTuple):
 
 
 class Grower:
-    """Grows one tree after another on the same bins: `load` every row, then `grow`.
+    """Grows one tree after another on the same bins. For each tree, `load` all rows and `grow`.
 
-    Args:
-        bins: The binned table.
-        growth: The settings.
-        kind: What the rows hold: class positions, numeric targets, or gradients.
-        n_classes: For labels, how many classes there are.
+    Parameters
+    ----------
+    bins : Bins
+        The binned table, from `Table.bins`.
+    growth : Growth
+        The settings.
+    kind : {"labels", "targets", "gradients"}
+        What will be loaded: class indices, numeric targets, or gradients and Hessians.
+    n_classes : int, default=0
+        The number of classes, if `kind` is "labels".
+
+    References
+    ----------
+    T. Chen and C. Guestrin, "XGBoost: A Scalable Tree Boosting System", 2016.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ensemble_core.kit import Dataset, Grower, Growth
+    >>> data = Dataset.check([[0.0], [1.0], [2.0], [3.0]], [1, 1, 5, 5], "regression")
+    >>> grower = Grower(data.table.bins(255), Growth(max_depth=1), "targets")
+    >>> loaded = grower.load(slice(None), data.y, 1.0, None)
+    >>> grower.grow([loaded], np.random.default_rng(0)).tree.values
+    array([1., 5.])
     """
 
     def __init__(
@@ -100,7 +158,7 @@ class Grower:
     ) -> None:
         self._n_columns, (bins, self._columns) = len(bins.bin_edges), bins.narrowed()
         if self._columns is not None:
-            growth = _for_columns(growth, self._columns, self._n_columns)
+            growth = _restrict_to_columns(growth, self._columns, self._n_columns)
         n_rows, n_features = bins.backend.total_rows(len(bins.by_row)), len(bins.bin_edges)
         counts_rows = growth.min_samples_leaf > 1
         if n_rows > (limit := MAX_COUNTED_ROWS if counts_rows else MAX_ROWS):
@@ -117,13 +175,16 @@ class Grower:
             max_leaves=growth.max_leaf_nodes,
             n_tried=min(growth.n_tried or n_features, n_features),
         )
-        shares, self._has_uneven_shares = share_out(bins, self._plan.n_shards)
-        self._work = allocate(bins, self._plan, shares, growth.monotonic)
+        shares, self._has_uneven_shares = split_features_among_tasks(bins, self._plan.n_shards)
+        self._work = allocate_workspace(bins, self._plan, shares, growth.monotonic)
 
-    def load(self, rows: slice, first: Array, second: Array | float, weight: Array | None) -> Load:
-        """Take some rows' labels or targets and their weights, or gradients and Hessians.
+    def load(
+        self, rows: slice, first: Array, second: Array | float, weight: Array | None
+    ) -> LoadedRows:
+        """Take in some rows for the next tree. Several threads may load different rows at once.
 
-        `weight` multiplies them. Threads may load different rows at once.
+        `first` and `second` are the gradients and Hessians, or the labels or targets and their
+        weights. `weight` is a further factor for each row, such as the sample weight.
         """
         pairs, first = self._work.pairs[rows], np.ascontiguousarray(first, np.float64)
         if not isinstance(second, np.ndarray):
@@ -132,18 +193,20 @@ class Grower:
         if first.shape != (len(pairs),) or (second is not ONES and second.shape != first.shape):
             raise InputError(f"A problem needs one value per row, but has shape {first.shape}.")
         sign, weight = -1.0, ONES if weight is None else weight
-        if self._kind != "gradients":  # The problem's weights are all that H holds.
+        if self._kind != "gradients":  # Without Hessians, H is just the weight.
             sign = float(self._kind == "targets")
             weight = second if weight is ONES else weight if second is ONES else second * weight
             second = ONES
-        sizes = Sizes(*load_rows(first, second, weight, sign, pairs))
-        return Load(sizes, self._spread(first, second, weight) if self._has_categories else None)
+        magnitudes = Magnitudes(*load_rows(first, second, weight, sign, pairs))
+        return LoadedRows(
+            magnitudes, self._noise_sums(first, second, weight) if self._has_categories else None
+        )
 
-    def _spread(self, first: Array, second: Array, weight: Array) -> Spread:
+    def _noise_sums(self, first: Array, second: Array, weight: Array) -> NoiseSums:
         if self._kind == "gradients":  # Unlike `@`, einsum starts no threads.
-            total_h, size = (_weighted_sum(own, weight, len(first)) for own in (second, ONES))
+            total_h, size = (_weighted_sum(values, weight, len(first)) for values in (second, ONES))
             squares = np.einsum("i,i", first, first if weight is ONES else first * weight)
-            return Spread(float(squares), 0.0, total_h, size)
+            return NoiseSums(float(squares), 0.0, total_h, size)
         weight = np.ones(len(first)) if weight is ONES else weight
         total_h = float(weight.sum())
         if self._kind == "labels" and self._plan.width > 1:
@@ -153,13 +216,13 @@ class Grower:
             first = 2 * first if self._kind == "labels" else first  # Two classes are -1 and +1.
             mean = (first * weight).sum() / (total_h or 1)
             squares = ((first - mean) ** 2 * weight).sum()
-        return Spread(float(squares), mean, total_h, float((weight * weight).sum()))
+        return NoiseSums(float(squares), mean, total_h, float((weight * weight).sum()))
 
-    def _noise(self, spreads: list[Spread]) -> tuple[float, float]:
-        """Return a level's gain by chance and a typical row's H, however the rows were cut."""
-        if not spreads:
+    def _estimate_noise(self, noise_sums: list[NoiseSums]) -> tuple[float, float]:
+        """Return the gain that a category level gets by chance, and the H of a typical row."""
+        if not noise_sums:
             return 0.0, 0.0
-        squares, means, totals, sizes = zip(*spreads, strict=True)
+        squares, means, totals, sizes = zip(*noise_sums, strict=True)
         total_h, size = sum(totals), sum(sizes) or 1
         if self._kind == "gradients":
             return sum(squares) / (total_h or 1), total_h / size
@@ -169,49 +232,57 @@ class Grower:
         return float((sum(squares) + between.sum()) / n_rows), float(total_h / n_rows)
 
     def grow(
-        self, loads: list[Load], rng: np.random.Generator, *, wants_leaves: bool = False
-    ) -> Grown:
-        """Grow a tree on the loaded rows."""
-        plan, work = self._plan, self._work
-        rules = self._rules(loads, int(rng.integers(2**32)), wants_leaves)
+        self, loads: list[LoadedRows], rng: np.random.Generator, *, wants_leaves: bool = False
+    ) -> GrownTree:
+        """Grow a tree, given the results of `load` for all rows."""
+        work = self._work
+        params = self._parameters(loads, int(rng.integers(2**32)), wants_leaves)
         if wants_leaves:
-            work = work._replace(leaves=self._bins.backend.empty(rules.n_rows, work.leaves.dtype))
-        if plan.by_level:
-            work.free_slots[:] = np.arange(plan.n_slots)[::-1]
-            work.counts[N_FREE] = plan.n_slots - 1  # The root has slot 0.
-            board = np.zeros(CLAIMS + plan.n_shards, np.int64)
-            for seat in range(1, min(plan.n_shards, threads.n_threads())):
-                threads.start(grow_by_level, work, rules, board, seat)
-            try:
-                while grow_by_level(work, rules, board, 0):
-                    self._bins.backend.add_across_workers(new_sums(work, rules))
-            except BaseException:  # Ctrl-C or a lost worker would leave the rest waiting.
-                board[TURN] = DISMISSED
-                raise
+            work = work._replace(leaves=self._bins.backend.empty(params.n_rows, work.leaves.dtype))
+        if self._plan.by_level:
+            self._grow_on_threads(work, params)
         else:
-            grow_by_node(work, rules)
-        tree, gains = export(work, rules, self._bins.upper_edges, self._n_classes)
+            grow_by_node(work, params)
+        tree, gains = export_tree(work, params, self._bins.upper_edges, self._n_classes)
         if self._columns is not None:
             gains = np.bincount(self._columns, gains, self._n_columns)
-        return Grown(tree.on_columns(self._columns), gains, work.leaves)
+        return GrownTree(tree.on_columns(self._columns), gains, work.leaves)
 
-    def _units(self, sizes: Sizes, n_rows: int) -> Units:
-        if not (math.isfinite(sizes.top_g + sizes.top_h) and sizes.top_h > 0):
+    def _grow_on_threads(self, work: Workspace, params: TreeParameters) -> None:
+        plan = self._plan
+        work.free_slots[:] = np.arange(plan.n_slots)[::-1]
+        work.counts[N_FREE] = plan.n_slots - 1  # The root has slot 0.
+        sync_flags = np.zeros(CLAIMS + plan.n_shards, np.int64)
+        for thread in range(1, min(plan.n_shards, threads.n_threads())):
+            threads.start(grow_by_level, work, params, sync_flags, thread)
+        try:
+            # On a cluster, the kernel returns whenever the workers must add up their histograms.
+            while grow_by_level(work, params, sync_flags, 0):
+                self._bins.backend.add_across_workers(pending_sums(work, params))
+        except BaseException:  # After Ctrl-C or a lost worker, the helpers would wait forever.
+            sync_flags[CURRENT_STEP] = EXIT_SIGNAL
+            raise
+
+    def _units(self, magnitudes: Magnitudes, n_rows: int) -> FixedPointUnits:
+        if not (math.isfinite(magnitudes.top_g + magnitudes.top_h) and magnitudes.top_h > 0):
             raise InputError(f"A tree needs finite {self._kind}, and a row of positive weight.")
         has_labels, packed = self._kind == "labels", None
         if self._plan.may_pack and not self._count_bits:
-            packed = packed_units(sizes, n_rows, self._growth.l2_regularization, has_labels)
-        return packed or full_units(sizes, n_rows, self._count_bits, has_labels)
+            packed = packed_units(magnitudes, n_rows, self._growth.l2_regularization, has_labels)
+        return packed or full_units(magnitudes, n_rows, self._count_bits, has_labels)
 
-    def _rules(self, loads: list[Load], seed: int, wants_leaves: bool) -> TreeParameters:
+    def _parameters(self, loads: list[LoadedRows], seed: int, wants_leaves: bool) -> TreeParameters:
+        """Convert the settings into the fixed-point units that suit the loaded rows."""
         growth, plan, has_labels = self._growth, self._plan, self._kind == "labels"
-        n_here, n_features = len(self._bins.by_row), len(self._bins.bin_edges)
-        n_rows = self._bins.backend.total_rows(n_here)
-        g_scale, h_scale, packed_bits = self._units(merged([load.sizes for load in loads]), n_rows)
-        merit_scale = h_scale if has_labels else g_scale / h_scale * g_scale
-        chance, row_h = self._noise([load.spread for load in loads if load.spread])
+        n_local_rows, n_features = len(self._bins.by_row), len(self._bins.bin_edges)
+        n_rows = self._bins.backend.total_rows(n_local_rows)
+        g_scale, h_scale, packed_bits = self._units(
+            merge_magnitudes([load.magnitudes for load in loads]), n_rows
+        )
+        score_scale = h_scale if has_labels else g_scale / h_scale * g_scale
+        chance_gain, row_h = self._estimate_noise([load.noise for load in loads if load.noise])
         return TreeParameters(
-            n_rows=n_here,
+            n_rows=n_local_rows,
             n_features=n_features,
             has_entries=len(self._work.common_bin) > 0,
             is_sparse=len(self._work.column_starts) > 0,
@@ -223,18 +294,18 @@ class Grower:
             max_nodes=plan.max_nodes,
             max_levels=plan.max_levels,
             max_batch=plan.max_batch,
-            least_by_rows=plan.least_by_rows,
+            min_size_by_rows=plan.min_size_by_rows,
             max_depth=int(growth.max_depth or n_rows),
             best_first=growth.max_leaf_nodes is not None,
             n_tried=plan.n_tried,
             random_cuts=seed < growth.random_share * 2**32,
             monotonic=any(growth.monotonic),
-            criterion=getattr(workspace, growth.criterion.upper()),
+            criterion=CRITERIA[growth.criterion],
             has_labels=has_labels,
             needs_gain=self._kind == "gradients"
             or growth.min_gain + growth.l1_regularization + growth.l2_regularization > 0,
             wants_leaves=wants_leaves,
-            pauses=self._bins.backend.is_distributed,
+            is_distributed=self._bins.backend.is_distributed,
             count_bits=self._count_bits,
             packed_bits=packed_bits,
             min_rows=int(growth.min_samples_leaf) if self._count_bits else 0,
@@ -244,19 +315,19 @@ class Grower:
             min_weight=max(1, math.ceil(min(growth.min_child_weight * h_scale, 2.0**60))),
             l1=growth.l1_regularization * (h_scale if has_labels else g_scale),
             l2=min(growth.l2_regularization * h_scale, 1e100),
-            min_gain=2 * growth.min_gain * merit_scale,
-            level_cost=growth.category_penalty * chance * merit_scale,
+            min_gain=2 * growth.min_gain * score_scale,
+            level_cost=growth.category_penalty * chance_gain * score_scale,
             level_smoothing=growth.category_smoothing * row_h * h_scale,
         )
 
 
-def _for_columns(growth: Growth, columns: Array, n_columns: int) -> Growth:
-    """Return the settings for some columns, of which a node draws the same share as of all."""
+def _restrict_to_columns(growth: Growth, columns: Array, n_columns: int) -> Growth:
+    """Adapt the settings to some of the columns, so that a node draws the same share of them."""
     n_tried = growth.n_tried and math.ceil(growth.n_tried * len(columns) / n_columns)
     monotonic = growth.monotonic and tuple(growth.monotonic[column] for column in columns)
     return replace(growth, n_tried=n_tried, monotonic=monotonic)
 
 
 def _weighted_sum(values: Array, weight: Array, n_rows: int) -> float:
-    given = [own for own in (values, weight) if own is not ONES]
+    given = [factor for factor in (values, weight) if factor is not ONES]
     return float(np.einsum(",".join("i" * len(given)) + "->", *given) if given else n_rows)

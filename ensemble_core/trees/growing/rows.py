@@ -1,13 +1,10 @@
-"""Taking in rows as floats, and choosing the fixed-point units of one tree's lanes.
+"""The grower's work on each row: converting it to fixed point, and partitioning the rows.
 
-Adding one word to a cell takes about two thirds of the time of adding two. So a large table's
-two lanes are packed into one word, provided that each keeps enough digits there.
+Adding one word to a cell takes about two thirds of the time of adding two. So for a large table,
+G and H are packed into one word, provided that both keep enough precision.
 
-Per-row work: fixed-point lanes, dividing a node's rows, and telling rows their leaves.
-
-Finding a node's rows among the entries of a sparse table's column.
-
-A large node goes through the column's entries. A small one searches them for each of its rows.
+To read a column of a sparse table, a large node goes through all the entries of the column, and
+a small node does a binary search for each of its rows.
 """
 
 import math
@@ -30,42 +27,42 @@ from ensemble_core.runtime.jit import inline, kernel, subroutine
 from ensemble_core.runtime.numerics import count_less
 from ensemble_core.trees.growing.workspace import (
     N_NODES,
+    NOT_PARTITIONED,
     SUM_BITS,
     TILE_BITS,
-    UNDIVIDED,
     TreeParameters,
     Workspace,
 )
 from ensemble_core.trees.tree import CATEGORY, LEAF, MISSING_LEFT
 
 PACKED_BITS = 63 - 2 * TILE_BITS  # For a row's G and H together, with room to add up a tile.
-TYPICAL_G_BITS = 7  # What a typical row must keep of G.
-LEAST_H_BITS = 5  # What any node must keep of its H plus the L2 penalty, per row.
+TYPICAL_G_BITS = 7  # The bits of G that a typical row must keep when packed.
+LEAST_H_BITS = 5  # The bits of H, plus its share of the L2 penalty, that every row must keep.
 _MAGNITUDE, _MANTISSA = (1 << 63) - 1, (1 << 52) - 1
 _TINY = 1e-300
 
-Test = tuple[Array, int, bool, Array, int, int]  # A split, as `_goes_right` reads it.
+SplitTest = tuple[Array, int, bool, Array, int, int]  # A split, as `_goes_right` reads it.
 # For each mask of which of eight rows go right: the others in order, then those in reverse.
 _IS_RIGHT = np.arange(256)[:, None] >> np.arange(8) & 1
 _ORDERS = np.argsort(np.where(_IS_RIGHT, 15 - np.arange(8), np.arange(8)))
 _PARTITIONS = (_ORDERS @ 8 ** np.arange(8)).astype(np.int32)
 
-SEARCH_COST = 12  # In entries that could be gone through instead.
+SEARCH_COST = 12  # The cost of one binary search, relative to reading one entry.
 
 
-class Sizes(NamedTuple):
-    """How large some rows' G and H are. Those of 0 are left out."""
+class Magnitudes(NamedTuple):
+    """How large the non-zero G and H of some rows are. The fixed-point units follow from this."""
 
     top_g: float
     top_h: float
     least_h: float
-    h_digits: int  # Has every bit that is set in any H's mantissa.
-    g_exponents: int  # Their sum, each biased by 1023.
+    h_digits: int  # The bitwise or of the mantissas of H.
+    g_exponents: int  # The sum of the binary exponents of G, each biased by 1023.
     n_g: int
 
 
-class Units(NamedTuple):
-    """What G and H are multiplied by, and how they are packed; see `Rules`."""
+class FixedPointUnits(NamedTuple):
+    """The factors that convert G and H to fixed point, and how the two are packed."""
 
     g_scale: float
     h_scale: float
@@ -76,19 +73,19 @@ class Units(NamedTuple):
 def load_rows(
     first: Array, second: Array, weight: Array, sign: float, pairs: Array
 ) -> tuple[float, float, float, int, int, int]:
-    """Write weighted G and H to `pairs` as the bits of floats, and return their `Sizes`.
+    """Write weighted G and H to `pairs` as the bits of floats, and return their `Magnitudes`.
 
     G is `sign * first`, or a label, which is not weighted, if `sign` is 0. An empty `second` or
     `weight` stands for ones.
     """
     firsts, seconds, weights = pointer(first, 0), pointer(second, 0), pointer(weight, 0)
-    lanes, least_h = pointer(pairs, 0), _MAGNITUDE
+    channels, least_h = pointer(pairs, 0), _MAGNITUDE
     top_g = top_h = h_digits = g_exponents = n_g = 0
     for row in range(len(pairs)):
         factor = weights[row] if len(weight) else 1.0
         g = bits_of(firsts[row] * (sign * factor if sign else 1.0))
         h = bits_of(max((seconds[row] if len(second) else 1.0) * factor, _TINY * (factor > 0)))
-        lanes[2 * row], lanes[2 * row + 1] = g, h
+        channels[2 * row], channels[2 * row + 1] = g, h
         g, h = g & _MAGNITUDE, h & _MAGNITUDE
         top_g, top_h, least_h = max(top_g, g), max(top_h, h), min(least_h, h - 1 & _MAGNITUDE)
         h_digits, g_exponents, n_g = h_digits | h, g_exponents + (g >> 52), n_g + int(g != 0)
@@ -96,39 +93,47 @@ def load_rows(
     return float_of(top_g), float_of(top_h), least, h_digits & _MANTISSA, g_exponents, n_g
 
 
-def merged(parts: list[Sizes]) -> Sizes:
-    """Return the sizes of all rows, the same however they were cut."""
+def merge_magnitudes(parts: list[Magnitudes]) -> Magnitudes:
+    """Combine the magnitudes of several shards. The result does not depend on the sharding."""
     if len(parts) == 1:
         return parts[0]
     top_g, top_h, least_h, h_digits, g_exponents, n_g = zip(*parts, strict=True)
     tops = np.max([top_g, top_h], axis=1).tolist()  # Unlike max(), it keeps a NaN.
-    return Sizes(tops[0], tops[1], min(least_h), reduce(or_, h_digits), sum(g_exponents), sum(n_g))
+    return Magnitudes(
+        tops[0], tops[1], min(least_h), reduce(or_, h_digits), sum(g_exponents), sum(n_g)
+    )
 
 
-def full_units(sizes: Sizes, n_rows: int, count_bits: int, has_labels: bool) -> Units:
+def full_units(
+    magnitudes: Magnitudes, n_rows: int, count_bits: int, has_labels: bool
+) -> FixedPointUnits:
     """Return the finest units in which no sum overflows."""
     room = n_rows.bit_length()
-    g_scale = 1.0 if has_labels else _scale(sizes.top_g, SUM_BITS - room)
-    return Units(g_scale, _scale(sizes.top_h, min(SUM_BITS, 62 - count_bits) - room))
+    g_scale = 1.0 if has_labels else _scale(magnitudes.top_g, SUM_BITS - room)
+    return FixedPointUnits(g_scale, _scale(magnitudes.top_h, min(SUM_BITS, 62 - count_bits) - room))
 
 
-def packed_units(sizes: Sizes, n_rows: int, l2: float, has_labels: bool) -> Units | None:
+def packed_units(
+    magnitudes: Magnitudes, n_rows: int, l2: float, has_labels: bool
+) -> FixedPointUnits | None:
     """Return units in which a row fits one word, unless they are too coarse for these rows."""
     # Whole numbers, such as a bootstrap's counts, need few bits and leave the others to G.
-    digits = sizes.h_digits | 1 << 52
+    digits = magnitudes.h_digits | 1 << 52
     n_digits = 54 - (digits & -digits).bit_length()
-    exact_bits = n_digits + math.frexp(sizes.top_h)[1] - math.frexp(sizes.least_h)[1]
+    exact_bits = n_digits + math.frexp(magnitudes.top_h)[1] - math.frexp(magnitudes.least_h)[1]
     h_bits = min(exact_bits, PACKED_BITS // 2 + (not has_labels))
-    h_scale = _scale(sizes.top_h, h_bits)
-    if h_bits < exact_bits and (sizes.least_h + l2 / n_rows) * h_scale < 2**LEAST_H_BITS:
+    h_scale = _scale(magnitudes.top_h, h_bits)
+    if h_bits < exact_bits and (magnitudes.least_h + l2 / n_rows) * h_scale < 2**LEAST_H_BITS:
         return None
     if has_labels:
-        return Units(1.0, h_scale, h_bits + TILE_BITS)
-    g_scale = _scale(sizes.top_g, min(PACKED_BITS - h_bits, SUM_BITS - n_rows.bit_length()))
-    typical_exponent = sizes.g_exponents / sizes.n_g - 1023 if sizes.n_g else math.inf
+        return FixedPointUnits(1.0, h_scale, h_bits + TILE_BITS)
+    g_scale = _scale(magnitudes.top_g, min(PACKED_BITS - h_bits, SUM_BITS - n_rows.bit_length()))
+    typical_exponent = (
+        magnitudes.g_exponents / magnitudes.n_g - 1023 if magnitudes.n_g else math.inf
+    )
     if typical_exponent + math.log2(g_scale) < TYPICAL_G_BITS:
         return None
-    return Units(g_scale, h_scale, h_bits + TILE_BITS)
+    return FixedPointUnits(g_scale, h_scale, h_bits + TILE_BITS)
 
 
 def _scale(top: float, bits: int) -> float:
@@ -137,9 +142,12 @@ def _scale(top: float, bits: int) -> float:
 
 
 @inline
-def span_of(work: Workspace, rules: TreeParameters, node: int, part: int) -> Array:
-    """Return where a node's rows start and stop. Shard s has the parts 2s and 2s + 1."""
-    return pointer(work.spans, 2 * (node * 2 * rules.n_shards + part))
+def row_span(work: Workspace, params: TreeParameters, node: int, part: int) -> Array:
+    """Return the start and stop of a node's rows in one part of `work.rows`.
+
+    Shard s has two parts: 2s has its rows of positive weight, and 2s + 1 those of weight 0.
+    """
+    return pointer(work.spans, 2 * (node * 2 * params.n_shards + part))
 
 
 @inline
@@ -148,68 +156,72 @@ def _rounded(value: float) -> int:
 
 
 @inline
-def _fix_lanes(
-    work: Workspace, rules: TreeParameters, start: int, stop: int, is_packed: bool
+def _to_fixed_point(
+    work: Workspace, params: TreeParameters, start: int, stop: int, is_packed: bool
 ) -> tuple[int, int, int]:
     """Turn loaded rows into fixed point. Return their G, their H and how many have a weight."""
     pairs, total_g, total_h, n_counted = work.pairs, 0, 0, 0
     for row in range(start, stop):
         g, counts = float_of(pairs[2 * row]), int(pairs[2 * row + 1] > 0)
-        h = max(_rounded(float_of(pairs[2 * row + 1]) * rules.h_scale), counts)
-        lane = _rounded(g * rules.g_scale)
-        if rules.has_labels and rules.width == 1:
-            lane = h if lane else -h
-        h = h << rules.count_bits | min(counts, rules.count_bits)
+        h = max(_rounded(float_of(pairs[2 * row + 1]) * params.h_scale), counts)
+        fixed_g = _rounded(g * params.g_scale)
+        if params.has_labels and params.width == 1:
+            fixed_g = h if fixed_g else -h
+        h = h << params.count_bits | min(counts, params.count_bits)
         if is_packed:
-            work.words[row] = (lane << rules.packed_bits) + h
+            work.words[row] = (fixed_g << params.packed_bits) + h
         else:
-            pairs[2 * row], pairs[2 * row + 1] = lane, h
-        total_g, total_h, n_counted = total_g + lane, total_h + h, n_counted + counts
+            pairs[2 * row], pairs[2 * row + 1] = fixed_g, h
+        total_g, total_h, n_counted = total_g + fixed_g, total_h + h, n_counted + counts
         work.rows[row] = row
     return total_g, total_h, n_counted
 
 
 @subroutine
-def start_rows(work: Workspace, rules: TreeParameters, shard: int, totals: Array) -> None:
+def start_rows(work: Workspace, params: TreeParameters, shard: int, totals: Array) -> None:
     """Turn a shard's loaded rows into fixed point, total them and put them in the root."""
-    start = shard * rules.n_rows // rules.n_shards
-    stop = (shard + 1) * rules.n_rows // rules.n_shards
-    if rules.packed_bits:  # A literal argument gives each case a loop of its own.
-        totals[0], totals[rules.width], n_counted = _fix_lanes(work, rules, start, stop, True)
+    start = shard * params.n_rows // params.n_shards
+    stop = (shard + 1) * params.n_rows // params.n_shards
+    if params.packed_bits:  # A literal argument makes numba compile a separate loop for each case.
+        totals[0], totals[params.width], n_counted = _to_fixed_point(
+            work, params, start, stop, True
+        )
     else:
-        totals[0], totals[rules.width], n_counted = _fix_lanes(work, rules, start, stop, False)
+        totals[0], totals[params.width], n_counted = _to_fixed_point(
+            work, params, start, stop, False
+        )
     pairs, middle = work.pairs, start + n_counted
-    if rules.width > 1:
-        for label in range(rules.width):
+    if params.width > 1:
+        for label in range(params.width):
             totals[label] = 0
         for row in range(start, stop):
-            totals[pairs[2 * row]] += pairs[2 * row + 1] >> rules.count_bits
+            totals[pairs[2 * row]] += pairs[2 * row + 1] >> params.count_bits
     if middle < stop:
         front, back = start, middle
         for row in range(start, stop):
             counts = int(pairs[2 * row + 1] > 0)
             work.rows[back + (front - back) * counts] = row
             front, back = front + counts, back + 1 - counts
-    span = span_of(work, rules, 0, 2 * shard)
+    span = row_span(work, params, 0, 2 * shard)
     span[0], span[1], span[2], span[3] = start, middle, middle, stop
 
 
 @inline
-def _mark_levels(work: Workspace, node: int, is_left: Array, mark: int) -> None:
-    is_left[0] = mark if work.flags[node] & MISSING_LEFT else 0
+def _flag_left_levels(work: Workspace, node: int, is_left: Array, flag: int) -> None:
+    is_left[0] = flag if work.flags[node] & MISSING_LEFT else 0
     for index in range(work.cut[node], work.cut[node] + work.set_size[node]):
-        is_left[work.set_levels[index] + 1] = mark
+        is_left[work.set_levels[index] + 1] = flag
 
 
 @inline
-def _goes_right(test: Test, row: int) -> int:
+def _goes_right(test: SplitTest, row: int) -> int:
     bins, stride, is_category, is_left, shift, cut = test
     code = int64(bins[row * stride])
     return int(is_left[code] == 0 if is_category else np.uint64(code - shift) > np.uint64(cut))
 
 
 @inline
-def _move(work: Workspace, test: Test, start: int, stop: int, first: int) -> int:
+def _move(work: Workspace, test: SplitTest, start: int, stop: int, first: int) -> int:
     """Copy rows to `first` on, the left ones from the front and the right from the back.
 
     Return where they meet. Every row is written at both ends, which saves a branch.
@@ -230,20 +242,20 @@ def _move(work: Workspace, test: Test, start: int, stop: int, first: int) -> int
 
 
 @inline
-def _send(
+def _apply_split(
     work: Workspace,
-    rules: TreeParameters,
+    params: TreeParameters,
     node: int,
     part: int,
     bins: Array,
     stride: int,
     first_leaf: int,
 ) -> None:
-    """Apply a node's split to its rows: move them, or with `first_leaf`, record their leaves."""
-    span, is_category = span_of(work, rules, node, part), work.flags[node] & CATEGORY > 0
-    is_left = pointer(work.is_left, part // 2 * rules.scratch_bins)
+    """Partition a node's rows or, if `first_leaf` is not negative, record the leaf of each."""
+    span, is_category = row_span(work, params, node, part), work.flags[node] & CATEGORY > 0
+    is_left = pointer(work.is_left, part // 2 * params.scratch_bins)
     if is_category:
-        _mark_levels(work, node, is_left, 1)
+        _flag_left_levels(work, node, is_left, 1)
     # Shifting wraps the missing values' bin round, from the far left to the far right.
     shift = int(work.flags[node] & MISSING_LEFT == 0)
     test = bins, stride, is_category, is_left, shift, work.cut[node] - shift
@@ -252,50 +264,54 @@ def _send(
         for position in range(start, stop):
             work.leaves[work.rows[position]] = first_leaf + _goes_right(test, work.rows[position])
     else:
-        first = start + (-rules.n_rows if work.depth[node] % 2 else rules.n_rows)
+        first = start + (-params.n_rows if work.depth[node] % 2 else params.n_rows)
         middle = _move(work, test, start, stop, first)
-        left = span_of(work, rules, int64(work.child[node]), part)
-        right = pointer(left, 4 * rules.n_shards)
+        left = row_span(work, params, int64(work.child[node]), part)
+        right = pointer(left, 4 * params.n_shards)
         left[0], left[1], right[0], right[1] = first, middle, middle, first + stop - start
     if is_category:
-        _mark_levels(work, node, is_left, 0)
+        _flag_left_levels(work, node, is_left, 0)
 
 
 @inline
-def divide_by_row(work: Workspace, rules: TreeParameters, node: int) -> None:
-    """Divide a node's rows, reading the cache lines that its histograms were filled from."""
+def partition_rows_in_cache(work: Workspace, params: TreeParameters, node: int) -> None:
+    """Partition a node's rows using the row-major bins, which filling has just put in cache."""
     bins = pointer(work.by_row, int64(work.feature[node]))
-    _send(work, rules, node, 0, bins, rules.n_features, -1)
+    _apply_split(work, params, node, 0, bins, params.n_features, -1)
 
 
 @subroutine
-def divide(work: Workspace, rules: TreeParameters, node: int, part: int, first_leaf: int) -> None:
-    """Divide one part of a node's rows between its children; see `_send`."""
-    feature, span = int64(work.feature[node]), span_of(work, rules, node, part)
-    bins = pointer(work.by_column, feature * rules.n_rows)
-    if rules.is_sparse:
-        bins = work.spread_bins
-        spread_column(work, feature, span)
-    _send(work, rules, node, part, bins, 1, first_leaf)
+def partition_rows(
+    work: Workspace, params: TreeParameters, node: int, part: int, first_leaf: int
+) -> None:
+    """Apply a node's split to one part of its rows, using the column-major bins."""
+    feature, span = int64(work.feature[node]), row_span(work, params, node, part)
+    bins = pointer(work.by_column, feature * params.n_rows)
+    if params.is_sparse:
+        bins = work.dense_column
+        _densify_column(work, feature, span)
+    _apply_split(work, params, node, part, bins, 1, first_leaf)
 
 
 @subroutine
-def assign_leaves(work: Workspace, rules: TreeParameters, shard: int) -> None:
+def assign_leaves(work: Workspace, params: TreeParameters, shard: int) -> None:
     """Write the leaf of each of a shard's rows, those of weight 0 included."""
     for part in range(2 * shard, 2 * shard + 2):
         for node in range(work.counts[N_NODES]):
             flags, child = work.flags[node], int64(work.child[node])
-            if flags & LEAF and not flags & UNDIVIDED:
-                span = span_of(work, rules, node, part)
+            if flags & LEAF and not flags & NOT_PARTITIONED:
+                span = row_span(work, params, node, part)
                 for position in range(span[0], span[1]):
                     work.leaves[work.rows[position]] = child
-            elif not flags & LEAF and (flags & UNDIVIDED or part % 2):
-                divide(work, rules, node, part, work.child[child] if flags & UNDIVIDED else -1)
+            elif not flags & LEAF and (flags & NOT_PARTITIONED or part % 2):
+                partition_rows(
+                    work, params, node, part, work.child[child] if flags & NOT_PARTITIONED else -1
+                )
 
 
 @inline
 def has_one_target(work: Workspace, start: int, stop: int, bits: int) -> bool:
-    """Say whether G / H is the same in all rows, up to rounding. A mixed node exits soon."""
+    """Return whether G / H is the same in all rows, up to rounding."""
     first = pointer(work.pairs, 2 * work.rows[start])
     g_first, h_first = float(first[0]), float(first[1] >> bits)
     for position in range(start + 1, stop):
@@ -307,36 +323,38 @@ def has_one_target(work: Workspace, start: int, stop: int, bits: int) -> bool:
 
 
 @inline
-def is_searched(work: Workspace, feature: int, span: Array) -> bool:
+def uses_binary_search(work: Workspace, feature: int, span: Array) -> bool:
     n_entries = work.column_starts[feature + 1] - work.column_starts[feature]
     return bool(SEARCH_COST * (span[1] - span[0]) < n_entries)
 
 
 @inline
-def entry_from(work: Workspace, feature: int, row: int) -> int:
-    """Return the column's first entry that is not in an earlier row."""
+def _first_entry_from(work: Workspace, feature: int, row: int) -> int:
+    """Return the index of a column's first entry in this row or a later one."""
     first = work.column_starts[feature]
     n_entries = work.column_starts[feature + 1] - first
     return int64(first + count_less(pointer(work.entry_rows, first), n_entries, row))
 
 
 @inline
-def bin_of(work: Workspace, feature: int, row: int) -> int:
-    entry = entry_from(work, feature, row)
+def sparse_bin(work: Workspace, feature: int, row: int) -> int:
+    entry = _first_entry_from(work, feature, row)
     is_stored = entry < work.column_starts[feature + 1] and work.entry_rows[entry] == row
     return int64(work.entry_bins[entry] if is_stored else work.common_bin[feature])
 
 
 @subroutine
-def spread_column(work: Workspace, feature: int, span: Array) -> None:
-    """Write the bins of a span's rows to `spread_bins`."""
-    searches = is_searched(work, feature, span)
+def _densify_column(work: Workspace, feature: int, span: Array) -> None:
+    """Write a sparse column's bin for each row of a span to `work.dense_column`."""
+    searches = uses_binary_search(work, feature, span)
     for position in range(span[0], span[1]):
         row = int64(work.rows[position])
-        work.spread_bins[row] = bin_of(work, feature, row) if searches else work.common_bin[feature]
+        work.dense_column[row] = (
+            sparse_bin(work, feature, row) if searches else work.common_bin[feature]
+        )
     if not searches and span[0] < span[1]:
         # The rows are in order, up or down, and those beyond them may be another thread's.
         one, other = int64(work.rows[span[0]]), int64(work.rows[span[1] - 1])
-        first = entry_from(work, feature, min(one, other))
-        for entry in range(first, entry_from(work, feature, max(one, other) + 1)):
-            work.spread_bins[work.entry_rows[entry]] = work.entry_bins[entry]
+        first = _first_entry_from(work, feature, min(one, other))
+        for entry in range(first, _first_entry_from(work, feature, max(one, other) + 1)):
+            work.dense_column[work.entry_rows[entry]] = work.entry_bins[entry]

@@ -1,6 +1,7 @@
-"""What the growing kernels read and write.
+"""The parameters and arrays that the growing kernels share, and how they are sized.
 
-Each row adds to a few int64 *lanes* of a histogram cell: `width` lanes G, then one lane H.
+A histogram has one cell for each bin. A cell is a few int64 sums, called channels: `width`
+channels G, followed by one channel H. Each row adds the following to them.
 
 | problem      | width     | G                      | H              |
 |--------------|-----------|------------------------|----------------|
@@ -9,12 +10,11 @@ Each row adds to a few int64 *lanes* of a histogram cell: `width` lanes G, then 
 | two classes  | 1         | weight times -1 or +1  | the weight     |
 | more classes | n_classes | the weight, by class   | the weight     |
 
-Empty classes round their number up to a multiple of four, for vectors.
-Lanes are fixed-point, so sums are exact and no thread count or row order changes a tree.
-When leaves need a minimum number of rows, the low bits of H count the rows. Where two lanes
-need few bits, a row's are *packed* into one word, which is added faster; see `precision`.
+With more than two classes, the width is rounded up to a multiple of four to suit SIMD.
 
-Choosing how a tree is grown, and setting aside the memory for it.
+The sums are in fixed point. They are therefore exact, and neither the number of threads nor the
+order of the rows can change a tree. If leaves need a minimum number of rows, the low bits of H
+count the rows.
 """
 
 from typing import NamedTuple, Self
@@ -31,27 +31,28 @@ from ensemble_core.runtime.jit import inline
 from ensemble_core.runtime.threads import n_threads
 
 SUM_BITS = 51  # Sums below 2**51 are exact as floats, and `as_float` can convert them.
-TIE = 1e-12  # Merits closer than this, relatively, are equal: rounding must not decide.
+TIE_TOLERANCE = 1e-12  # Scores this close, relatively, are equal, so rounding never decides.
 TILE_BITS = 12
 TILE_ROWS = 2**TILE_BITS - 4  # Packed words are added up for this many rows at a time.
 LOOKAHEAD = 24  # Rows between a prefetch and its use.
-SQUARED, ERROR, ENTROPY, EXPONENTIAL = range(4)  # Split criteria.
+SQUARED, ERROR, ENTROPY, EXPONENTIAL = range(4)
+CRITERIA = {"squared": SQUARED, "error": ERROR, "entropy": ENTROPY, "exponential": EXPONENTIAL}
 N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_PARTIALS, N_COUNTS = range(7)  # In `Work.counts`.
-UNDIVIDED = 8  # In `Work.flags`: both children are leaves, so the rows were not moved.
+NOT_PARTITIONED = 8  # In `Work.flags`: both children are leaves, so the rows were not moved.
 
-MIN_TASK_WORK = 100_000  # Cells filled and bins searched. Below this, a thread does not pay.
-MIN_PACKED_ROWS = 8_192  # With fewer, filling is too small a part of the time to give up digits.
-FEATURE_COST, LEVEL_COST = 100, 8  # In numeric bins searched. Levels have to be sorted.
-FILL_COST = 4  # What adding a row to a cell node by node costs, in lanes that are swept by level.
+MIN_TASK_WORK = 100_000  # The fewest cells to fill and bins to search that justify a thread.
+MIN_PACKED_ROWS = 8_192  # With fewer rows, packing saves too little time to give up precision.
+FEATURE_COST, LEVEL_COST = 100, 8  # Relative to searching one numeric bin. Levels need sorting.
+FILL_COST = 4  # The cost of adding a row to a cell, relative to scanning one channel of a bin.
 BLOCK_CELLS = 16_384
 CACHE_LINE = 64
 BATCH_BYTES = 8 << 20
 MAX_HISTOGRAM_BYTES = 1 << 30
 
-EXTRA_CELLS = 4  # Before the running sums: the missing rows' lanes, zeros, and two for scratch.
+EXTRA_CELLS = 4  # Before the running sums: the missing rows' channels, zeros, and two for scratch.
 ORDER_HEAD = 8  # Before the list of bins: the range of cuts scanned in each direction.
 
-SORT_SPACE = 256  # Beyond twice the number of keys.
+SORT_SPACE = 256  # The radix sort needs this much room, plus twice the number of keys.
 
 
 class TreeParameters(NamedTuple):
@@ -59,17 +60,17 @@ class TreeParameters(NamedTuple):
 
     n_rows: int
     n_features: int
-    has_entries: bool  # Whether histograms of all features are filled from the entries.
-    is_sparse: bool  # Whether the entries are all that there is.
+    has_entries: bool  # Whether histograms are filled from `Entries` instead of from all cells.
+    is_sparse: bool  # Whether the table is stored only as `Entries`.
     n_shards: int
-    has_uneven_shares: bool
+    has_uneven_shares: bool  # Whether one task's features take much longer to search.
     width: int
     scratch_bins: int  # Room for any one feature's bins, and a gap between threads.
     block_bins: int  # How many bins are filled at a time, so that they stay in cache.
     max_nodes: int
     max_levels: int  # Room in `Work.set_levels`.
     max_batch: int
-    least_by_rows: int  # The size from which a histogram is filled by rows, not by features.
+    min_size_by_rows: int  # The size from which a histogram is filled by rows, not by features.
     max_depth: int
     best_first: bool
     n_tried: int  # Features drawn at each node.
@@ -79,9 +80,9 @@ class TreeParameters(NamedTuple):
     has_labels: bool
     needs_gain: bool  # If not, an impure node is split even for no gain, as XOR requires.
     wants_leaves: bool
-    pauses: bool  # For other processes' sums, after each step that fills histograms.
-    count_bits: int
-    packed_bits: int  # The low bits of a packed word, which hold H; 0 if lanes are not packed.
+    is_distributed: bool  # If so, the kernel returns after each step that fills histograms.
+    count_bits: int  # The low bits of H that count rows.
+    packed_bits: int  # The low bits of a packed word, which hold H; 0 if channels are not packed.
     min_rows: int
     seed: int
     g_scale: float
@@ -111,11 +112,11 @@ class Workspace(NamedTuple):
     direction: Array  # (n_features,) of monotonic constraints: -1, 0 or +1.
     # Per row.
     pairs: Array  # (n_rows, 2): G, or the class if there are more than two; H.
-    words: Array  # The same, packed.
+    words: Array  # G and H packed into one word; see `rows`.
     rows: Array  # Row numbers by shard and then by node; nodes of odd depth use a second half.
     leaves: Array
-    spread_bins: Array  # One column of a sparse table, for the rows being divided.
-    is_in_node: Array  # Marks the rows being summed from a sparse table.
+    dense_column: Array  # One column of a sparse table, for the rows being partitioned.
+    is_in_node: Array  # Flags the rows being summed from a sparse table.
     # Per node. The first three are as in `Tree`.
     feature: Array
     child: Array
@@ -123,58 +124,61 @@ class Workspace(NamedTuple):
     cut: Array  # The last bin that goes left; for categories, the start in `set_levels`.
     set_size: Array
     depth: Array
-    path: Array  # A hash of the turns from the root, which keys the node's random draws.
+    path: Array  # A hash of the path from the root, which seeds the node's random draws.
     gain: Array
     totals: Array  # (max_nodes, width + 1)
     left_totals: Array  # The same for the left child, from choosing the split until making it.
     bounds: Array  # (max_nodes, 2) on the value, from monotonic constraints.
-    spans: Array  # (max_nodes, 2 * n_shards, 2) in `rows`: those that count, those of weight 0.
-    slot: Array  # Which histogram is the node's.
+    spans: Array  # (max_nodes, 2 * n_shards, 2) ranges in `rows`; see `row_span`.
+    slot: Array  # The index of the node's histogram in `histograms`.
     # Per tree.
-    counts: Array
-    open_nodes: Array  # Those with a split that is yet to be made.
+    counts: Array  # Indexed by N_NODES, N_OPEN and so on.
+    open_nodes: Array  # The nodes whose split has been chosen but not yet made.
     batch: Array  # The nodes being split in this step.
     smaller: Array  # For each of them, the child whose histogram is filled.
-    partial: Array  # And its place in `partials` if it is filled by rows, or else -1.
+    partial: Array  # That child's index in `partials` if it is filled by rows, or else -1.
     set_levels: Array
     histograms: Array
-    partials: Array  # For each that is filled by rows, a histogram per shard.
+    partials: Array  # One histogram per shard for each child that is filled by rows.
     shares: Array  # The first feature that each shard's thread searches.
     free_slots: Array
-    feature_merits: Array  # (2 * max_batch, n_features)
+    feature_scores: Array  # (2 * max_batch, n_features)
     features: Array  # A permutation, whose head is the features being tried.
-    tried_starts: Array
-    occupied: Array
+    tried_starts: Array  # Where each tried feature's cells start, when growing by node.
+    occupied: Array  # Flags which of those cells hold rows.
     all_bins: Array  # 0, 1, 2... in place of a list of bins.
     # Scratch per shard.
     packed_cells: Array
     order: Array
-    lanes: Array
+    channels: Array
     running: Array
-    merits: Array
+    scores: Array
     sort_space: Array
     is_left: Array
 
 
 @inline
-def as_float(lane: int) -> float:
-    """Convert a sum exactly. Unlike float(), it vectorises on every processor."""
-    return float_of(lane + 0x4338000000000000) - 1.5 * 2.0**52
+def as_float(channel: int) -> float:
+    """Convert a sum to a float exactly. Unlike float(), this vectorises on every processor."""
+    return float_of(channel + 0x4338000000000000) - 1.5 * 2.0**52
 
 
 @inline
-def draw(work: Workspace, rules: TreeParameters, node: int, index: int, n_choices: int) -> int:
-    """Return a random integer below `n_choices` that depends only on the seed and its place."""
-    state, path = rules.seed, work.path[node]
+def draw(work: Workspace, params: TreeParameters, node: int, index: int, n_choices: int) -> int:
+    """Return a random integer below `n_choices`, determined by the seed, node and index alone."""
+    state, path = params.seed, work.path[node]
     for word in (path, index, path):
         state = ((state ^ (state >> 15) ^ word) * 0x2C1B3C6D + 0x297A2D39) & 0xFFFFFFFF
     return ((state ^ (state >> 13)) * 0x45D9F3B & 0xFFFFFFFF) * n_choices >> 32
 
 
 @inline
-def draw_feature(work: Workspace, rules: TreeParameters, node: int, place: int) -> None:
+def draw_feature(work: Workspace, params: TreeParameters, node: int, place: int) -> None:
     """Move a feature that the node has not drawn yet to this place in `work.features`."""
-    features, pick = work.features, place + draw(work, rules, node, place, rules.n_features - place)
+    features, pick = (
+        work.features,
+        place + draw(work, params, node, place, params.n_features - place),
+    )
     features[pick], features[place] = features[place], features[pick]
 
 
@@ -189,7 +193,10 @@ def put_back_features(work: Workspace, n_drawn: int) -> None:
 
 
 class GrowerPlan(NamedTuple):
-    """The sizes of a grower. Nothing but `n_shards` may depend on the number of threads."""
+    """Which kernel grows the trees, and the sizes of its arrays.
+
+    Only `n_shards` and `min_size_by_rows` may depend on the number of threads.
+    """
 
     by_level: bool
     may_pack: bool
@@ -202,23 +209,24 @@ class GrowerPlan(NamedTuple):
     max_levels: int
     max_batch: int
     n_slots: int
-    least_by_rows: int
+    min_size_by_rows: int
 
     @classmethod
     def make(
         cls, bins: Bins, width: int, max_depth: int | None, max_leaves: int | None, n_tried: int
     ) -> Self:
-        n_here, n_features = len(bins.by_row), len(bins.bin_edges)
-        n_rows = bins.backend.total_rows(n_here)
+        n_local_rows, n_features = len(bins.by_row), len(bins.bin_edges)
+        n_rows = bins.backend.total_rows(n_local_rows)
         depth = min(max_depth or n_rows, n_rows)
         n_leaves = int(min(max_leaves or n_rows, 2 ** min(depth, 32), n_rows))
         n_bins, sizes = int(bins.starts[-1]), np.diff(bins.starts)
         histogram_bytes = 8 * n_bins * (width + 1)
         max_batch = 1 if max_leaves else max(1, min(BATCH_BYTES // histogram_bytes, n_leaves // 2))
         # Nodes at the greatest depth need no histogram.
-        most_open = min(n_leaves, 2 ** min(depth - 1, 32))
-        n_slots = int(most_open if max_leaves else min(most_open, 2 * max_batch * depth)) + 1
-        # By level, every node sweeps every bin, but subtraction saves over half of the filling.
+        max_open = min(n_leaves, 2 ** min(depth - 1, 32))
+        n_slots = int(max_open if max_leaves else min(max_open, 2 * max_batch * depth)) + 1
+        # Growing by level scans every bin at every node, but subtracting histograms saves more
+        # than half of the filling. It wins if nodes are large and try most of the features.
         by_level = (
             5 * n_tried >= n_features
             and n_leaves < n_rows
@@ -234,9 +242,11 @@ class GrowerPlan(NamedTuple):
                     "On a cluster a tree's histograms must fit in memory, and these would take "
                     f"{n_slots * histogram_bytes / 2**30:,.0f} GiB. Lower max_depth or max_bins."
                 )
-        most_shards = min((n_here * n_features + n_leaves * n_bins) // MIN_TASK_WORK, n_here)
-        n_shards = max(1, min(n_threads(), most_shards)) if by_level else 1
-        most_levels = int(sizes[bins.is_category].max(initial=0))
+        max_shards = min(
+            (n_local_rows * n_features + n_leaves * n_bins) // MIN_TASK_WORK, n_local_rows
+        )
+        n_shards = max(1, min(n_threads(), max_shards)) if by_level else 1
+        max_column_levels = int(sizes[bins.is_category].max(initial=0))
         return cls(
             by_level=by_level,
             may_pack=may_pack,
@@ -246,15 +256,20 @@ class GrowerPlan(NamedTuple):
             scratch_bins=int(sizes.max()) + CACHE_LINE,
             block_bins=BLOCK_CELLS // (width + 1),
             max_nodes=2 * n_leaves - 1,
-            max_levels=min(2 * n_leaves * most_levels, 32 * n_rows + most_levels, 2**31 - 1),
+            max_levels=min(
+                2 * n_leaves * max_column_levels, 32 * n_rows + max_column_levels, 2**31 - 1
+            ),
             max_batch=max_batch,
             n_slots=n_slots,
-            least_by_rows=_least_by_rows(bins, width, n_shards),
+            min_size_by_rows=_min_size_by_rows(bins, width, n_shards),
         )
 
 
-def _least_by_rows(bins: Bins, width: int, n_shards: int) -> int:
-    """Return the size of node from which its sums cost less than its rows to pass on."""
+def _min_size_by_rows(bins: Bins, width: int, n_shards: int) -> int:
+    """Return the smallest node that threads should share out by rows.
+
+    Below this size, merging their histograms costs too much, and they share out the features.
+    """
     if bins.backend.is_distributed:
         return 0
     if n_shards == 1:
@@ -262,8 +277,8 @@ def _least_by_rows(bins: Bins, width: int, n_shards: int) -> int:
     return 1 + int(bins.starts[-1]) * (width + 1) // (16 if len(bins.entries.common) else 2)
 
 
-def share_out(bins: Bins, n_tasks: int) -> tuple[Array, bool]:
-    """Return the first feature that each task searches, and whether one has much more to do."""
+def split_features_among_tasks(bins: Bins, n_tasks: int) -> tuple[Array, bool]:
+    """Return the first feature that each task searches, and whether the shares are uneven."""
     costs = np.diff(bins.starts) * np.where(bins.is_category, LEVEL_COST, 1) + FEATURE_COST
     running = np.append(0, np.cumsum(costs))
     even = np.arange(n_tasks + 1) * running[-1] / n_tasks
@@ -271,19 +286,21 @@ def share_out(bins: Bins, n_tasks: int) -> tuple[Array, bool]:
     return shares, bool(np.diff(running[shares]).max() > 1.3 * even[1])
 
 
-def allocate(bins: Bins, plan: GrowerPlan, shares: Array, monotonic: tuple[int, ...]) -> Workspace:
-    """Return a grower's arrays. Pages that a tree does not reach are never touched."""
+def allocate_workspace(
+    bins: Bins, plan: GrowerPlan, shares: Array, monotonic: tuple[int, ...]
+) -> Workspace:
+    """Allocate for the largest possible tree. Pages that are never touched cost no memory."""
     n_rows, n_features = len(bins.by_row), len(bins.bin_edges)
-    n_nodes, n_lanes, n_shards = plan.max_nodes, plan.width + 1, plan.n_shards
+    n_nodes, n_channels, n_shards = plan.max_nodes, plan.width + 1, plan.n_shards
     n_bins = int(bins.starts[-1])
     widest = np.sort(np.diff(bins.starts))[-plan.n_tried :]
     n_tried_bins = 0 if plan.by_level else int((widest + 63).sum())
     if plan.by_level:
-        histograms = aligned_empty(plan.n_slots * n_bins * n_lanes, np.int64)
+        histograms = aligned_empty(plan.n_slots * n_bins * n_channels, np.int64)
     else:
-        histograms = np.zeros(n_tried_bins * n_lanes, np.int64)
+        histograms = np.zeros(n_tried_bins * n_channels, np.int64)
     n_partials = min(
-        plan.max_batch, n_rows // plan.least_by_rows if plan.least_by_rows else plan.max_batch
+        plan.max_batch, n_rows // plan.min_size_by_rows if plan.min_size_by_rows else plan.max_batch
     )
     is_sparse = not bins.by_row.shape[1]
     entries = bins.entries if plan.by_level or is_sparse else DENSE
@@ -302,7 +319,7 @@ def allocate(bins: Bins, plan: GrowerPlan, shares: Array, monotonic: tuple[int, 
         pairs=bins.backend.empty((n_rows, 2), np.int64),
         words=bins.backend.empty(n_rows * plan.may_pack, np.int64),
         rows=bins.backend.empty(2 * n_rows + LOOKAHEAD, np.int32),
-        spread_bins=np.empty(n_rows * is_sparse, bins.by_row.dtype),
+        dense_column=np.empty(n_rows * is_sparse, bins.by_row.dtype),
         is_in_node=np.zeros(n_rows * is_sparse, np.uint8),
         leaves=np.empty(0, np.uint16 if n_nodes < 2**17 else np.int32),
         feature=np.empty(n_nodes, np.int32),
@@ -313,8 +330,8 @@ def allocate(bins: Bins, plan: GrowerPlan, shares: Array, monotonic: tuple[int, 
         depth=np.empty(n_nodes, np.int32),
         path=np.empty(n_nodes, np.int64),
         gain=np.empty(n_nodes),
-        totals=np.empty(max(n_nodes, n_shards) * n_lanes, np.int64),
-        left_totals=np.empty(n_nodes * n_lanes, np.int64),
+        totals=np.empty(max(n_nodes, n_shards) * n_channels, np.int64),
+        left_totals=np.empty(n_nodes * n_channels, np.int64),
         bounds=np.empty(2 * n_nodes),
         spans=np.empty(4 * n_nodes * n_shards, np.int64),
         slot=np.empty(n_nodes if plan.by_level else 0, np.int32),
@@ -325,10 +342,10 @@ def allocate(bins: Bins, plan: GrowerPlan, shares: Array, monotonic: tuple[int, 
         partial=np.empty(plan.max_batch, np.int64),
         set_levels=np.empty(plan.max_levels, np.int32),
         histograms=histograms,
-        partials=aligned_empty(n_partials * n_shards * n_bins * n_lanes, np.int64),
+        partials=aligned_empty(n_partials * n_shards * n_bins * n_channels, np.int64),
         shares=shares,
         free_slots=np.empty(plan.n_slots if plan.by_level else 0, np.int64),
-        feature_merits=np.zeros(2 * plan.max_batch * n_features),
+        feature_scores=np.zeros(2 * plan.max_batch * n_features),
         features=np.arange(n_features),
         tried_starts=np.empty(plan.n_tried + 1, np.int64),
         occupied=np.zeros(n_tried_bins, np.uint8),
@@ -337,9 +354,9 @@ def allocate(bins: Bins, plan: GrowerPlan, shares: Array, monotonic: tuple[int, 
             plan.may_pack * n_shards * (plan.block_bins + plan.scratch_bins), np.int64
         ),
         order=np.empty(n_shards * (plan.scratch_bins + ORDER_HEAD), np.int64),
-        lanes=np.empty(n_shards * (n_lanes + ORDER_HEAD), np.int64),
-        running=np.zeros(n_shards * (plan.scratch_bins + EXTRA_CELLS) * n_lanes, np.int64),
-        merits=np.empty(2 * n_shards * plan.scratch_bins),
+        channels=np.empty(n_shards * (n_channels + ORDER_HEAD), np.int64),
+        running=np.zeros(n_shards * (plan.scratch_bins + EXTRA_CELLS) * n_channels, np.int64),
+        scores=np.empty(2 * n_shards * plan.scratch_bins),
         sort_space=np.empty(n_shards * (2 * plan.scratch_bins + SORT_SPACE), np.int64),
         is_left=np.zeros(n_shards * plan.scratch_bins, np.uint8),
     )

@@ -1,7 +1,4 @@
-"""Scoring a cascade of trees: a block of rows goes through all stages while it is in cache.
-
-Finding the rows whose winning class the remaining members could still change.
-"""
+"""Prediction that stops early for some rows: cascades, and votes that are already decided."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +18,7 @@ MAX_TASK_ROWS = 1_000_000  # Keeps a task short enough for Ctrl-C.
 
 
 class _Stages(NamedTuple):
-    """All nodes of all trees. A leaf is its own left child, and sends every row there."""
+    """The nodes of all trees. A leaf is its own left child, and sends every row left."""
 
     feature: Array
     threshold: Array
@@ -34,7 +31,10 @@ class _Stages(NamedTuple):
 
 
 class CascadePredictor:
-    """Stages of trees with numeric splits. A row passes a stage if their sum is not negative."""
+    """Runs rows through stages of trees with numeric splits, a cache-sized block at a time.
+
+    A row passes a stage if the stage's base plus the sum of its trees is not negative.
+    """
 
     def __init__(self, stages: Sequence[Sequence[Tree]], bases: Sequence[float]) -> None:
         trees = [tree for stage in stages for tree in stage]
@@ -56,23 +56,22 @@ class CascadePredictor:
             raise InputError("A tree tests a column that the model does not have.")
         matrix, result = read_only(np.ascontiguousarray(matrix)), np.empty(len(matrix))
 
-        def sift(rows: slice) -> None:
+        def predict(rows: slice) -> None:
             scratch = np.empty((2, BLOCK_ROWS), np.uint32), np.empty(BLOCK_ROWS)
-            _sift(*self._stages, matrix[rows], result[rows], *scratch)
+            _run_stages(*self._stages, matrix[rows], result[rows], *scratch)
 
         n_tasks = max(min(n_threads(), len(matrix) // MIN_THREAD_ROWS), 1)
-        parallel_map(sift, even_slices(len(matrix), n_tasks + len(matrix) // MAX_TASK_ROWS))
+        parallel_map(predict, even_slices(len(matrix), n_tasks + len(matrix) // MAX_TASK_ROWS))
         return result
 
 
 @inline
-def cascade_score(surplus: Array, n_stages_left: int) -> Array:
-    """Rank rows by the last stage that they meet, and then by their sum there.
+def cascade_score(stage_sum: Array, n_stages_left: int) -> Array:
+    """Return a score that ranks rows by the last stage they reach, and then by their sum there.
 
-    The result is from 0 to 1 for a row that passes all stages, and one lower for each that it
-    does not.
+    It is from 0 to 1 for a row that passes all stages, and lower by 1 for each stage not passed.
     """
-    return surplus / (1 + abs(surplus)) - n_stages_left
+    return stage_sum / (1 + abs(stage_sum)) - n_stages_left
 
 
 def _nodes(tree: Tree, root: int) -> tuple[Array, ...]:
@@ -94,7 +93,7 @@ def _depth(tree: Tree) -> int:
 
 
 @kernel
-def _sift(
+def _run_stages(
     feature: Array,
     threshold: Array,
     child: Array,
@@ -152,10 +151,10 @@ def _sift(
 
 
 def undecided_rows(scores: Array, least: Array, most: Array) -> Array:
-    """Return the positions of the rows of `scores` (n_rows, width) whose class is still open.
+    """Return the rows of `scores` (n_rows, width) whose class the remaining members could change.
 
-    The remaining members add between `least` and `most` to each column. With one column, its
-    sign is the class.
+    Those members add between `least` and `most` to each column. With one column, the sign of the
+    score gives the class.
     """
     rows = np.empty(len(scores) + 1, np.intp)
     return rows[: _find_undecided(np.ascontiguousarray(scores), least, most, rows)]

@@ -1,18 +1,17 @@
-"""Scoring by walking: for deep trees, and for few rows.
+"""The traversal predictor, which follows each row from the root. It suits deep trees and few rows.
 
-One walk is a chain of dependent loads. Here many walkers, over rows or over trees, each take
-one step before any takes the next, so that the processor overlaps their chains.
+One traversal is a chain of loads that each wait for the last. So many traversals, called walkers,
+advance in step, over rows or over trees, and the processor overlaps their loads.
 
-Laying trees out for `walks`, in one array of int64 words.
+The trees are packed into one array of int64 words, which begins with a record for each tree. A
+node is two words, a *test* and a *link*. The link has the position of the left child in its upper
+half, and the feature and two flags in its lower half.
 
-It begins with the trees' records. A node is two words, a *test* and a *link*; the link has the
-position of the left child in its upper half, and the feature and two flags in its lower.
-
-| node     | test                                                                          |
-|----------|-------------------------------------------------------------------------------|
-| numeric  | the bits of the threshold                                                     |
-| category | where its set is in the upper half; its bits, or ~ its levels, in the lower   |
-| leaf     | a NaN, with the position of its values in the low bits. It is its own child   |
+| node     | test                                                                             |
+|----------|----------------------------------------------------------------------------------|
+| numeric  | The bits of the threshold                                                        |
+| category | Upper half: where its set is. Lower half: a bitset's size, or ~ a list's length  |
+| leaf     | A NaN with the position of its values in the low bits. It links back to itself   |
 """
 
 from collections.abc import Sequence
@@ -36,37 +35,38 @@ from ensemble_core.runtime.numerics import count_less
 from ensemble_core.trees.tree import CATEGORY, LEAF, MAX_FEATURES, MISSING_LEFT, Tree
 
 N_WALKERS = STACK_WORDS // 4
-# Scratch: each walker's node; where its row starts; its number; and by number, its leaf's test.
+# Four scratch arrays: each walker's node, row offset and number, and the leaf found, by number.
 PLACES, ROWS, NUMBERS, LEAVES = range(0, STACK_WORDS, N_WALKERS)
-PLAIN, MISSING, SETS = range(3)  # What a step must allow for.
-FIRST_STEPS, LATER_STEPS = 10, 4  # Before the walkers that have arrived drop out.
-SLAB_BYTES = 256 << 10
+PLAIN, MISSING, SETS = range(3)  # Whether a step must handle missing values, and categories too.
+FIRST_STEPS, LATER_STEPS = 10, 4  # Steps between removing the walkers that have reached a leaf.
+BLOCK_BYTES = 256 << 10
 
-ROOT, DEPTH, COLUMN, WIDTH, TREE_SIZE = range(5)
+ROOT, DEPTH, COLUMN, WIDTH, TREE_SIZE = range(5)  # The fields of a tree's record.
 FEATURE_MASK, MISSING_RIGHT_BIT, SET_BIT = MAX_FEATURES - 1, 28, 29
 NAN = 0x7FF8 << 48
 MAX_WORDS = 2**31 - 1
-_SPARE_WORDS = 4  # How many more than a list of its levels a set may take as bits.
+_SPARE_WORDS = 4  # A set is stored as bits unless that takes this many more words than a list.
 
 
 class TraversalPredictor:
-    """Trees laid out for walking. `columns` says where each tree's values start in a row."""
+    """Trees packed for traversal. `columns` gives the first output column of each tree."""
 
     def __init__(self, trees: Sequence[Tree], columns: Sequence[int]) -> None:
         words, values = pack_trees(trees, columns)
         mode = SETS if any(len(tree.set_starts) > 1 for tree in trees) else PLAIN
-        # A slab of rows meets all trees. It stays in cache if they are small, and else they do.
-        slab_bytes = max(SLAB_BYTES, 32 * words.nbytes // len(trees))
-        self._program = words, values, len(trees), mode, slab_bytes
+        # Each block of rows goes through all trees. With small trees the block stays in cache.
+        # With large trees a larger block is better, so that each tree is loaded less often.
+        block_bytes = max(BLOCK_BYTES, 32 * words.nbytes // len(trees))
+        self._packed = words, values, len(trees), mode, block_bytes
 
     def add(self, matrix: Array, totals: Array) -> None:
         """Add every tree's values for the rows of `matrix` to `totals` (n_rows, width)."""
-        _add_walks(*self._program, matrix, totals)
+        _add_trees(*self._packed, matrix, totals)
 
 
 @inline
 def _is_outside(words: Array, test: int, level: float) -> int:
-    """Say whether a level is not in a set. For a test of 0 the answer is of no use, but safe."""
+    """Return 1 if a level is not in a node's set. A test of 0 is safe, but means nothing."""
     members, size = pointer(words, test >> 32), (test & 0xFFFFFFFF ^ 1 << 31) - (1 << 31)
     if size < 0:
         place = count_less(members, ~size, level)
@@ -77,16 +77,16 @@ def _is_outside(words: Array, test: int, level: float) -> int:
 
 @inline
 def _step(words: Array, place: int, row: Array, mode: int) -> int:
-    """Return where a row goes from a node, without a branch."""
+    """Return the child that a row goes to, without a branch."""
     test, link = int64(words[place]), int64(words[place + 1])
     value = row[link & FEATURE_MASK]
-    way = int(value > float_of(test))
+    goes_right = int(value > float_of(test))
     if mode == SETS:
         is_set = link >> SET_BIT & 1
-        way = choose(is_set > 0, _is_outside(words, test & -is_set, value), way)
+        goes_right = choose(is_set > 0, _is_outside(words, test & -is_set, value), goes_right)
     if mode != PLAIN:
-        way = choose(value != value, link >> MISSING_RIGHT_BIT & 1, way)
-    return (link >> 32) + 2 * way
+        goes_right = choose(value != value, link >> MISSING_RIGHT_BIT & 1, goes_right)
+    return (link >> 32) + 2 * goes_right
 
 
 @inline
@@ -109,10 +109,10 @@ def _walk(
     mode: int,
     is_one_row: bool,
 ) -> None:
-    """Take walkers from their places to their leaves, whose tests are written by number."""
+    """Advance all walkers to their leaves, and write each leaf's test word to the scratch."""
     n_steps = min(depth, FIRST_STEPS)
     while n_walking:
-        for _ in range(n_steps):  # A literal argument gives each case a loop of its own.
+        for _ in range(n_steps):  # Literal arguments make numba compile a loop for each case.
             if mode == PLAIN and is_one_row:
                 _advance(words, cells, scratch, n_walking, PLAIN, True)
             elif mode == PLAIN:
@@ -140,18 +140,18 @@ def _add_values(
 ) -> None:
     width, targets = tree[WIDTH], pointer(totals, tree[COLUMN])
     if width < 8:
-        for lane in range(width):
+        for output in range(width):
             for row in range(n_rows):
-                targets[row * n_totals + lane] += values[(leaves[row] ^ NAN) + lane]
+                targets[row * n_totals + output] += values[(leaves[row] ^ NAN) + output]
         return
     for row in range(n_rows):
         source, target = pointer(values, leaves[row] ^ NAN), pointer(targets, row * n_totals)
-        for lane in range(width):
-            target[lane] += source[lane]
+        for output in range(width):
+            target[output] += source[output]
 
 
 @inline
-def _score_block(
+def _predict_block(
     words: Array,
     values: Array,
     trees: tuple[int, int],
@@ -169,13 +169,13 @@ def _score_block(
             scratch[ROWS + member], scratch[NUMBERS + member] = 0, member
             depth = max(depth, records[member * TREE_SIZE + DEPTH])
     for member in range(n_trees if n_rows > 1 else 0):
-        root, own = records[member * TREE_SIZE + ROOT], pointer(scratch, member * n_rows)
+        root, walkers = records[member * TREE_SIZE + ROOT], pointer(scratch, member * n_rows)
         for row in range(n_rows):
-            own[PLACES + row], own[ROWS + row] = root, row * stride
-            own[NUMBERS + row] = member * n_rows + row
+            walkers[PLACES + row], walkers[ROWS + row] = root, row * stride
+            walkers[NUMBERS + row] = member * n_rows + row
         depth = max(depth, records[member * TREE_SIZE + DEPTH])
     _walk(words, cells, scratch, n_trees * n_rows, depth, mode, n_rows == 1)
-    if n_rows == 1 and totals[1] == 1:  # Kept in a register, the sum waits for no store.
+    if n_rows == 1 and totals[1] == 1:  # Keeping the sum in a register is faster.
         total = totals[0][0]
         for member in range(n_trees):
             total += values[scratch[LEAVES + member] ^ NAN]
@@ -188,7 +188,7 @@ def _score_block(
 
 @inline
 def _may_be_missing(cells: Array, n_rows: int, stride: int, n_trees: int) -> bool:
-    # Looking also brings the rows into cache, but is wasted if walks read little of them.
+    # Checking also brings the rows into cache, but is wasted if the trees read few columns.
     if stride > 32 * n_trees:
         return True
     n_missing = 0
@@ -198,21 +198,21 @@ def _may_be_missing(cells: Array, n_rows: int, stride: int, n_trees: int) -> boo
 
 
 @kernel
-def _add_walks(
-    program: Array,
+def _add_trees(
+    packed: Array,
     leaf_values: Array,
     n_trees: int,
     least_mode: int,
-    slab_bytes: int,
+    block_bytes: int,
     matrix: Array,
     totals: Array,
 ) -> None:
     (n_rows, stride), n_totals = matrix.shape, totals.shape[1]
-    words, values, scratch = pointer(program, 0), pointer(leaf_values, 0), stack_words()
-    slab = max(slab_bytes // (stride * matrix.itemsize), 64)
-    slab = slab if slab < N_WALKERS else slab & -N_WALKERS
-    for start in range(0, n_rows, slab):
-        stop = min(start + slab, n_rows)
+    words, values, scratch = pointer(packed, 0), pointer(leaf_values, 0), stack_words()
+    rows_per_pass = max(block_bytes // (stride * matrix.itemsize), 64)
+    rows_per_pass = rows_per_pass if rows_per_pass < N_WALKERS else rows_per_pass & -N_WALKERS
+    for start in range(0, n_rows, rows_per_pass):
+        stop = min(start + rows_per_pass, n_rows)
         is_missing = _may_be_missing(pointer(matrix, start * stride), stop - start, stride, n_trees)
         mode, block = max(least_mode, MISSING * is_missing), min(stop - start, N_WALKERS)
         for first_tree in range(0, n_trees, N_WALKERS // block):
@@ -220,11 +220,11 @@ def _add_walks(
             for first in range(start, stop, block):
                 rows = pointer(matrix, first * stride), min(block, stop - first), stride
                 sums = pointer(totals, first * n_totals), n_totals
-                _score_block(words, values, trees, rows, sums, mode, scratch)
+                _predict_block(words, values, trees, rows, sums, mode, scratch)
 
 
 def pack_trees(trees: Sequence[Tree], columns: Sequence[int]) -> tuple[Array, Array]:
-    """Return the words and the leaves' values. `columns` says where each tree's go in a row."""
+    """Return the packed words and the leaf values of some trees."""
     set_words = sum(_set_words(tree) for tree in trees if len(tree.set_starts) > 1)
     n_words = TREE_SIZE * len(trees) + 2 * sum(len(tree.flags) for tree in trees) + set_words
     if n_words > MAX_WORDS:
@@ -233,11 +233,21 @@ def pack_trees(trees: Sequence[Tree], columns: Sequence[int]) -> tuple[Array, Ar
     ends = np.array([TREE_SIZE * len(trees), 0])
     scratch = np.empty(max(len(t.flags) + t.values[0].size for t in trees), np.int64)
     for number, (tree, column) in enumerate(zip(trees, columns, strict=True)):
-        own = np.ascontiguousarray(tree.values, np.float64).reshape(len(tree.values), -1)
+        leaf_values = np.ascontiguousarray(tree.values, np.float64).reshape(len(tree.values), -1)
         record = words[TREE_SIZE * number :]
-        record[COLUMN], record[WIDTH] = column, own.shape[1]
+        record[COLUMN], record[WIDTH] = column, leaf_values.shape[1]
         nodes = tree.feature, tree.threshold, tree.child, tree.flags
-        _pack(*nodes, tree.set_starts, tree.set_levels, own, record, words, values, ends, scratch)
+        _pack(
+            *nodes,
+            tree.set_starts,
+            tree.set_levels,
+            leaf_values,
+            record,
+            words,
+            values,
+            ends,
+            scratch,
+        )
     return words[: ends[0]], values[: ends[1]]
 
 
@@ -265,15 +275,15 @@ def _pack_set(levels: Array, n_levels: int, words: Array, ends: Array) -> int:
 
 
 @inline
-def _pack_leaf(own: Array, width: int, values: Array, ends: Array, pure_at: Array) -> int:
-    """Store a leaf's values. A forest's leaves are mostly of one class, and share them."""
-    n_set = lane = 0
+def _pack_leaf(leaf: Array, width: int, values: Array, ends: Array, pure_at: Array) -> int:
+    """Store a leaf's values and return their position. Equal one-class leaves share storage."""
+    n_set = output = 0
     for index in range(width):
-        values[ends[1] + index] = own[index]
-        n_set, lane = n_set + int(own[index] != 0), index if own[index] != 0 else lane
-    if n_set == 1 and pure_at[lane] >= 0 and values[pure_at[lane] + lane] == own[lane]:
-        return int64(pure_at[lane])
-    pure_at[lane] = ends[1] if n_set == 1 else pure_at[lane]
+        values[ends[1] + index] = leaf[index]
+        n_set, output = n_set + int(leaf[index] != 0), index if leaf[index] != 0 else output
+    if n_set == 1 and pure_at[output] >= 0 and values[pure_at[output] + output] == leaf[output]:
+        return int64(pure_at[output])
+    pure_at[output] = ends[1] if n_set == 1 else pure_at[output]
     ends[1] += width
     return int64(ends[1] - width)
 
@@ -295,15 +305,15 @@ def _pack(
 ) -> None:
     root, width = ends[0], leaf_values.shape[1]
     pure_at, depths = pointer(scratch, 0), pointer(scratch, width)
-    for lane in range(width):
-        pure_at[lane] = -1
+    for output in range(width):
+        pure_at[output] = -1
     ends[0] += 2 * len(flags)
     record[ROOT], record[DEPTH], depths[0] = root, 0, 0
     for node in range(len(flags)):
         place, left = root + 2 * node, int64(child[node])
         if flags[node] & LEAF:
-            own = pointer(leaf_values, left * width)
-            words[place] = NAN | _pack_leaf(own, width, values, ends, pure_at)
+            leaf = pointer(leaf_values, left * width)
+            words[place] = NAN | _pack_leaf(leaf, width, values, ends, pure_at)
             words[place + 1], record[DEPTH] = place << 32, max(record[DEPTH], depths[node])
             continue
         depths[left] = depths[left + 1] = depths[node] + 1

@@ -1,7 +1,4 @@
-"""The sum of many trees' outputs, by whichever path is faster for the input.
-
-Showing a sparse matrix to a scorer as dense rows, a slab at a time.
-"""
+"""The sum of many trees' outputs, computed by whichever predictor is faster for the input."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -16,16 +13,15 @@ from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map
 from ensemble_core.trees.predicting.traversal import TraversalPredictor
 from ensemble_core.trees.predicting.vectorised import (
-    MAX_LEAVES,
     VectorisedPredictor,
     vectorise_trees,
 )
 from ensemble_core.trees.tree import Tree
 
-MIN_LANE_ROWS = 64
-MIN_LANE_TREES = 4
-MIN_LANE_WORK = 200_000  # Rows times trees. Below this, laying out lanes would not pay.
-STEPS_PER_COLUMN = 1.5  # What binning a value costs, in steps of a walk.
+MIN_VECTORISED_ROWS = 64
+MIN_VECTORISED_TREES = 4
+MIN_VECTORISED_WORK = 200_000  # Rows times trees. Below this, packing the trees takes too long.
+STEPS_PER_COLUMN = 1.5  # The cost of binning one value, relative to visiting one node.
 MIN_THREAD_WORK = 25_000
 MAX_TASK_WORK = 5_000_000  # Keeps a task short enough for Ctrl-C.
 
@@ -33,13 +29,18 @@ DENSE_BLOCK_CELLS = 1 << 18
 
 
 class TreeSum:
-    """Adds up the leaf values of trees, without an array of members by rows.
+    """Adds up the leaf values of trees, without storing each tree's output for each row.
 
-    Args:
-        trees: Their values have shape (n_leaves, width), or (n_leaves,) for one column.
-        width: The number of columns of the sum.
-        columns: The column that each tree of one column adds to; 0 if not given.
-        base: What the sum starts from: a number, or one per column.
+    Parameters
+    ----------
+    trees : sequence of Tree
+        Their values have shape (n_leaves, width), or (n_leaves,) for one column.
+    width : int
+        The number of columns of the sum.
+    columns : sequence of int, optional
+        The column that each tree with one output adds to. The default is 0.
+    base : float or array of shape (width,), default=0.0
+        The value that the sum starts from.
     """
 
     def __init__(
@@ -55,30 +56,28 @@ class TreeSum:
                 raise InputError("A tree does not have one output for each leaf.")
             if not 0 <= column <= width - tree.values.size // len(tree.values):
                 raise InputError("A tree has outputs that the model has no column for.")
-        # Stable, so each column still adds its trees in their own order.
+        # The sort is stable, so each column still adds its trees in the given order.
         order = sorted(range(len(trees)), key=columns.__getitem__)
         self._trees, self._columns = [trees[i] for i in order], [columns[i] for i in order]
         self._base = np.full((1, width), base, np.float64)
-        # Read as unsigned, a negative column is beyond any table too.
+        # Read as unsigned, a negative feature is too large for any table, and is refused.
         highest = (int(tree.feature.view(np.uint32).max()) for tree in trees)
         self._n_features = max(highest, default=-1) + 1
 
     @cached_property
-    def _walks(self) -> TraversalPredictor:
+    def _traversal(self) -> TraversalPredictor:
         return TraversalPredictor(self._trees, self._columns)
 
     @cached_property
-    def _lanes(self) -> VectorisedPredictor | None:
-        """The trees as lanes, unless binning all columns that they test takes longer than walks."""
-        if max(len(tree.values) for tree in self._trees) > MAX_LEAVES:
-            return None
+    def _vectorised(self) -> VectorisedPredictor | None:
+        """None if the trees are too large, or if binning would take longer than traversal."""
         n_steps = sum(len(tree.values).bit_length() for tree in self._trees)
-        if STEPS_PER_COLUMN * (self._places.max() + 1) > n_steps:
+        if STEPS_PER_COLUMN * (self._tested_positions.max() + 1) > n_steps:
             return None
         return vectorise_trees(self._trees, self._columns)
 
     @cached_property
-    def _places(self) -> Array:
+    def _tested_positions(self) -> Array:
         """Each column's position among those that are tested, or -1."""
         is_tested = np.zeros(self._n_features, bool)
         for tree in self._trees:
@@ -88,7 +87,7 @@ class TreeSum:
     @cached_property
     def _narrowed(self) -> "TreeSum":
         """The same sum over a matrix of only the columns that are tested."""
-        trees = [tree.on_columns(self._places) for tree in self._trees]
+        trees = [tree.on_columns(self._tested_positions) for tree in self._trees]
         return TreeSum(trees, self._base.shape[1], self._columns)
 
     def __call__(self, matrix: Any) -> Array:
@@ -102,22 +101,27 @@ class TreeSum:
         if isinstance(matrix, np.ndarray):
             matrix = np.ascontiguousarray(matrix)
             if work < 2 * MIN_THREAD_WORK:
-                self._walks.add(matrix, totals)
+                self._traversal.add(matrix, totals)
                 return totals
-            add = partial(_add_rows, self._layout(n_rows).add, matrix)
+            add = partial(_add_rows, self._predictor(n_rows).add, matrix)
         else:
             add = partial(
-                _add_dense_blocks, self._narrowed._layout(n_rows).add, matrix, self._places
+                _add_dense_blocks,
+                self._narrowed._predictor(n_rows).add,
+                matrix,
+                self._tested_positions,
             )
         n_tasks = n_threads() * -(-work // (MAX_TASK_WORK * n_threads()))
         tasks = even_slices(n_rows, min(n_tasks, work // MIN_THREAD_WORK or 1, n_rows))
         parallel_map(lambda rows: add(rows, totals), tasks)
         return totals
 
-    def _layout(self, n_rows: int) -> VectorisedPredictor | TraversalPredictor:
+    def _predictor(self, n_rows: int) -> VectorisedPredictor | TraversalPredictor:
         n_trees = len(self._trees)
-        is_large = n_rows * n_trees >= MIN_LANE_WORK and n_trees >= MIN_LANE_TREES
-        return (self._lanes if is_large and n_rows >= MIN_LANE_ROWS else None) or self._walks
+        is_large = n_rows * n_trees >= MIN_VECTORISED_WORK and n_trees >= MIN_VECTORISED_TREES
+        return (
+            self._vectorised if is_large and n_rows >= MIN_VECTORISED_ROWS else None
+        ) or self._traversal
 
 
 def _add_rows(
@@ -127,7 +131,20 @@ def _add_rows(
 
 
 def find_leaves(tree: Tree, matrix: Any) -> Array:
-    """Return the number of each row's leaf, given `Table.numbers` or `Table.matrix`."""
+    """Return the index of the leaf that each row reaches.
+
+    Parameters
+    ----------
+    tree : Tree
+        A fitted tree.
+    matrix : array or CSR matrix of shape (n_rows, n_columns)
+        The rows, as `Table.numbers` or `Table.matrix` gives them.
+
+    Returns
+    -------
+    int array of shape (n_rows,)
+        Indices into `tree.values`.
+    """
     numbered = tree.with_values(np.arange(len(tree.values), dtype=np.float64))
     return TreeSum([numbered], 1)(matrix)[:, 0].astype(np.intp)
 
@@ -135,32 +152,32 @@ def find_leaves(tree: Tree, matrix: Any) -> Array:
 def _add_dense_blocks(
     add: Callable[[Array, Array], None], source: Any, places: Array, rows: slice, totals: Array
 ) -> None:
-    """Call `add(matrix, totals)` for some rows of a CSR matrix, with its columns at `places`.
+    """Call `add(matrix, totals)` on some rows of a CSR matrix, one dense block at a time.
 
-    A column whose place is -1 is left out. Only entries are written to the slab and wiped
-    again, so empty cells cost nothing.
+    `places` gives each column's position in the block, or -1 to leave it out. Only the stored
+    entries are written to the block and cleared again, so empty cells cost nothing.
     """
     width = int(places.max()) + 1
     size = min(max(DENSE_BLOCK_CELLS // width, 8), rows.stop - rows.start)
-    slab = np.zeros((size, width), np.float32 if source.dtype == np.float32 else np.float64)
+    block = np.zeros((size, width), np.float32 if source.dtype == np.float32 else np.float64)
     for start in range(rows.start, rows.stop, size):
         stop = min(start + size, rows.stop)
-        own = slice(source.indptr[start], source.indptr[stop])
-        starts = np.subtract(source.indptr[start : stop + 1], own.start, dtype=np.int64)
-        columns = np.require(source.indices[own], np.int32, ["C", "W"])
-        entries = starts, columns, np.require(source.data[own], slab.dtype, ["C", "W"]), places
-        _spread(*entries, slab, False)
-        add(slab[: stop - start], totals[start:stop])
-        _spread(*entries, slab, True)
+        stored = slice(source.indptr[start], source.indptr[stop])
+        starts = np.subtract(source.indptr[start : stop + 1], stored.start, dtype=np.int64)
+        columns = np.require(source.indices[stored], np.int32, ["C", "W"])
+        entries = starts, columns, np.require(source.data[stored], block.dtype, ["C", "W"]), places
+        _scatter_entries(*entries, block, False)
+        add(block[: stop - start], totals[start:stop])
+        _scatter_entries(*entries, block, True)
 
 
 @kernel
-def _spread(
-    starts: Array, columns: Array, values: Array, places: Array, slab: Array, wipes: bool
+def _scatter_entries(
+    starts: Array, columns: Array, values: Array, places: Array, block: Array, clears: bool
 ) -> None:
     for row in range(len(starts) - 1):
-        cells = pointer(slab, row * slab.shape[1])
+        cells = pointer(block, row * block.shape[1])
         for entry in range(max(starts[row], 0), min(starts[row + 1], len(values))):
             place = places[columns[entry]] if 0 <= columns[entry] < len(places) else -1
             if place >= 0:
-                cells[place] = 0 if wipes else cells[place] + values[entry]
+                cells[place] = 0 if clears else cells[place] + values[entry]

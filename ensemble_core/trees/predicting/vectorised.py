@@ -1,18 +1,16 @@
-"""Scoring shallow trees on many rows at once, one byte lane per row.
+"""The vectorised predictor, for many rows and trees of up to 256 leaves.
 
-Every split of a tree is applied to all N_LANES rows. That is many more comparisons than a walk
-makes, but with no gather and no branch, and 32 or 64 rows to an instruction.
+Each row has one byte lane of a SIMD vector, and every split of a tree is applied to N_LANES rows
+at once. That makes many more comparisons than traversal does, but needs no gather and no branch,
+and one instruction handles 32 or 64 rows.
 
-Leaves are numbered left to right, and each lane holds the leftmost leaf that its row can still
-reach. A tree is cut into *forks* of three levels, parents first. A fork picks one of its eight
-exits for every lane, and applies it to the lanes that hold the fork's own leftmost leaf: those
-are exactly the rows that have arrived there. Splits test the byte columns of `lane_layout`.
+Leaves are numbered from left to right, and each lane holds the leftmost leaf that its row can
+still reach. A tree is cut into *forks*: subtrees of three levels, with parents before children. A
+fork picks one of its eight exits for every lane. It applies that choice only to the lanes that
+hold the fork's leftmost leaf, because those are exactly the rows that have arrived there.
 
-Laying trees out for `lanes`.
-
-A split tests a *byte column*, which is a table lookup on a feature's bin. One byte column
-serves up to 255 consecutive thresholds with one direction for missing values, or seven
-category splits.
+A split tests a *byte column*, which is a table lookup on a feature's bin. One byte column serves
+up to 255 consecutive thresholds that send missing values the same way, or seven categorical splits.
 """
 
 from collections.abc import Sequence
@@ -53,7 +51,7 @@ _BIAS = 128  # Bytes are compared as signed, which is all that AVX2 can do.
 _FOUR_TIMES = 0x01010101
 
 
-class Program(NamedTuple):
+class PackedTrees(NamedTuple):
     """Trees as the kernel reads them."""
 
     tables: Array  # uint8, one table per byte column.
@@ -64,59 +62,63 @@ class Program(NamedTuple):
 
 
 class VectorisedPredictor:
-    """A `Program`, with the features and bin_edges by which its input is binned."""
+    """Packed trees, with the features and bin edges that their input is binned by."""
 
-    def __init__(self, program: Program, features: list[int], bin_edges: list[Array | int]) -> None:
-        self._program, self._n_binned = program, len(features)
-        self._rulers = {
+    def __init__(
+        self, packed: PackedTrees, features: list[int], bin_edges: list[Array | int]
+    ) -> None:
+        self._packed, self._n_binned = packed, len(features)
+        self._mappers = {
             np.dtype(t): BinMapper(features, bin_edges, t) for t in (np.float32, np.float64)
         }
 
     def add(self, matrix: Array, totals: Array) -> None:
         """Add every tree's values for the rows of `matrix` to `totals` (n_rows, width)."""
-        program = self._program
+        packed = self._packed
         size = N_LANES * max(1, CHUNK_CELLS // (N_LANES * matrix.shape[1]))
         bins = np.zeros((self._n_binned, size), np.uint16)
-        columns = aligned_empty((len(program.sources) + GROUP) * N_LANES, np.uint8)
+        columns = aligned_empty((len(packed.sources) + GROUP) * N_LANES, np.uint8)
         sums = np.zeros((totals.shape[1], N_LANES + 8))  # The gap spreads them over the cache.
         for start in range(0, len(matrix), size):
-            self._rulers[matrix.dtype].transform_into(matrix[start : start + size], bins)
-            _add_blocks(program, bins, totals[start : start + size], columns, sums)
+            self._mappers[matrix.dtype].transform_into(matrix[start : start + size], bins)
+            _add_blocks(packed, bins, totals[start : start + size], columns, sums)
 
 
 @kernel
-def _add_blocks(arrays: Program, bins: Array, totals: Array, scratch: Array, sums: Array) -> None:
-    program, columns = pointers(arrays), pointer(scratch, 0)
+def _add_blocks(
+    arrays: PackedTrees, bins: Array, totals: Array, scratch: Array, sums: Array
+) -> None:
+    packed, columns = pointers(arrays), pointer(scratch, 0)
     n_columns, n_trees, (n_rows, width) = len(arrays.sources), len(arrays.trees), totals.shape
     found = pointer(columns, n_columns * N_LANES)
     for start in range(0, n_rows, N_LANES):
         size = min(N_LANES, n_rows - start)
         for column in range(n_columns):
-            source = pointer(bins, program.sources[2 * column] * bins.shape[1] + start)
-            table = pointer(program.tables, program.sources[2 * column + 1])
+            source = pointer(bins, packed.sources[2 * column] * bins.shape[1] + start)
+            table = pointer(packed.tables, packed.sources[2 * column + 1])
             for row in range(N_LANES):
                 columns[column * N_LANES + row] = table[source[row]]
         for row in range(size):
-            for lane in range(width):
-                sums[lane, row] = totals[start + row, lane]
+            for output in range(width):
+                sums[output, row] = totals[start + row, output]
         first = 0
         while first < n_trees:
-            head, count = pointer(program.trees, TREE_SIZE * first), 1
-            while count < GROUP and first + count < n_trees and _adds_alike(head, count):
+            head, count = pointer(packed.trees, TREE_SIZE * first), 1
+            while count < GROUP and first + count < n_trees and _has_same_outputs(head, count):
                 count += 1
             for member in range(count):
                 tree, leaves = pointer(head, TREE_SIZE * member), pointer(found, member * N_LANES)
                 if tree[HAS_SETS]:
-                    _find_leaves(program.forks, tree, columns, leaves, True)
+                    _find_leaves(packed.forks, tree, columns, leaves, True)
                 else:
-                    _find_leaves(program.forks, tree, columns, leaves, False)
-            for lane in range(head[WIDTH]):
-                target = pointer(sums, (head[COLUMN] + lane) * sums.shape[1])
-                _add_values(program.values, head, count, lane, found, target)
+                    _find_leaves(packed.forks, tree, columns, leaves, False)
+            for output in range(head[WIDTH]):
+                target = pointer(sums, (head[COLUMN] + output) * sums.shape[1])
+                _add_values(packed.values, head, count, output, found, target)
             first += count
         for row in range(size):
-            for lane in range(width):
-                totals[start + row, lane] = sums[lane, row]
+            for output in range(width):
+                totals[start + row, output] = sums[output, row]
 
 
 @inline
@@ -152,39 +154,39 @@ def _find_leaves(forks: Array, tree: Array, columns: Array, found: Array, masked
 
 
 @inline
-def _adds_alike(head: Array, member: int) -> bool:
+def _has_same_outputs(head: Array, member: int) -> bool:
     tree = pointer(head, TREE_SIZE * member)
     return bool(tree[COLUMN] == head[COLUMN] and tree[WIDTH] == head[WIDTH])
 
 
 @inline
-def _values_of(values: Array, head: Array, member: int, lane: int) -> Array:
+def _values_of(values: Array, head: Array, member: int, output: int) -> Array:
     tree = pointer(head, TREE_SIZE * member)
-    return pointer(values, tree[FIRST_VALUE] + lane * tree[N_LEAVES])
+    return pointer(values, tree[FIRST_VALUE] + output * tree[N_LEAVES])
 
 
 @inline
 def _add_values(
-    values: Array, head: Array, count: int, lane: int, found: Array, sums: Array
+    values: Array, head: Array, count: int, output: int, found: Array, sums: Array
 ) -> None:
-    """Add the values of the leaves found, in tree order, so as to round as a walk does."""
+    """Add the values of the leaves found. The order is that of traversal, to round alike."""
     if count < GROUP:
         for member in range(count):
-            own = _values_of(values, head, member, lane)
+            leaf_values = _values_of(values, head, member, output)
             for row in range(N_LANES):
-                sums[row] += own[found[member * N_LANES + row]]
+                sums[row] += leaf_values[found[member * N_LANES + row]]
         return
-    a, b = _values_of(values, head, 0, lane), _values_of(values, head, 1, lane)
-    c, d = _values_of(values, head, 2, lane), _values_of(values, head, 3, lane)
+    a, b = _values_of(values, head, 0, output), _values_of(values, head, 1, output)
+    c, d = _values_of(values, head, 2, output), _values_of(values, head, 3, output)
     for row in range(N_LANES):
         partial = sums[row] + a[found[row]] + b[found[N_LANES + row]]
         sums[row] = partial + c[found[2 * N_LANES + row]] + d[found[3 * N_LANES + row]]
 
 
 def vectorise_trees(trees: Sequence[Tree], columns: Sequence[int]) -> VectorisedPredictor | None:
-    """Return the trees as `VectorisedPredictor`, or None if they are too large for that.
+    """Return a predictor for the trees, or None if they are too large for one.
 
-    `columns` says where each tree's values start in a row of the sum.
+    `columns` gives the first output column of each tree.
     """
     n_leaves = np.array([len(tree.values) for tree in trees])
     if n_leaves.max() > MAX_LEAVES:
@@ -194,9 +196,9 @@ def vectorise_trees(trees: Sequence[Tree], columns: Sequence[int]) -> Vectorised
         for name in ("feature", "threshold", "child", "flags")
     )
     node_starts = np.append(0, np.cumsum(2 * n_leaves - 1))
-    owner = np.repeat(np.arange(len(trees)), 2 * n_leaves - 1)
+    tree_of_node = np.repeat(np.arange(len(trees)), 2 * n_leaves - 1)
     is_inner, is_set = flags & LEAF == 0, flags & CATEGORY > 0
-    left = np.where(is_inner, node_starts[owner] + child, np.arange(len(flags)))
+    left = np.where(is_inner, node_starts[tree_of_node] + child, np.arange(len(flags)))
     leftmost, depth = np.zeros_like(left), np.zeros_like(left)
     _number_leaves(left, np.empty_like(left), leftmost, depth)
 
@@ -206,7 +208,7 @@ def vectorise_trees(trees: Sequence[Tree], columns: Sequence[int]) -> Vectorised
     for nodes in np.split(inner, np.flatnonzero(np.diff(2 * feature[inner] + is_set[inner])) + 1):
         missing_left = flags[nodes] & MISSING_LEFT > 0
         if is_set[nodes].any():
-            sets = [trees[owner[node]].left_levels(int(threshold[node])) for node in nodes]
+            sets = [trees[tree_of_node[node]].left_levels(int(threshold[node])) for node in nodes]
             tests.add_sets(feature[nodes[0]], nodes, sets, missing_left)
         elif len(nodes):
             tests.add_thresholds(feature[nodes[0]], nodes, threshold[nodes], missing_left)
@@ -224,20 +226,20 @@ def vectorise_trees(trees: Sequence[Tree], columns: Sequence[int]) -> Vectorised
 
     leaves = np.flatnonzero(~is_inner)
     in_order = np.split(
-        child[leaves[np.lexsort((leftmost[leaves], owner[leaves]))]], n_leaves.cumsum()
+        child[leaves[np.lexsort((leftmost[leaves], tree_of_node[leaves]))]], n_leaves.cumsum()
     )
     values = [tree.values[order].T.ravel() for tree, order in zip(trees, in_order, strict=False)]
     sizes, fork_starts = np.array([len(v) for v in values]), np.searchsorted(roots, node_starts)
-    has_sets = np.bincount(owner[is_set], minlength=len(trees))
+    has_sets = np.bincount(tree_of_node[is_set], minlength=len(trees))
     fields = [fork_starts[:-1], fork_starts[1:], sizes.cumsum() - sizes, n_leaves]
-    program = Program(
+    packed = PackedTrees(
         np.concatenate([np.empty(0, np.uint8), *tests.tables]),
         np.array(tests.sources, np.int64).reshape(-1, 2),
         forks,
         np.ascontiguousarray(np.column_stack([*fields, columns, sizes // n_leaves, has_sets])),
         np.concatenate(values),
     )
-    return VectorisedPredictor(program, tests.features, tests.bin_edges)
+    return VectorisedPredictor(packed, tests.features, tests.bin_edges)
 
 
 class _ByteColumns:
