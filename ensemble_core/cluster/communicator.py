@@ -1,4 +1,8 @@
-"""Direct connections between the workers of one fit, over Dask's own ports and encryption."""
+"""Direct connections between the workers of one fit, over Dask's ports and encryption.
+
+Only this module uses the private parts of a Dask worker: its message handlers, event loop,
+connection settings and state.
+"""
 
 import asyncio
 from concurrent.futures import CancelledError
@@ -12,18 +16,25 @@ from ensemble_core.cluster.tasks import WorkerLost
 
 
 class WorkerCommunicator:
-    """One worker's ends of the connections. Its task calls them; the worker's loop does the I/O.
+    """One worker's connections. Its task calls the methods, and its event loop does the I/O.
 
-    Args:
-        key: Names the fit, and the handler that the worker has while it lasts.
-        addresses: Those of all its workers, by rank.
-        timeout: How many seconds to wait for another worker.
+    Parameters
+    ----------
+    worker : distributed.Worker
+        The worker that this code runs on.
+    key : str
+        A unique name for the fit. The worker has a message handler of this name while it lasts.
+    addresses : list of str
+        The addresses of all workers of the fit, by rank.
+    timeout : float
+        How many seconds to wait for another worker.
     """
 
     def __init__(self, worker: Any, key: str, addresses: list[str], timeout: float) -> None:
         self.addresses, self.rank = addresses, addresses.index(worker.address)
         self._worker, self._key, self._timeout = worker, key, timeout
         self._loop = worker.loop.asyncio_loop
+        self.n_threads: int = worker.state.nthreads
         self._comms: dict[int, asyncio.Future[Any]] = {}
         self._latest: asyncio.Task[Any] | None = None
         self._closed = asyncio.Event()
@@ -39,15 +50,15 @@ class WorkerCommunicator:
         """Return what `open` made in this worker."""
         if key not in (worker := get_worker()).handlers:
             raise WorkerLost(f"The worker {worker.address} was restarted.")
-        links: WorkerCommunicator = worker.handlers[key].__self__
-        return links
+        communicator: WorkerCommunicator = worker.handlers[key].__self__
+        return communicator
 
     @staticmethod
     def close(key: str) -> None:
-        """Hang up, which makes the fit's task on this worker fail at its next exchange."""
+        """Disconnect, which makes the fit's task on this worker fail at its next exchange."""
         worker = get_worker()
         if handler := worker.handlers.pop(key, None):
-            worker.loop.add_callback(handler.__self__._hang_up)
+            worker.loop.add_callback(handler.__self__._disconnect)
 
     def swap(self, other: int, message: Any, *, sends: bool = True, gets: bool = True) -> Any:
         """Send an array to another worker, and return the one that it sends."""
@@ -68,7 +79,9 @@ class WorkerCommunicator:
             comm = await connect(self.addresses[other], **self._worker.connection_args)
             self._comm(other).set_result(comm)
             await comm.write({"op": self._key, "rank": self.rank, "reply": False})
-            await comm.read()  # From now on the other's server has left the connection to us.
+            await (
+                comm.read()
+            )  # Wait until the other worker's server has handed over the connection.
         comm = await self._comm(other)
         if sends:
             await comm.write([to_serialize(message)])
@@ -85,7 +98,7 @@ class WorkerCommunicator:
             self._comms[other] = self._loop.create_future()
         return self._comms[other]
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
         self._closed.set()
         if self._latest is not None:
             self._latest.cancel()

@@ -1,7 +1,4 @@
-"""Data-parallel work: the same job on every worker, each with the partitions that it holds.
-
-Keeping a worker's freed memory for the length of a fit.
-"""
+"""Running one job on every worker at once, each on the partitions of the table that it holds."""
 
 import ctypes
 import logging
@@ -18,18 +15,18 @@ from typing import Any, Self
 from uuid import uuid4
 
 from dask.sizeof import sizeof
-from distributed import get_worker, secede, wait
+from distributed import secede, wait
 
 from ensemble_core.cluster.backend import ClusterBackend
 from ensemble_core.cluster.communicator import WorkerCommunicator
 from ensemble_core.cluster.tasks import (
     WorkerLost,
-    on_this_worker,
-    patience,
+    naming_this_worker,
     require_workers,
     results,
     send,
     wait_for,
+    worker_timeout,
 )
 from ensemble_core.data.backends import Backend
 from ensemble_core.data.batches import Batch, LocatedBatch, locate_batches, prefix_errors
@@ -42,11 +39,11 @@ from ensemble_core.data.streaming import (
     summarise,
 )
 from ensemble_core.data.targets import Task
-from ensemble_core.runtime.dask_support import LazyPickle
+from ensemble_core.runtime.lazy_pickle import LazyPickle
 from ensemble_core.runtime.threads import thread_limit
 
 CLOSING_SECONDS = 5
-FAN_IN = 16  # How many surveys one task merges.
+FAN_IN = 16  # How many partitions' statistics one task merges.
 TRAFFIC = (
     "%(workers)d workers made %(exchanges)d exchanges; "
     "the first sent %(bytes)d bytes in %(messages)d messages."
@@ -77,9 +74,9 @@ class Partition:
 
 
 class Partitions:
-    """A table's rows on the workers. Every task is tied to its rows, so that Dask moves none.
+    """A table's rows on the workers. Each task is pinned to its rows, so Dask never moves them.
 
-    Each method may raise `WorkerLost`, after which the object is of no use.
+    Any method may raise `WorkerLost`, and the object must then be made again.
     """
 
     def __init__(self, client: Any, placed: list[tuple[str, Any]], task: Task) -> None:
@@ -101,7 +98,7 @@ class Partitions:
             parts = flat[number * len(given) : (number + 1) * len(given)]
             # Wrapped, so that Dask cannot take the name of a column for that of a task.
             check = partial(
-                _check, number, task, [p if isinstance(p, str) else None for p in parts]
+                _check_partition, number, task, [p if isinstance(p, str) else None for p in parts]
             )
             futures = [None if isinstance(part, str) else part for part in parts]
             placed.append((address, _submit(client, address, check, *futures)))
@@ -112,29 +109,35 @@ class Partitions:
         """Send checked batches to the workers in turn."""
         require_workers(client)
         turns = zip(batches, cycle(client.nthreads()), strict=False)
-        return cls(client, [(to, send(client, Partition(batch), to)) for batch, to in turns], task)
+        return cls(
+            client,
+            [(address, send(client, Partition(batch), address)) for batch, address in turns],
+            task,
+        )
 
     def summarise(self, max_bins: int) -> TableSummary:
-        """Look at every partition where it is, and merge what was seen in their order."""
-        return summarise(partial(self._survey, max_bins))
+        """Collect statistics where each partition is, and merge them in the order of the rows."""
+        return summarise(partial(self._collect_statistics, max_bins))
 
-    def _survey(self, max_bins: int, known: Formats | None) -> TableStatistics | None:
-        client, look = self._client, partial(_survey, self._task, max_bins, known)
-        sizes = [_submit(client, to, attrgetter("n_rows"), rows) for to, rows in self._placed]
-        surveys = [_submit(client, to, look, rows) for to, rows in self._placed]
-        while len(surveys) > FAN_IN:
-            groups = [surveys[i : i + FAN_IN] for i in range(0, len(surveys), FAN_IN)]
-            surveys = [client.submit(merge_statistics, group) for group in groups]
+    def _collect_statistics(self, max_bins: int, known: Formats | None) -> TableStatistics | None:
+        client, collect = self._client, partial(_partition_statistics, self._task, max_bins, known)
+        sizes = [
+            _submit(client, address, attrgetter("n_rows"), rows) for address, rows in self._placed
+        ]
+        statistics = [_submit(client, address, collect, rows) for address, rows in self._placed]
+        while len(statistics) > FAN_IN:
+            groups = [statistics[i : i + FAN_IN] for i in range(0, len(statistics), FAN_IN)]
+            statistics = [client.submit(merge_statistics, group) for group in groups]
         needed = {address for address, _ in self._placed}
         *self._sizes, found = results(
-            client, [*sizes, client.submit(merge_statistics, surveys)], needed
+            client, [*sizes, client.submit(merge_statistics, statistics)], needed
         )
         assert found is None or isinstance(found, TableStatistics)
         return found
 
     def run(self, job: Job) -> Any:
         """Call `job(batches, n_rows, backend)` on all workers; return the first result."""
-        client, key, parcel = self._client, f"ensemble-fit-{uuid4().hex}", LazyPickle(job)
+        client, key, pickled_job = self._client, f"ensemble-fit-{uuid4().hex}", LazyPickle(job)
         held, first = defaultdict(list), 0
         for number, ((address, rows), size) in enumerate(
             zip(self._placed, self._sizes, strict=True)
@@ -144,11 +147,15 @@ class Partitions:
                 first += size
         addresses = list(held)
         futures = [
-            _submit(client, to, WorkerCommunicator.open, key, addresses, patience()) for to in held
+            _submit(client, address, WorkerCommunicator.open, key, addresses, worker_timeout())
+            for address in held
         ]
         try:
             wait_for(client, futures, addresses)
-            futures = [_submit(client, to, _work, key, parcel, own) for to, own in held.items()]
+            futures = [
+                _submit(client, address, _run_job, key, pickled_job, partitions)
+                for address, partitions in held.items()
+            ]
             result, traffic = results(client, futures, addresses)[0].open()
         finally:
             client.cancel(futures)
@@ -164,7 +171,7 @@ def _submit(client: Any, address: str, function: Any, *arguments: Any) -> Any:
     return client.submit(function, *arguments, workers=[address], pure=False)
 
 
-def _check(number: int, task: Task, names: list[str | None], *parts: Any) -> Partition:
+def _check_partition(number: int, task: Task, names: list[str | None], *parts: Any) -> Partition:
     given = Batch(
         *(part if name is None else name for name, part in zip(names, parts, strict=True))
     )
@@ -172,7 +179,7 @@ def _check(number: int, task: Task, names: list[str | None], *parts: Any) -> Par
         return Partition(given.checked(task))
 
 
-def _survey(
+def _partition_statistics(
     task: Task, max_bins: int, known: Formats | None, partition: Partition
 ) -> TableStatistics | None:
     with thread_limit(1):
@@ -181,18 +188,18 @@ def _survey(
         )
 
 
-def _work(key: str, job: LazyPickle, partitions: list[Any]) -> LazyPickle:
-    secede()  # Other tasks may run meanwhile, such as the one that hangs up.
-    links = WorkerCommunicator.find(key)
+def _run_job(key: str, job: LazyPickle, partitions: list[Any]) -> LazyPickle:
+    secede()  # Let other tasks run meanwhile, such as the one that disconnects.
+    communicator = WorkerCommunicator.find(key)
     n_rows = sum(partition.n_rows for partition, _, _ in partitions)
-    pieces = chain.from_iterable(locate_batches(rows.cut(), *place) for rows, *place in partitions)
-    with on_this_worker(), reusing_memory(), thread_limit(get_worker().state.nthreads):
-        result = job.open()(pieces, n_rows, peers := ClusterBackend(links))
-        return LazyPickle(None if links.rank else (result, dict(peers.traffic)))
+    batches = chain.from_iterable(locate_batches(rows.cut(), *place) for rows, *place in partitions)
+    with naming_this_worker(), _reusing_memory(), thread_limit(communicator.n_threads):
+        result = job.open()(batches, n_rows, backend := ClusterBackend(communicator))
+        return LazyPickle(None if communicator.rank else (result, dict(backend.traffic)))
 
 
 @contextmanager
-def reusing_memory() -> Iterator[None]:
+def _reusing_memory() -> Iterator[None]:
     """Let the allocator reuse blocks, as it does outside Dask.
 
     Dask has glibc give every block over 128 KiB back to the system at once. Boosting frees and

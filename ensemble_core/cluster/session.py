@@ -23,13 +23,20 @@ def current_client() -> Any:
 
 @contextmanager
 def on_cluster(scheduler: Any = None) -> Iterator[Any]:
-    """Fit on a Dask cluster: boosting by rows, bagging and committees by members.
+    """Fit the models in a `with` block on a Dask cluster.
 
-    It yields the cluster's client.
+    Boosting spreads the rows over the workers. Bagging and committees spread their members.
 
-    Args:
-        scheduler: An address such as "tcp://10.0.0.1:8786", a cluster or a `Client`. By default,
-            the client that was made last.
+    Parameters
+    ----------
+    scheduler : str, cluster or distributed.Client, optional
+        The cluster, or an address such as "tcp://10.0.0.1:8786". The default is the client that
+        was created last.
+
+    Yields
+    ------
+    distributed.Client
+        The client of the cluster.
     """
     if not find_spec("distributed"):
         raise InputError('A cluster needs Dask: install this package with its extra "dask".')

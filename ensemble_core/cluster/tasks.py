@@ -1,7 +1,4 @@
-"""Sending work to workers, and waiting for it without hanging.
-
-Member-parallel work: one job, sent once to each worker, and called for many items.
-"""
+"""Sending tasks to workers, waiting for them without hanging, and retrying if a worker is lost."""
 
 import time
 import warnings
@@ -19,21 +16,23 @@ from distributed import KilledWorker, get_worker, wait
 from sklearn import config_context, get_config
 
 from ensemble_core.cluster.session import ClusterError
-from ensemble_core.runtime.dask_support import LazyPickle
+from ensemble_core.runtime.lazy_pickle import LazyPickle
 from ensemble_core.runtime.threads import thread_limit
 
 POLL_SECONDS = 0.25
 N_ATTEMPTS = 4
 Result = TypeVar("Result")
 
-AHEAD = 2  # Items in flight for each thread of the cluster, when they come from a stream.
+ITEMS_PER_THREAD = (
+    2  # Items in flight for each thread of the cluster, when they come from a stream.
+)
 
 
 class WorkerLost(ClusterError):
-    """A worker died or fell silent. The work may succeed if it is started again."""
+    """A worker died or stopped responding. The work may succeed if it is started again."""
 
 
-def patience() -> float:
+def worker_timeout() -> float:
     """Return how many seconds to wait for a silent worker, or for a first one."""
     return float(parse_timedelta(dask.config.get("ensemble.timeout", "5 minutes")))
 
@@ -49,7 +48,7 @@ def retry_on_worker_loss(attempt: Callable[[], Result]) -> Result:
 
 
 @contextmanager
-def on_this_worker() -> Iterator[None]:
+def naming_this_worker() -> Iterator[None]:
     """Name the worker in the errors of a task."""
     address = get_worker().address
     try:
@@ -63,7 +62,7 @@ def send(client: Any, data: Any, address: str | None = None) -> Any:
     """Put data on one worker or, without an address, on all; return its future."""
     options = {"workers": [address]} if address else {"broadcast": True}
     try:
-        with _wanting_a_worker(client):
+        with _requesting_a_worker(client):
             return client.scatter([data], hash=False, **options)[0]
     except OSError as error:
         raise WorkerLost(f"Data could not be sent to a worker: {error}.") from None
@@ -95,21 +94,21 @@ def wait_for(
         try:
             wait(pending, POLL_SECONDS, "FIRST_COMPLETED")
         except CancelledError:
-            pass  # Explained below.
+            pass  # `_raise_if_failed` gives a clearer error below.
         except TimeoutError:
             present = client.nthreads()
             if gone := set(needed) - set(present):
                 raise WorkerLost(f"The worker {min(gone)} left the cluster.") from None
             last_seen = time.monotonic() if present else last_seen
-            if time.monotonic() - last_seen > patience():
-                raise ClusterError(_no_workers(client)) from None
+            if time.monotonic() - last_seen > worker_timeout():
+                raise ClusterError(_no_workers_message(client)) from None
         for future in [future for future in pending if future.done()]:
-            _raise_its_error(future)
+            _raise_if_failed(future)
             pending.remove(future)
             advance()
 
 
-def _raise_its_error(future: Any) -> None:
+def _raise_if_failed(future: Any) -> None:
     if future.cancelled():
         raise WorkerLost("Data that Dask cannot compute again was lost with its worker.")
     if future.status == "error":
@@ -121,15 +120,15 @@ def _raise_its_error(future: Any) -> None:
 def require_workers(client: Any) -> None:
     """Wait for a first worker."""
     try:
-        with _wanting_a_worker(client):
-            client.wait_for_workers(1, patience())
+        with _requesting_a_worker(client):
+            client.wait_for_workers(1, worker_timeout())
     except TimeoutError:
-        raise ClusterError(_no_workers(client)) from None
+        raise ClusterError(_no_workers_message(client)) from None
 
 
 @contextmanager
-def _wanting_a_worker(client: Any) -> Iterator[None]:
-    """Leave a task waiting that none can run. An adaptive cluster keeps no worker without one."""
+def _requesting_a_worker(client: Any) -> Iterator[None]:
+    """Keep an unrunnable task pending, because an idle adaptive cluster starts no worker."""
     request = client.submit(bool, resources={"ensemble-request": 1}, pure=False)
     try:
         yield
@@ -137,9 +136,9 @@ def _wanting_a_worker(client: Any) -> Iterator[None]:
         request.release()
 
 
-def _no_workers(client: Any) -> str:
+def _no_workers_message(client: Any) -> str:
     return (
-        f"The cluster has had no worker for {patience():g} s. Start some with "
+        f"The cluster has had no worker for {worker_timeout():g} s. Start some with "
         f"`dask worker {client.scheduler.address}`."
     )
 
@@ -150,10 +149,10 @@ def map_on_workers(
     """Return `[job(item) for item in items]`. Dask repeats the items of a worker that is lost."""
 
     def attempt() -> list[Any]:
-        sent = _send(client, job)
-        futures = [_submit(client, sent, item) for item in items]
+        sent = _broadcast_job(client, job)
+        futures = [_submit_item(client, sent, item) for item in items]
         try:
-            return [answer.open() for answer in results(client, futures, advance=advance)]
+            return [result.open() for result in results(client, futures, advance=advance)]
         finally:
             client.cancel([*futures, sent])
 
@@ -165,43 +164,50 @@ def stream_on_workers(
 ) -> Iterator[Any]:
     """Like `map_on_workers`, for more items than fit in memory."""
     source, waiting, futures = iter(items), deque[Any](), deque[Any]()
-    sent, most = None, 0
+    sent, max_in_flight = None, 0
 
-    def next_answer() -> list[Any]:
-        """Keep the workers busy, and return the oldest item's answer; nothing at the end."""
-        nonlocal sent, most
+    def next_result() -> list[Any]:
+        """Keep the workers busy, and return a list of the oldest item's result, if any."""
+        nonlocal sent, max_in_flight
         try:
             if sent is None:
-                sent, most = _send(client, job), AHEAD * sum(client.nthreads().values())
-            waiting.extend(islice(source, max(most + 1 - len(waiting), 0)))
-            futures.extend([_submit(client, sent, item) for item in list(waiting)[len(futures) :]])
+                sent, max_in_flight = (
+                    _broadcast_job(client, job),
+                    ITEMS_PER_THREAD * sum(client.nthreads().values()),
+                )
+            waiting.extend(islice(source, max(max_in_flight + 1 - len(waiting), 0)))
+            futures.extend(
+                [_submit_item(client, sent, item) for item in list(waiting)[len(futures) :]]
+            )
             return results(client, list(islice(futures, 1)))
         except WorkerLost:  # The job may have gone with the worker, so all is sent again.
             sent = None
             futures.clear()
             raise
 
-    while answers := retry_on_worker_loss(next_answer):
+    while finished := retry_on_worker_loss(next_result):
         waiting.popleft()
         futures.popleft()
-        yield answers[0].open()
+        yield finished[0].open()
 
 
-def _send(client: Any, job: Callable[[Any], Any]) -> Any:
+def _broadcast_job(client: Any, job: Callable[[Any], Any]) -> Any:
     require_workers(client)
     return send(client, LazyPickle((job, get_config())))
 
 
-def _submit(client: Any, sent: Any, item: Any) -> Any:
+def _submit_item(client: Any, sent: Any, item: Any) -> Any:
     try:
-        return client.submit(_call, sent, LazyPickle(item), key=f"ensemble-member-{uuid4().hex}")
+        return client.submit(
+            _run_item, sent, LazyPickle(item), key=f"ensemble-member-{uuid4().hex}"
+        )
     except CancelledError:
         raise WorkerLost("The model was lost with its worker.") from None
 
 
-def _call(job: LazyPickle, item: LazyPickle) -> LazyPickle:
-    # Dask runs as many tasks as the worker has threads, so each keeps to one.
-    with on_this_worker(), thread_limit(1):
+def _run_item(job: LazyPickle, item: LazyPickle) -> LazyPickle:
+    # Dask runs as many tasks as the worker has threads, so each task uses only one.
+    with naming_this_worker(), thread_limit(1):
         function, config = job.open()
         with config_context(**config):
             return LazyPickle(function(item.open()))

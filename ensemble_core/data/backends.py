@@ -1,9 +1,7 @@
-"""Where the rows of a fit live, and how their sums travel.
+"""Where the rows of a fit are kept: in memory, in memory-mapped files or on cluster workers.
 
-Threads, memory-mapped files and cluster workers differ in nothing else. On a cluster every
-worker runs the same code on its own rows, so all must make these calls in the same order.
-
-Per-row arrays in memory-mapped files, for tables that are larger than memory.
+The boosting loop and the grower are written once, against `Backend`. On a cluster every worker
+runs the same code on its share of the rows, so all must call these methods in the same order.
 """
 
 import gc
@@ -34,12 +32,18 @@ ALIGNMENT = 64
 
 
 class Backend:
-    """The memory of this process, which holds all rows. Subclasses are the other homes.
+    """The default backend, which keeps all rows in this process's memory.
 
-    Attributes:
-        limits_memory: Whether the rows may be too many for one process's memory.
-        is_distributed: Whether other processes hold other rows of the same fit.
-        is_first_worker: Whether this is the process that does what only one should.
+    The subclasses are `MappedBackend` and `cluster.backend.ClusterBackend`.
+
+    Attributes
+    ----------
+    limits_memory : bool
+        Whether the rows may be too many for the memory of one process.
+    is_distributed : bool
+        Whether other processes hold other rows of the same fit.
+    is_first_worker : bool
+        Whether this process does the work that only one process should.
     """
 
     limits_memory = False
@@ -47,39 +51,39 @@ class Backend:
     is_first_worker = True
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
-        """Return room for a per-row array. A large one starts on a cache line."""
+        """Allocate an array that has an entry for each row."""
         size = shape if isinstance(shape, int) else int(np.prod(shape))
         return aligned_empty(size, dtype).reshape(shape)
 
     def store_state(self, state: dict[str, Any], n_rows: int) -> None:
-        """Take over the per-row arrays that a scheme keeps with a shard."""
+        """Move the per-row arrays in a scheme's state into this backend's storage, in place."""
 
-    def set_partition_sizes(self, pieces: dict[int, int]) -> None:
-        """Learn how many rows each piece of the table, by its number, has brought here."""
+    def set_partition_sizes(self, sizes: dict[int, int]) -> None:
+        """Record how many rows this process holds of each partition, by its number."""
 
     def total_rows(self, n_rows: int) -> int:
-        """Return the number of rows in all, given the number here."""
+        """Return the number of rows in all processes, given the number in this one."""
         return n_rows
 
     def shards(self, n_rows: int) -> list[tuple[int, slice]]:
-        """Return, for each shard here, its first row's index among all rows and its span here."""
+        """Return each local shard's first index among all rows, and its slice of the local rows."""
         # An even number keeps two threads equally busy.
         n_shards = min(n_rows, 1) if n_rows <= SHARD_ROWS else 2 * -(-n_rows // (2 * SHARD_ROWS))
         return [(span.start, span) for span in even_slices(n_rows, n_shards)]
 
     def gather_shards(self, results: list[Result]) -> list[Result]:
-        """Given a small result for each shard here, return those of all shards in row order."""
+        """Given a small result for each local shard, return those of all shards in row order."""
         return results
 
     def all_gather(self, value: Result) -> list[Result]:
-        """Return every process's value."""
+        """Return the value that each process passes."""
         return [value]
 
     def add_across_workers(self, sums: list[Array]) -> None:
-        """Add other processes' sums to these: to the first row of each int64 array, in place."""
+        """Add the other processes' sums to the first row of each int64 array, in place."""
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Like `parallel_map`, for work that makes the calls above."""
+        """Like `parallel_map`, for a function that may call the methods above."""
         return parallel_map(function, items)
 
 
@@ -111,49 +115,51 @@ def explain_disk_errors() -> Iterator[None]:
 
 
 class MappedBackend(Backend):
-    """A context manager that hands out arrays in scratch files."""
+    """Keeps per-row arrays in memory-mapped scratch files. Use it as a context manager."""
 
     limits_memory = True
 
     def __init__(self) -> None:
-        self._rest, self._is_open = memoryview(b""), True
-        self._idle: dict[int, list[memoryview]] = defaultdict(list)
+        self._unused, self._is_open = memoryview(b""), True
+        self._free_blocks: dict[int, list[memoryview]] = defaultdict(list)
         self._lock = Lock()
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         count = int(np.prod(shape))
         size = (count * np.dtype(dtype).itemsize // ALIGNMENT + 1) * ALIGNMENT
         with self._lock:
-            block = self._idle[size].pop() if self._idle[size] else self._carve(size)
+            block = (
+                self._free_blocks[size].pop() if self._free_blocks[size] else self._new_block(size)
+            )
         array = np.frombuffer(block, dtype, count)
-        weakref.finalize(array, self._take_back, block)  # Each round asks for the same sizes again.
+        weakref.finalize(array, self._recycle, block)  # Each round needs the same sizes again.
         return array.reshape(shape)
 
     def store_state(self, state: dict[str, Any], n_rows: int) -> None:
         for key, value in state.items():
             if type(value) is tuple:
-                state[key] = tuple(self._moved(item, n_rows) for item in value)
+                state[key] = tuple(self._to_mapped(item, n_rows) for item in value)
             else:
-                state[key] = self._moved(value, n_rows)
+                state[key] = self._to_mapped(value, n_rows)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
-        """Let go of the files. A kept traceback, as in a notebook, must not hold on to them."""
+        """Release the files, even if a traceback is kept, as it is in a notebook."""
         traceback.clear_frames(trace)
-        self._rest, self._is_open = memoryview(b""), False
-        self._idle.clear()
+        self._unused, self._is_open = memoryview(b""), False
+        self._free_blocks.clear()
         gc.collect()
 
-    def _take_back(self, block: memoryview) -> None:
+    def _recycle(self, block: memoryview) -> None:
         if self._is_open:
-            self._idle[len(block)].append(block)
+            self._free_blocks[len(block)].append(block)
 
-    def _moved(self, value: Any, n_rows: int) -> Any:
+    def _to_mapped(self, value: Any, n_rows: int) -> Any:
         if type(value) is not np.ndarray or value.shape[:1] != (n_rows,) or value.dtype.hasobject:
             return value
-        if isinstance(getattr(value.base, "base", None), memoryview):  # It is here already.
+        if isinstance(getattr(value.base, "base", None), memoryview):  # It is already mapped.
             return value
         is_by_column = value.flags.f_contiguous
         moved = self.empty(value.shape[::-1] if is_by_column else value.shape, value.dtype)
@@ -161,17 +167,17 @@ class MappedBackend(Backend):
         moved[...] = value
         return moved
 
-    def _carve(self, size: int) -> memoryview:
+    def _new_block(self, size: int) -> memoryview:
         if size >= FILE_BYTES:
             return _map_new_file(size)
-        if size > len(self._rest):
-            self._rest = _map_new_file(FILE_BYTES)
-        block, self._rest = self._rest[:size], self._rest[size:]
+        if size > len(self._unused):
+            self._unused = _map_new_file(FILE_BYTES)
+        block, self._unused = self._unused[:size], self._unused[size:]
         return block
 
 
 def _map_new_file(size: int) -> memoryview:
-    # The room is claimed now: a full disk would otherwise kill the process at the first write.
+    # Reserve the space now: a full disk would otherwise kill the process at the first write.
     with explain_disk_errors(), scratch_file() as file:
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)

@@ -1,4 +1,4 @@
-"""A table that arrives a batch at a time."""
+"""Checking a table that arrives a batch at a time, and evening out the sizes of its batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ BATCH_CELLS = 1 << 21
 
 
 class Batch(NamedTuple):
-    """Some rows. Until `checked`, each part but X may be the name of a column of X."""
+    """Some rows. Until `checked` is called, every field but X may be the name of a column of X."""
 
     X: Any
     y: Any = None
@@ -65,7 +65,7 @@ class Batch(NamedTuple):
 
 
 def split_named_columns(X: Any, parts: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """Return X without the columns that some parts name, and the parts with those in place."""
+    """Replace the parts that are column names by those columns, and drop them from X."""
     names, known = [part for part in parts if isinstance(part, str)], getattr(X, "columns", ())
     for name in set(names).difference(known):
         raise InputError(f"There is no column {name!r}. {suggestion(name, known)}")
@@ -74,7 +74,7 @@ def split_named_columns(X: Any, parts: Sequence[Any]) -> tuple[Any, list[Any]]:
 
 
 def is_stream(X: Any) -> bool:
-    """Say whether `fit` was given a path or batches, rather than a table."""
+    """Return whether `fit` was given a path or batches, rather than a table."""
     is_list_of_tables = isinstance(X, list) and bool(X) and _is_batch(X[0])
     return is_list_of_tables or isinstance(X, str | PathLike | Iterator)
 
@@ -86,7 +86,7 @@ def _is_batch(item: Any) -> bool:
 
 @contextmanager
 def prefix_errors(place: str) -> Iterator[None]:
-    """Say which rows an error is about, because the row numbers in it are their own."""
+    """Name the batch or partition in an error, because its row numbers count from that start."""
     try:
         yield
     except InputError as error:
@@ -95,10 +95,10 @@ def prefix_errors(place: str) -> Iterator[None]:
 
 def checked_batches(items: Iterable[Any], roles: Batch, task: Task) -> Iterator[Batch]:
     """Yield a user's tables, or tuples that start with one, as checked batches of even size."""
-    return _evened(_checked(items, roles, task))
+    return _join_small(_check_each(items, roles, task))
 
 
-def _checked(items: Iterable[Any], roles: Batch, task: Task) -> Iterator[Batch]:
+def _check_each(items: Iterable[Any], roles: Batch, task: Task) -> Iterator[Batch]:
     first = 0
     for item in items:
         parts = item if isinstance(item, tuple) else (item,)
@@ -110,12 +110,14 @@ def _checked(items: Iterable[Any], roles: Batch, task: Task) -> Iterator[Batch]:
         yield from () if batch is None else batch.cut()
 
 
-def _evened(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _join_small(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Join small batches, because each costs some time per column."""
     waiting: list[Batch] = []
     n_cells = 0
     for batch in batches:
-        if waiting and (2 * n_cells >= BATCH_CELLS or _form(batch) != _form(waiting[0])):
+        if waiting and (
+            2 * n_cells >= BATCH_CELLS or _column_types(batch) != _column_types(waiting[0])
+        ):
             yield join_batches(waiting)
             waiting, n_cells = [], 0
         waiting.append(batch)
@@ -124,7 +126,7 @@ def _evened(batches: Iterator[Batch]) -> Iterator[Batch]:
         yield join_batches(waiting)
 
 
-def _form(batch: Batch) -> list[Any]:
+def _column_types(batch: Batch) -> list[Any]:
     X = batch.X
     columns = list(X.dtypes.items()) if isinstance(X, pd.DataFrame) else (X.shape[1], X.dtype)
     return [columns, *(None if part is None else part.dtype.kind for part in batch[1:])]
@@ -142,7 +144,7 @@ def join_batches(batches: list[Batch]) -> Batch:
 
 
 class LocatedBatch(NamedTuple):
-    """A checked batch, the number of the partition it is from, and its first row's index."""
+    """A checked batch, with its partition and the index of its first row in the whole table."""
 
     batch: Batch
     partition: int
@@ -150,9 +152,9 @@ class LocatedBatch(NamedTuple):
 
 
 def locate_batches(
-    batches: Iterable[Batch], number: int = 0, first: int = 0
+    batches: Iterable[Batch], partition: int = 0, first_row: int = 0
 ) -> Iterator[LocatedBatch]:
-    """Yield the consecutive batches of one partition as pieces."""
+    """Yield the consecutive batches of one partition, each with its location."""
     for batch in batches:
-        yield LocatedBatch(batch, number, first)
-        first += len(batch.y)
+        yield LocatedBatch(batch, partition, first_row)
+        first_row += len(batch.y)

@@ -1,6 +1,8 @@
-"""Placing the edges between a numeric column's bins: at quantiles, and in very wide gaps.
+"""Choosing the edges between the bins of a numeric column.
 
-Finding the values that a sample missed and that may need a bin, such as a rare flag's 1.
+Edges go at weighted quantiles, and also into very wide gaps, so that a filler value such as -999
+gets a separate bin. A large table is judged by a sample. The other rows are then searched for
+values that the sample missed and that may need a bin, such as the 1 of a rare flag.
 """
 
 from collections.abc import Sequence
@@ -17,30 +19,26 @@ from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map
 
 UNWEIGHTED = np.empty(0)
 LARGEST = float(np.finfo(np.float64).max)
-WIDE = 16.0  # A gap is wide if it spans this many of the bins beside it.
+WIDE_GAP_BINS = 16.0  # A gap is wide if it spans this many of the bins beside it.
 MIN_BLOCK = 8  # The fewest distinct values by which the width of a bin is judged.
 BINS_PER_GAP = 8  # So at most an eighth of the edges go to wide gaps.
 
-USUAL_COUNT = 4_096  # With more, the rows are searched a second time.
-RUN_CELLS = 2_048  # So many are compared at once, however few columns a row has.
+INITIAL_UNSEEN_CAPACITY = 4_096  # With more unseen values, the rows are searched again.
+RUN_CELLS = 2_048  # The cells that are compared at once, however few columns a row has.
 
 TILE_ROWS = 256  # A tile of the matrix stays in cache while it is read column by column.
 
 
 class Cuts(NamedTuple):
-    """The bins of some columns, and the values for which they were made.
+    """The bin edges of some columns, and the ranges of values that were seen in making them.
 
-    Attributes:
-        edges: Ascending, for each column.
-        lows, highs: Closed ranges, ascending within a column. A value in none of its column's
-            ranges might have got a bin of its own, had it been seen.
-        starts: Where each column's ranges begin, and where they end.
+    A value outside all the ranges of its column might have got a separate bin, had it been seen.
     """
 
-    edges: list[Array]
-    lows: Array
+    edges: list[Array]  # Ascending, for each column.
+    lows: Array  # With `highs`, closed ranges that ascend within each column.
     highs: Array
-    starts: Array
+    starts: Array  # Where each column's ranges begin, followed by their total number.
 
 
 def find_edges(values: Array, weight: Array | None, max_bins: int) -> Array:
@@ -63,7 +61,7 @@ def cut_sorted(values: Array, weight: Array, starts: Array, max_bins: int) -> Cu
     sizes = starts[1:] - starts[:-1]
     found = np.empty((3, np.minimum(sizes, max_bins).sum()))
     ends = np.zeros((2, len(starts)), np.int64)
-    scratch, gaps = np.empty((2, sizes.max() + 1)), _room_for_gaps(max_bins)
+    scratch, gaps = np.empty((2, sizes.max() + 1)), _allocate_gaps(max_bins)
     values, weight = np.asarray(values, np.float64), np.asarray(weight, np.float64)
     _place_edges(values, weight, np.asarray(starts, np.int64), max_bins, scratch, gaps, found, ends)
     edges, (lows, highs) = found[0].copy(), found[1:, : ends[1, -1]]
@@ -72,11 +70,11 @@ def cut_sorted(values: Array, weight: Array, starts: Array, max_bins: int) -> Cu
 
 def wide_gaps(distinct: Array, max_bins: int) -> Array:
     """Return the positions of the ascending distinct values that follow a very wide gap."""
-    gaps, distinct = _room_for_gaps(max_bins), np.array(distinct, np.float64)
+    gaps, distinct = _allocate_gaps(max_bins), np.array(distinct, np.float64)
     return gaps[: _list_gaps(distinct, max_bins, gaps)]
 
 
-def _room_for_gaps(max_bins: int) -> Array:
+def _allocate_gaps(max_bins: int) -> Array:
     n_gaps = max_bins // BINS_PER_GAP
     return np.empty(n_gaps if n_gaps > 1 else 0, np.int64)  # Fewer bins have none to spare.
 
@@ -104,7 +102,7 @@ def _place_edges(
         n_distinct, previous, mass = 0, np.nan, 0.0
         for index in range(starts[column], starts[column + 1]):
             value = pointer(values, index)[0]
-            if value != value:  # They are sorted last.
+            if value != value:  # NaN is sorted last.
                 break
             is_new = value != previous
             n_distinct += is_new
@@ -117,28 +115,34 @@ def _place_edges(
             for index in range(n_distinct):
                 lows[index] = highs[index] = distinct[index]
             for index in range(1, n_distinct):
-                edges[index - 1] = _between(distinct[index - 1], distinct[index])
+                edges[index - 1] = _midpoint(distinct[index - 1], distinct[index])
             n_edges, n_ranges = n_edges + max(n_distinct - 1, 0), n_ranges + n_distinct
         else:
             n_gaps = _find_gaps(distinct, n_distinct, max_bins, gaps)
-            n_edges += _cut(distinct, masses, n_distinct, max_bins - n_gaps, gaps, n_gaps, edges)
-            for own in range(n_gaps + 1):
-                first = gaps[own - 1] if own else 0
-                last = gaps[own] - 1 if own < n_gaps else n_distinct - 1
-                lows[own] = distinct[first] - _reach(distinct, n_distinct, max_bins, first - 1)
-                highs[own] = distinct[last] + _reach(distinct, n_distinct, max_bins, last)
+            n_edges += _quantile_edges(
+                distinct, masses, n_distinct, max_bins - n_gaps, gaps, n_gaps, edges
+            )
+            for segment in range(n_gaps + 1):
+                first = gaps[segment - 1] if segment else 0
+                last = gaps[segment] - 1 if segment < n_gaps else n_distinct - 1
+                lows[segment] = distinct[first] - _widest_normal_gap(
+                    distinct, n_distinct, max_bins, first - 1
+                )
+                highs[segment] = distinct[last] + _widest_normal_gap(
+                    distinct, n_distinct, max_bins, last
+                )
             n_ranges += n_gaps + 1
         ends[0, column + 1], ends[1, column + 1] = n_edges, n_ranges
 
 
 @inline
-def _between(lower: float, upper: float) -> float:
-    middle = min(lower / 2 + upper / 2, LARGEST)  # No finite value goes with an infinite one.
+def _midpoint(lower: float, upper: float) -> float:
+    middle = min(lower / 2 + upper / 2, LARGEST)  # Keeps infinity in a separate bin.
     return middle if middle < upper else lower
 
 
 @inline
-def _cut(
+def _quantile_edges(
     distinct: Array,
     masses: Array,
     n_distinct: int,
@@ -150,8 +154,8 @@ def _cut(
     """Write the edges of `n_bins` bins of equal weight and those in the gaps; return how many."""
     step = _capped_total(masses, n_distinct, n_bins) / n_bins
     running, n_passed, n_edges, start = 0.0, 0, 0, 0
-    for own in range(n_gaps + 1):
-        stop = gaps[own] if own < n_gaps else n_distinct
+    for segment in range(n_gaps + 1):
+        stop = gaps[segment] if segment < n_gaps else n_distinct
         for index in range(start, stop):
             is_cut, centre = index == start, running + masses[index] / 2
             # Slightly off the exact quantiles, so that rounding in the weights cannot move a cut.
@@ -159,7 +163,7 @@ def _cut(
                 is_cut, n_passed = True, n_passed + 1
             running += masses[index]
             if is_cut and index:
-                edges[n_edges] = _between(distinct[index - 1], distinct[index])
+                edges[n_edges] = _midpoint(distinct[index - 1], distinct[index])
                 n_edges += 1
         start = stop
     return n_edges
@@ -167,7 +171,7 @@ def _cut(
 
 @inline
 def _capped_total(masses: Array, n_distinct: int, max_bins: int) -> float:
-    """Lower the weight of very common values, which would use up the bins that others need."""
+    """Cap the weights of very common values, which would use up the bins. Return the new total."""
     cap = total = np.inf
     for _ in range(20):
         total, largest, n_positive = 0.0, 0.0, 0
@@ -182,7 +186,7 @@ def _capped_total(masses: Array, n_distinct: int, max_bins: int) -> float:
 
 @inline
 def _count_blocks(n_distinct: int, max_bins: int) -> int:
-    """Gaps are judged in blocks of equally many distinct values, about a bin's worth."""
+    """Return the number of blocks, each about a bin of distinct values, used to judge gaps."""
     return max(2, min(max_bins, n_distinct // MIN_BLOCK))
 
 
@@ -199,11 +203,11 @@ def _usual_width(distinct: Array, n_distinct: int, n_blocks: int, block: int) ->
 
 
 @inline
-def _reach(distinct: Array, n_distinct: int, max_bins: int, index: int) -> float:
+def _widest_normal_gap(distinct: Array, n_distinct: int, max_bins: int, index: int) -> float:
     """Return how wide the gap after a value may be without counting as wide."""
     n_blocks = _count_blocks(n_distinct, max_bins)
     block = min(max(((index + 1) * n_blocks - 1) // (n_distinct - 1), 0), n_blocks - 1)
-    return min(WIDE * _usual_width(distinct, n_distinct, n_blocks, block), LARGEST)
+    return min(WIDE_GAP_BINS * _usual_width(distinct, n_distinct, n_blocks, block), LARGEST)
 
 
 @inline
@@ -211,7 +215,7 @@ def _find_gaps(distinct: Array, n_distinct: int, max_bins: int, gaps: Array) -> 
     """Write the positions that follow wide gaps, the widest if there is no room for all."""
     if n_distinct <= max_bins or not len(gaps):
         return 0
-    n_blocks, factor = _count_blocks(n_distinct, max_bins), WIDE
+    n_blocks, factor = _count_blocks(n_distinct, max_bins), WIDE_GAP_BINS
     while True:
         n_gaps = 0
         for block in range(n_blocks):
@@ -231,51 +235,57 @@ def _find_gaps(distinct: Array, n_distinct: int, max_bins: int, gaps: Array) -> 
 
 
 def unseen_rows(matrix: Array, cuts: Sequence[Cuts | None]) -> dict[int, Array]:
-    """Return, for the columns that have any, the rows outside the ranges of the column's cuts."""
-    known = [own for own in cuts if own is not None]
+    """Return the rows whose value is outside the ranges of `cuts`, for each column that has any."""
+    known = [cut for cut in cuts if cut is not None]
     if not known:
         return {}
-    columns = np.flatnonzero([own is not None for own in cuts])
-    lows, highs = (np.concatenate(side) for side in zip(*(own[1:3] for own in known), strict=True))
-    starts = np.cumsum([0, *(len(own.lows) for own in known)])
+    columns = np.flatnonzero([cut is not None for cut in cuts])
+    lows, highs = (np.concatenate(side) for side in zip(*(cut[1:3] for cut in known), strict=True))
+    starts = np.cumsum([0, *(len(cut.lows) for cut in known)])
     matrix = read_only(np.ascontiguousarray(matrix))
-    # Most columns have one range, and nearly all of their cells are cleared in vectors.
-    fences, is_plain = np.full((2, matrix.shape[1]), [[-np.inf], [np.inf]]), np.diff(starts) == 1
-    fences[:, columns[is_plain]] = lows[starts[:-1][is_plain]], highs[starts[:-1][is_plain]]
+    # Most columns have one range, so a vectorised comparison rules out nearly all of their cells.
+    limits, has_one_range = (
+        np.full((2, matrix.shape[1]), [[-np.inf], [np.inf]]),
+        np.diff(starts) == 1,
+    )
+    limits[:, columns[has_one_range]] = (
+        lows[starts[:-1][has_one_range]],
+        highs[starts[:-1][has_one_range]],
+    )
     with np.errstate(over="ignore"):
-        fences = np.tile(fences.astype(matrix.dtype), 1 + RUN_CELLS // matrix.shape[1])
-    ranges = fences, columns, lows, highs, starts
+        limits = np.tile(limits.astype(matrix.dtype), 1 + RUN_CELLS // matrix.shape[1])
+    ranges = limits, columns, lows, highs, starts
 
-    def search(rows: slice, room: int = USUAL_COUNT) -> Array:
-        cells = np.empty(room, np.int64)
-        count = _list_cells(matrix, rows.start, rows.stop, *ranges, cells)
-        return cells[:count] if count <= room else search(rows, count)
+    def search(rows: slice, capacity: int = INITIAL_UNSEEN_CAPACITY) -> Array:
+        cells = np.empty(capacity, np.int64)
+        count = _list_unseen_cells(matrix, rows.start, rows.stop, *ranges, cells)
+        return cells[:count] if count <= capacity else search(rows, count)
 
     cells = np.sort(np.concatenate(parallel_map(search, even_slices(len(matrix), n_threads()))))
-    owners, rows = np.divmod(cells, len(matrix))
-    owners, firsts = np.unique(owners, return_index=True)
-    return dict(zip(owners.tolist(), np.split(rows, firsts)[1:], strict=True))
+    cell_columns, rows = np.divmod(cells, len(matrix))
+    cell_columns, firsts = np.unique(cell_columns, return_index=True)
+    return dict(zip(cell_columns.tolist(), np.split(rows, firsts)[1:], strict=True))
 
 
 def are_unseen(values: Array, columns: Array, cuts: Cuts) -> Array:
     """Return which of some entries lie outside the ranges of their columns."""
     mask = np.empty(len(values), bool)
     values, columns = np.asarray(values, np.float64), np.asarray(columns, np.int64)
-    _mask_entries(values, columns, cuts.lows, cuts.highs, cuts.starts, mask)
+    _flag_unseen_entries(values, columns, cuts.lows, cuts.highs, cuts.starts, mask)
     return mask
 
 
 @inline
 def _is_outside(value: float, lows: Array, highs: Array, n_ranges: int) -> bool:
-    own = count_less(highs, n_ranges, value)
-    return value == value and (own == n_ranges or value < lows[own])
+    index = count_less(highs, n_ranges, value)
+    return value == value and (index == n_ranges or value < lows[index])
 
 
 @inline
-def _is_within(cells: Array, n_cells: int, fences: Array) -> bool:
-    """Return whether no cell passes its fences, which are those of some whole rows."""
-    run, n_outside = fences.shape[1], 0
-    floor, ceiling = pointer(fences, 0), pointer(fences, run)
+def _is_within(cells: Array, n_cells: int, limits: Array) -> bool:
+    """Return whether all cells are within `limits`, which holds lows and highs for whole rows."""
+    run, n_outside = limits.shape[1], 0
+    floor, ceiling = pointer(limits, 0), pointer(limits, run)
     for start in range(0, n_cells, run):
         values = pointer(cells, start)
         for cell in range(min(run, n_cells - start)):
@@ -284,7 +294,7 @@ def _is_within(cells: Array, n_cells: int, fences: Array) -> bool:
 
 
 @kernel
-def _mask_entries(
+def _flag_unseen_entries(
     values: Array, columns: Array, lows: Array, highs: Array, starts: Array, mask: Array
 ) -> None:
     for entry in range(len(values)):
@@ -294,22 +304,22 @@ def _mask_entries(
 
 
 @kernel
-def _list_cells(
+def _list_unseen_cells(
     matrix: Array,
     start: int,
     stop: int,
-    fences: Array,
+    limits: Array,
     columns: Array,
     lows: Array,
     highs: Array,
     starts: Array,
     cells: Array,
 ) -> int:
-    """Write `column * n_rows + row` while there is room, and return how many there are."""
+    """Write `column * n_rows + row` of unseen values while there is room; return their number."""
     (n_rows, stride), count = matrix.shape, 0
     for tile in range(start, stop, TILE_ROWS):
         size = min(TILE_ROWS, stop - tile)
-        is_clear = _is_within(pointer(matrix, tile * stride), size * stride, fences)
+        is_clear = _is_within(pointer(matrix, tile * stride), size * stride, limits)
         for place, column in enumerate(columns):
             values = pointer(matrix, tile * stride + column)
             n_ranges = starts[place + 1] - starts[place]

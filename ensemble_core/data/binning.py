@@ -1,13 +1,7 @@
-"""Tables in which most cells are in their column's commonest bin, however they were given.
+"""Binning a table, whether it is dense or sparse.
 
-Looking up which bin a value falls in, for training and for scoring alike.
-
-Bin 0 holds missing values. A number's bin is 1 plus the count of edges below it, and a
-category's is 1 plus its code; codes past the number of categories share the next bin.
-
-Cutting columns into bins by weighted quantiles. `ruler` says how bins are numbered.
-
-Binning a sparse matrix, in time and memory that follow its entries and not its cells.
+Bin 0 holds missing values. A number's bin is 1 plus the count of edges below it. A category's bin
+is 1 plus its code, and codes past the number of categories share the next bin.
 """
 
 from collections.abc import Sequence
@@ -36,13 +30,13 @@ from ensemble_core.runtime.numerics import count_less
 from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map, thread_limit
 
 ENTRY_SAMPLE_ROWS = 64
-MAX_ENTRY_SHARE = 0.2  # Of uncommon cells. Above it, listing them is no faster than reading all.
+MAX_ENTRY_SHARE = 0.2  # With more uncommon cells, a list of them is no faster than reading all.
 MIN_ENTRY_COLUMNS = 16
 
 SAMPLE_ROWS = 50_000  # Enough to place each of 255 edges within a few percent of a bin.
 BYTE_BINS = 256
 COLUMNS_PER_TASK = 4
-THREAD_CELLS = 100_000  # Fewer are binned sooner by one thread.
+MIN_THREADED_CELLS = 100_000  # One thread bins a smaller table faster.
 CELLS_PER_TASK = 1 << 18
 
 MANY_EMPTY_COLUMNS = 10_000  # As hashed features have.
@@ -51,24 +45,16 @@ MAX_SPARSE_SHARE = 0.05  # With more entries, a bin for every cell is faster and
 
 
 class Entries(NamedTuple):
-    """The cells that are not in their column's common bin.
+    """The cells of a table that are not in their column's most common bin.
 
-    A histogram need add up only these: the common bin holds whatever is left of the node.
-
-    Attributes:
-        common: Each column's common bin; empty if the entries are not listed.
-        row_starts: Where each row's entries begin in `cells`, and where they end.
-        cells: Their places in a histogram of all columns; int32.
-        column_starts: The same for each column's in `rows` and `bins`, which only a table that
-            is kept as nothing but its entries has.
-        rows: Ascending within a column; int32.
-        bins: The bin of each; uint16.
+    A histogram needs to add up only these, since the common bin holds the rest of the node. The
+    last three arrays are empty unless the table is a `SparseBins`.
     """
 
-    common: Array = np.empty(0, np.int64)
-    row_starts: Array = np.empty(0, np.int64)
-    cells: Array = np.empty(0, np.int32)
-    column_starts: Array = np.empty(0, np.int64)
+    common: Array = np.empty(0, np.int64)  # Each column's common bin; empty if nothing is listed.
+    row_starts: Array = np.empty(0, np.int64)  # With `cells`, the entries in CSR form.
+    cells: Array = np.empty(0, np.int32)  # Their indices in a histogram of all columns.
+    column_starts: Array = np.empty(0, np.int64)  # With `rows` and `bins`, the same in CSC form.
     rows: Array = np.empty(0, np.int32)
     bins: Array = np.empty(0, np.uint16)
 
@@ -110,12 +96,16 @@ def _list_entries(
 
 
 class BinMapper:
-    """The bin edges of some columns, laid out as 16-way search trees.
+    """Maps values to bins, with each column's edges laid out as a 16-way search tree.
 
-    Args:
-        features: The columns of the matrix to bin.
-        bin_edges: For each of them, its ascending edges, or its number of categories.
-        dtype: The type of the matrices to come.
+    Parameters
+    ----------
+    features : sequence of int
+        The columns of the matrix to bin.
+    bin_edges : sequence of array or int
+        For each of those, its ascending edges or its number of categories.
+    dtype : type
+        The float type of the matrices that will be binned.
     """
 
     def __init__(
@@ -136,7 +126,7 @@ class BinMapper:
         exact = np.concatenate(tables)
         with np.errstate(over="ignore"):
             rounded: Array = exact.astype(dtype)
-        # Rounded down, an edge is below exactly the float32 values that it was below before.
+        # Round the edges down, so that float32 values compare with them exactly as before.
         self._tables = aligned_empty(len(rounded), dtype)
         self._tables[:] = np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded)
         self._layout = np.array(layout, np.int64).reshape(-1, 3)
@@ -180,12 +170,16 @@ def _map_to_bins(
 class Bins:
     """A binned table.
 
-    Attributes:
-        by_row: Bins (n_rows, n_columns), for filling histograms; uint8, or uint16 if a column
-            has more than 256 bins.
-        by_column: The same, transposed, for dividing rows.
-        bin_edges: For each column, its ascending edges, or its number of categories.
-        backend: Where they live, and where a grower's per-row arrays go.
+    Attributes
+    ----------
+    by_row : array of shape (n_rows, n_columns)
+        The bins, for filling histograms. They are uint8, or uint16 if a column has over 256.
+    by_column : array of shape (n_columns, n_rows)
+        The same bins transposed, for partitioning rows.
+    bin_edges : tuple of array or int
+        For each column, its ascending edges or its number of categories.
+    backend : Backend
+        Where these arrays are kept, and where a grower allocates its per-row arrays.
     """
 
     by_row: Array
@@ -197,7 +191,7 @@ class Bins:
     def empty(
         cls, n_rows: int, bin_edges: tuple[Array | int, ...], backend: Backend = IN_MEMORY
     ) -> Self:
-        """Return room for the bins of some rows, to `fill`."""
+        """Allocate the bins of some rows, for `fill` to write."""
         dtype, shape = bin_type(bin_edges), (n_rows, len(bin_edges))
         return cls(
             backend.empty(shape, dtype), backend.empty(shape[::-1], dtype), bin_edges, backend
@@ -205,26 +199,26 @@ class Bins:
 
     def fill(self, matrix: Array, first: int = 0) -> Self:
         """Bin some rows of `Table.matrix`, and make them the rows from `first` on."""
-        ruler = BinMapper(range(len(self.bin_edges)), self.bin_edges, matrix.dtype.type)
+        mapper = BinMapper(range(len(self.bin_edges)), self.bin_edges, matrix.dtype.type)
 
         def bin_rows(rows: slice) -> None:
-            ruler.transform_into(matrix[rows], self.by_column, first + rows.start)
+            mapper.transform_into(matrix[rows], self.by_column, first + rows.start)
             _transpose(self.by_column, self.by_row, first + rows.start, first + rows.stop)
 
         n_tasks = min(len(matrix), -(-matrix.size // CELLS_PER_TASK))
         parallel_map(bin_rows, even_slices(len(matrix), n_tasks))
         return self
 
-    def with_rows_filled(self) -> Self:
+    def fill_by_row(self) -> Self:
         """Copy `by_column` to `by_row`."""
         parts = even_slices(len(self.by_row), n_threads())
         parallel_map(
-            lambda own: _transpose(self.by_column, self.by_row, own.start, own.stop), parts
+            lambda rows: _transpose(self.by_column, self.by_row, rows.start, rows.stop), parts
         )
         return self
 
-    def cut_to(self, n_rows: int) -> Self:
-        """Return the first rows, in the same memory. This object is then of no use."""
+    def truncate(self, n_rows: int) -> Self:
+        """Return the first rows. This reuses the memory, so the original becomes invalid."""
         if n_rows == len(self.by_row):
             return self
         by_column = self.by_column.ravel()[: len(self.bin_edges) * n_rows]
@@ -259,7 +253,7 @@ class Bins:
         return list_entries(self.by_row, self.starts) if self.backend is IN_MEMORY else DENSE
 
     def narrowed(self) -> tuple["Bins", Array | None]:
-        """Return the columns that are worth searching, and their positions; None for all."""
+        """Drop the empty columns if they are many. Return the bins, and the columns or None."""
         return self, None
 
     def take(self, rows: Array | slice) -> Self:
@@ -292,8 +286,8 @@ def bin_type(bin_edges: tuple[Array | int, ...]) -> type:
 
 
 def bin_table(matrix: Array, n_levels: Array, weight: Array | None, max_bins: int) -> Bins:
-    """Bin `Table.matrix`. Every category has a bin of its own, whatever `max_bins` is."""
-    with thread_limit(1 if matrix.size < THREAD_CELLS else None):
+    """Bin `Table.matrix`. Every category gets a separate bin, whatever `max_bins` is."""
+    with thread_limit(1 if matrix.size < MIN_THREADED_CELLS else None):
         bin_edges = _find_bin_edges(
             matrix, n_levels, weight, max_bins, sample_rows(len(matrix), max_bins)
         )
@@ -301,34 +295,30 @@ def bin_table(matrix: Array, n_levels: Array, weight: Array | None, max_bins: in
 
 
 def bin_columns(columns: list[Array], n_levels: Array, weight: Array | None, max_bins: int) -> Bins:
-    """Return what `bin_table` would, given the matrix's columns. That saves making the matrix."""
-    rows, n_cells = sample_rows(len(columns[0]), max_bins), len(columns) * len(columns[0])
+    """Like `bin_table`, given the columns of the matrix, which saves building it."""
+    n_rows, positions = len(columns[0]), range(len(columns))
+    rows = sample_rows(n_rows, max_bins)
 
-    def floats(position: int) -> Array:
-        values = columns[position]
-        return np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else float)
+    def as_matrix(position: int) -> Array:
+        dtype = np.float32 if columns[position].dtype == np.float32 else float
+        return np.ascontiguousarray(columns[position], dtype)[:, None]
 
-    def mark(position: int) -> Array | int:
-        if n_levels[position]:
-            return int(n_levels[position])
-        return _find_bin_edges(
-            floats(position)[:, None], n_levels[[position]], weight, max_bins, rows
-        )[0]
+    def edges_of(position: int) -> Array | int:
+        return _find_bin_edges(as_matrix(position), n_levels[[position]], weight, max_bins, rows)[0]
 
-    def measure(position: int) -> None:
-        values, target = floats(position), bins.by_column[position, None]
-        BinMapper([0], [bins.bin_edges[position]], values.dtype.type).transform_into(
-            values[:, None], target
-        )
+    def bin_column(position: int) -> None:
+        values = as_matrix(position)
+        mapper = BinMapper([0], [bins.bin_edges[position]], values.dtype.type)
+        mapper.transform_into(values, bins.by_column[position, None])
 
-    with thread_limit(1 if n_cells < THREAD_CELLS else None):
-        bins = Bins.empty(len(columns[0]), tuple(parallel_map(mark, range(len(columns)))))
-        parallel_map(measure, range(len(columns)))
-        return bins.with_rows_filled()
+    with thread_limit(1 if n_rows * len(columns) < MIN_THREADED_CELLS else None):
+        bins = Bins.empty(n_rows, tuple(parallel_map(edges_of, positions)))
+        parallel_map(bin_column, positions)
+        return bins.fill_by_row()
 
 
 def sample_rows(n_rows: int, max_bins: int) -> Array | slice:
-    """Return the rows by which the edges are placed."""
+    """Return the rows from which the bin edges are chosen."""
     if n_rows <= (size := SAMPLE_ROWS * max(1, max_bins // 255)):
         return slice(None)
     return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
@@ -337,7 +327,7 @@ def sample_rows(n_rows: int, max_bins: int) -> Array | slice:
 def _find_bin_edges(
     matrix: Array, n_levels: Array, weight: Array | None, max_bins: int, rows: Array | slice
 ) -> tuple[Array | int, ...]:
-    """Place the edges by a sample of the rows, and by the values that it should not have missed."""
+    """Choose the edges from a sample of the rows, plus any unusual values that it missed."""
     sampled = None if weight is None else weight[rows]
 
     def cut_columns(columns: slice) -> list[Cuts | None]:
@@ -355,9 +345,9 @@ def _find_bin_edges(
         return find_edges(matrix[both, column], weights, max_bins)
 
     groups = even_slices(len(n_levels), -(-len(n_levels) // COLUMNS_PER_TASK))
-    cuts = [own for group in parallel_map(cut_columns, groups) for own in group]
+    cuts = [cut for group in parallel_map(cut_columns, groups) for cut in group]
     bin_edges = [
-        int(n) if own is None else own.edges[0] for own, n in zip(cuts, n_levels, strict=True)
+        int(n) if cut is None else cut.edges[0] for cut, n in zip(cuts, n_levels, strict=True)
     ]
     unseen = {} if isinstance(rows, slice) else unseen_rows(matrix, cuts)
     for column, edges in zip(unseen, parallel_map(cut_again, list(unseen)), strict=True):
@@ -378,88 +368,91 @@ def _transpose(source: Array, target: Array, start: int, stop: int) -> None:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SparseBins(Bins):
-    """Bins kept as their entries alone, so `by_row` and `by_column` have no columns.
+    """Bins that are stored only as their entries, so `by_row` and `by_column` are empty.
 
-    Attributes:
-        common: The bin of 0 in each column.
-        stored: A CSC matrix of the entries' bins.
+    `common` has the bin of the value 0 in each column, and `csc` the bins of the stored values.
     """
 
     common: Array
-    stored: Any
+    csc: Any
 
     @classmethod
-    def of(cls, stored: Any, common: Array, bin_edges: tuple[Array | int, ...]) -> Self:
-        none = np.empty((stored.shape[0], 0), bin_type(bin_edges))
-        stored.sort_indices()
-        return cls(none, none.reshape(0, len(none)), bin_edges, common=common, stored=stored)
+    def of(cls, csc: Any, common: Array, bin_edges: tuple[Array | int, ...]) -> Self:
+        none = np.empty((csc.shape[0], 0), bin_type(bin_edges))
+        csc.sort_indices()
+        return cls(none, none.reshape(0, len(none)), bin_edges, common=common, csc=csc)
 
     @cached_property
     def entries(self) -> Entries:
-        by_column, by_row = self.stored, self.stored.tocsr()
+        by_column, by_row = self.csc, self.csc.tocsr()
         cells = self.starts.astype(np.int32)[by_row.indices]
         cells += by_row.data
-        row_starts, column_starts = (own.indptr.astype(np.int64) for own in (by_row, by_column))
+        row_starts, column_starts = (
+            matrix.indptr.astype(np.int64) for matrix in (by_row, by_column)
+        )
         rows = by_column.indices.astype(np.int32, copy=False)
         return Entries(self.common, row_starts, cells, column_starts, rows, by_column.data)
 
     def narrowed(self) -> tuple[Bins, Array | None]:
-        return self._filled or (self, None)
+        return self._non_empty or (self, None)
 
     @cached_property
-    def _filled(self) -> tuple[Bins, Array] | None:
-        columns = np.flatnonzero(np.diff(self.stored.indptr))
-        is_worth_it = len(self.bin_edges) - len(columns) > max(MANY_EMPTY_COLUMNS, len(columns))
-        return (self.select(columns), columns) if is_worth_it and len(columns) else None
+    def _non_empty(self) -> tuple[Bins, Array] | None:
+        columns = np.flatnonzero(np.diff(self.csc.indptr))
+        are_many_empty = len(self.bin_edges) - len(columns) > max(MANY_EMPTY_COLUMNS, len(columns))
+        return (self.select(columns), columns) if are_many_empty and len(columns) else None
 
     def take(self, rows: Array | slice) -> Self:
-        return self.of(self.stored[rows], self.common, self.bin_edges)
+        return self.of(self.csc[rows], self.common, self.bin_edges)
 
     def select(self, columns: Array) -> Self:
         bin_edges = tuple(self.bin_edges[column] for column in columns)
-        return self.of(self.stored[:, columns], self.common[columns], bin_edges)
+        return self.of(self.csc[:, columns], self.common[columns], bin_edges)
 
     def dense(self) -> Bins:
         """Return the same bins, with one for every cell."""
-        bins, stored = Bins.empty(len(self.by_row), self.bin_edges), self.stored
+        bins, csc = Bins.empty(len(self.by_row), self.bin_edges), self.csc
         bins.by_column[:] = self.common[:, None]
-        columns = np.arange(len(self.bin_edges), dtype=np.int32).repeat(np.diff(stored.indptr))
-        bins.by_column[columns, stored.indices] = stored.data
-        return bins.with_rows_filled()
+        columns = np.arange(len(self.bin_edges), dtype=np.int32).repeat(np.diff(csc.indptr))
+        bins.by_column[columns, csc.indices] = csc.data
+        return bins.fill_by_row()
 
 
 def bin_sparse(source: Any, weight: Array | None, max_bins: int) -> Bins:
     """Return the bins that `bin_table` would give a CSR matrix made dense."""
     n_rows, n_columns = source.shape
-    whole, rows = _by_column(source), sample_rows(n_rows, max_bins)
-    sample = whole if isinstance(rows, slice) else _by_column(source[rows])
+    whole, rows = _to_csc(source), sample_rows(n_rows, max_bins)
+    sample = whole if isinstance(rows, slice) else _to_csc(source[rows])
     weight = np.ones(n_rows) if weight is None else weight
     sampled, share = weight[rows], sample.shape[0] / n_rows
 
-    def find_marks(columns: slice) -> list[Array]:
-        width, entries = columns.stop - columns.start, _entries(sample[:, columns], sampled)
-        found = _cut(entries, width, max_bins)
+    def edges_of(columns: slice) -> list[Array]:
+        width, entries = (
+            columns.stop - columns.start,
+            _weighted_entries(sample[:, columns], sampled),
+        )
+        found = _cut_entries(entries, width, max_bins)
         if sample is whole:
             return found.edges
-        values, owners, weights = _entries(whole[:, columns], weight)
-        if not (is_new := are_unseen(values, owners, found)).any():
+        values, entry_columns, weights = _weighted_entries(whole[:, columns], weight)
+        if not (is_new := are_unseen(values, entry_columns, found)).any():
             return found.edges
-        unseen = values[is_new], owners[is_new], weights[is_new] * share
-        return _cut(list(map(np.append, entries, unseen)), width, max_bins).edges
+        unseen = values[is_new], entry_columns[is_new], weights[is_new] * share
+        return _cut_entries(list(map(np.append, entries, unseen)), width, max_bins).edges
 
     cuts = np.searchsorted(sample.indptr, np.arange(0, sample.nnz, ENTRIES_PER_TASK))
     groups = [slice(*pair) for pair in pairwise(np.unique([0, *cuts, n_columns]))]
-    bin_edges = [edges for group in parallel_map(find_marks, groups) for edges in group]
+    bin_edges = [edges for group in parallel_map(edges_of, groups) for edges in group]
 
-    room = np.empty(whole.nnz, np.uint16)
-    stored = sparse.csc_array((room, whole.indices, whole.indptr), whole.shape)
-    bins = SparseBins.of(stored, np.empty(n_columns, np.int64), tuple(bin_edges))
+    entry_bins = np.empty(whole.nnz, np.uint16)
+    csc = sparse.csc_array((entry_bins, whole.indices, whole.indptr), whole.shape)
+    bins = SparseBins.of(csc, np.empty(n_columns, np.int64), tuple(bin_edges))
     starts = whole.indptr.astype(np.int64)
-    _look_up(whole.data, starts, bins.upper_edges, bins.starts, stored.data, bins.common)
+    _bin_entries(whole.data, starts, bins.upper_edges, bins.starts, csc.data, bins.common)
     return bins if whole.nnz <= MAX_SPARSE_SHARE * n_rows * n_columns else bins.dense()
 
 
-def _by_column(source: Any) -> Any:
+def _to_csc(source: Any) -> Any:
     matrix = source.tocsc()
     matrix.sum_duplicates()
     matrix.data = matrix.data.astype(
@@ -468,8 +461,8 @@ def _by_column(source: Any) -> Any:
     return matrix
 
 
-def _entries(matrix: Any, weight: Array) -> list[Array]:
-    """Return a CSC matrix's values, columns and weights. One more 0 stands for all the others."""
+def _weighted_entries(matrix: Any, weight: Array) -> list[Array]:
+    """Return a CSC matrix's values, columns and weights, with one 0 for each column's zeros."""
     n_rows, n_columns = matrix.shape
     sizes, weights = np.diff(matrix.indptr), weight[matrix.indices]
     columns, with_zeros = np.arange(n_columns).repeat(sizes), np.flatnonzero(sizes < n_rows)
@@ -478,14 +471,14 @@ def _entries(matrix: Any, weight: Array) -> list[Array]:
     return [values, np.append(columns, with_zeros), np.append(weights, rest)]
 
 
-def _cut(entries: list[Array], n_columns: int, max_bins: int) -> Cuts:
+def _cut_entries(entries: list[Array], n_columns: int, max_bins: int) -> Cuts:
     values, columns, weights = entries
     order, starts = order_by_column(values, columns, n_columns)
     return cut_sorted(values[order], weights[order], starts, max_bins)
 
 
 @kernel
-def _look_up(
+def _bin_entries(
     values: Array, starts: Array, upper_edges: Array, bin_starts: Array, bins: Array, common: Array
 ) -> None:
     for column in range(len(common)):

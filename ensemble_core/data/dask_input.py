@@ -1,4 +1,7 @@
-"""Dask DataFrames and arrays as input. Dask is imported only when one is given."""
+"""Dask DataFrames and arrays as input. Dask is imported only when one is given.
+
+`_repair_aliases` is the only use of Dask's private task classes.
+"""
 
 import functools
 import weakref
@@ -10,10 +13,10 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from ensemble_core.data.inputs import is_dask, is_dask_frame, unmasked
-from ensemble_core.data.targets import has_index, order_among
+from ensemble_core.data.targets import has_index, label_order
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.dask_support import LazyPickle
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.lazy_pickle import LazyPickle
 from ensemble_core.runtime.threads import thread_limit
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -21,17 +24,17 @@ ROLES = ("y", "sample_weight", "groups")
 
 
 def partitions_of(given: Sequence[Any]) -> list[tuple[Any, ...]]:
-    """Return the delayed parts of each partition, given X and then y and the like.
+    """Return a tuple of delayed values for each partition, given X, y, weights and groups.
 
-    None and names of columns are repeated for each.
+    A None or the name of a column is repeated for every partition.
     """
     X, *others = given
-    X = _whole_rows(X)
+    X = _with_whole_rows(X)
     parts = [_delayed(X)]
     for name, other in zip(ROLES, others, strict=False):
-        other = _in_order_of(X, other, name)
+        other = _align_to_dask_frame(X, other, name)
         is_plain = other is None or isinstance(other, str)
-        parts.append([other] * X.npartitions if is_plain else _delayed(_cut_like(X, other)))
+        parts.append([other] * X.npartitions if is_plain else _delayed(_partition_like(X, other)))
         if len(parts[-1]) != X.npartitions:
             raise InputError(
                 f"X has {X.npartitions} partitions, but y, sample_weight or groups has "
@@ -52,10 +55,10 @@ def compute_by_partition(given: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     return (compute_all(*parts) for parts in partitions_of(given))
 
 
-def accepts_dask(blank: Callable[[Any], Array]) -> Callable[[Method], Method]:
-    """Let a model's method of X also take a Dask collection, for a lazy array of its results.
+def accepts_dask(empty_result: Callable[[Any], Array]) -> Callable[[Method], Method]:
+    """Let a model's method also take a Dask collection as X, and then return a Dask array.
 
-    `blank(model)` gives its result for no rows.
+    `empty_result(model)` must give the method's result for zero rows.
     """
 
     def decorate(method: Method) -> Method:
@@ -64,30 +67,32 @@ def accepts_dask(blank: Callable[[Any], Array]) -> Callable[[Method], Method]:
             if type(X) is np.ndarray or not is_dask(X):
                 return method(model, X)
             check_is_fitted(model)
-            return _map_partitions(model, method.__name__, _whole_rows(X), blank(model))
+            return _map_partitions(model, method.__name__, _with_whole_rows(X), empty_result(model))
 
         return cast(Method, dispatch)
 
     return decorate
 
 
-def _map_partitions(model: Any, name: str, X: Any, blank: Array) -> Any:
+def _map_partitions(model: Any, name: str, X: Any, empty_result: Array) -> Any:
     import dask.array
 
-    # A graph forgets the futures behind X, and the scheduler drops them once X is gone.
-    weakref.finalize(parcel := LazyPickle(model), id, X)
-    sent, ask = dask.delayed(parcel, traverse=False), dask.delayed(_ask)
+    # Keep X alive as long as the graph. Otherwise the scheduler would drop the futures behind it.
+    weakref.finalize(pickled := LazyPickle(model), id, X)
+    sent, call = dask.delayed(pickled, traverse=False), dask.delayed(_call_on_partition)
     sizes = X.chunks[0] if _is_array(X) else [np.nan] * X.npartitions
-    pieces = [
-        dask.array.from_delayed(ask(sent, name, rows, blank), (size, *blank.shape[1:]), meta=blank)
+    results = [
+        dask.array.from_delayed(
+            call(sent, name, rows, empty_result), (size, *empty_result.shape[1:]), meta=empty_result
+        )
         for rows, size in zip(_delayed(X), sizes, strict=True)
     ]
-    return dask.array.concatenate(pieces, allow_unknown_chunksizes=True)
+    return dask.array.concatenate(results, allow_unknown_chunksizes=True)
 
 
-def _ask(model: LazyPickle, name: str, X: Any, blank: Array) -> Any:
+def _call_on_partition(model: LazyPickle, name: str, X: Any, empty_result: Array) -> Any:
     with thread_limit(1):  # Dask runs a task on each of its threads.
-        return getattr(model.open(), name)(X) if X.shape[0] else blank
+        return getattr(model.open(), name)(X) if X.shape[0] else empty_result
 
 
 def _is_array(collection: Any) -> bool:
@@ -99,34 +104,41 @@ def _has_sizes(collection: Any) -> bool:
 
 
 def _delayed(collection: Any) -> list[Any]:
-    # Not optimised one by one, so that X and y share the reading of their file.
-    pieces = collection.to_delayed(optimize_graph=False)
+    # The graphs are not optimised one by one, so that X and y share the reading of their file.
+    partitions = collection.to_delayed(optimize_graph=False)
     if _is_array(collection):
-        return list(pieces.ravel())
-    # `from_delayed` names its aliases after their targets, which breaks Dask's array optimiser.
-    for key, task in pieces[0].dask.items():
+        return list(partitions.ravel())
+    _repair_aliases(partitions[0].dask)
+    return list(partitions)
+
+
+def _repair_aliases(graph: Any) -> None:
+    """Give each alias its key. `from_delayed` gives it its target's, which breaks optimisation."""
+    for key, task in graph.items():
         if type(task).__name__ == "Alias":  # Older releases do not export the class.
             task.key = key
-    return list(pieces)
 
 
-def _whole_rows(X: Any) -> Any:
+def _with_whole_rows(X: Any) -> Any:
     return X.rechunk({1: -1}) if _is_array(X) and X.ndim == 2 else X
 
 
-def _in_order_of(X: Any, column: Any, name: str) -> Any:
+def _align_to_dask_frame(X: Any, column: Any, name: str) -> Any:
     """Match a Series to a Dask DataFrame by index. `from_pandas` sorts, so orders often differ."""
     if not is_dask_frame(X):
         return column
     if has_index(column):
-        order = order_among(X.index.compute(), column.index, name)
+        order = label_order(X.index.compute(), column.index, name)
         return column if order is None else column.iloc[order]
     if is_dask_frame(column):
         # Within a partition, the labels are matched when its rows are checked.
-        rows, own = compute_all(
-            *(part.index.map_partitions(_digest, meta=(None, "u8")) for part in (X, column))
+        x_hashes, hashes = compute_all(
+            *(part.index.map_partitions(_hash_labels, meta=(None, "u8")) for part in (X, column))
         )
-        if not np.array_equal(rows, own) and rows.to_numpy().sum() == own.to_numpy().sum():
+        if (
+            not np.array_equal(x_hashes, hashes)
+            and x_hashes.to_numpy().sum() == hashes.to_numpy().sum()
+        ):
             raise InputError(
                 f"X and {name} have the same index labels, but not in the same partitions. "
                 f"Join {name} to X on the index, and give the name of its column."
@@ -134,12 +146,12 @@ def _in_order_of(X: Any, column: Any, name: str) -> Any:
     return column
 
 
-def _digest(index: Any) -> Any:
-    """Return one number for some labels, whatever their order. Digests of parts add up."""
+def _hash_labels(index: Any) -> Any:
+    """Hash some index labels, whatever their order. The hashes of parts add up to the whole's."""
     return pd.Series([pd.util.hash_pandas_object(index).to_numpy().sum()], dtype="u8")
 
 
-def _cut_like(X: Any, column: Any) -> Any:
+def _partition_like(X: Any, column: Any) -> Any:
     import dask.array
 
     if is_dask(column) and not _has_sizes(column):

@@ -1,9 +1,4 @@
-"""The order of rows in time.
-
-Training data: a table with its target, weights and groups, all checked.
-
-Keeping hold of the user's training rows without copying them.
-"""
+"""The training data: a table with its checked target, weights and groups."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -26,16 +21,19 @@ from ensemble_core.data.targets import (
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 
-_PROBE_ROWS = 32
+_CHECKED_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
     """When each row happened.
 
-    Attributes:
-        times: A number for each row, or None if the rows may be shuffled.
-        column: The column that the times come from, or None if they are the rows' positions.
+    Attributes
+    ----------
+    times : array or None
+        A number for each row, or None if the rows may be shuffled.
+    column : str or None
+        The column that the times come from, or None if they are the positions of the rows.
     """
 
     times: Array | None = None
@@ -48,19 +46,35 @@ class Timeline:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """What a learner is fitted on.
+    """The data that a learner is fitted on. Create one with `Dataset.check`.
 
-    Attributes:
-        table: The features.
-        y: Float targets or, in classification, positions in `classes`; shape (n_rows,).
-        classes: The user's sorted labels, or None in regression. A subset of the rows keeps
-            them all, so outputs of its learners line up.
-        weight: Non-negative floats, or None for all 1. Rows of weight 0 must be ignored.
-        groups: An integer per row, or None. No split may cut through a group.
-        kept: The rows' positions in the user's input, if some were left out.
-        timeline: When each row happened, if splits are to follow time. None until an ensemble
-            has decided, which it does for all its members.
-        metric: What the enclosing ensemble is judged by, if the user named one.
+    Parameters
+    ----------
+    table : Table
+        The features.
+    y : array of shape (n_rows,)
+        Float targets or, in classification, indices into `classes`.
+    classes : array, optional
+        The user's sorted labels, or None in regression. A subset of the rows keeps all of them,
+        so that the outputs of different learners line up.
+    weight : array of shape (n_rows,), optional
+        Non-negative floats, or None if all are 1. Learners must ignore rows of weight 0.
+    groups : int array of shape (n_rows,), optional
+        Rows of one group must stay on one side of any split.
+    kept : int array of shape (n_rows,), optional
+        The position of each row in the user's input, if some rows were left out.
+    timeline : Timeline, optional
+        When each row happened. It is None until an ensemble has decided, for itself and all its
+        members, whether splits follow time.
+    metric : Metric, optional
+        The metric of the enclosing ensemble, if the user named one.
+
+    Examples
+    --------
+    >>> from ensemble_core.kit import Dataset
+    >>> data = Dataset.check([[0.5], [1.5], [2.5]], ["no", "yes", "no"], "classification")
+    >>> data.y.tolist(), data.classes.tolist()
+    ([0, 1, 0], ['no', 'yes'])
     """
 
     table: Table
@@ -74,7 +88,7 @@ class Dataset:
 
     @classmethod
     def check(cls, X: Any, y: Any, task: Task, weight: Any = None, groups: Any = None) -> Self:
-        """Check a user's input, and drop the rows of weight 0 before anything else."""
+        """Check and encode a user's input. Rows of weight 0 are dropped first."""
         y, weight, groups = align_to_rows(X, y, weight, groups)
         X = as_two_dimensional(X)
         n_rows, kept = X.shape[0], None
@@ -99,7 +113,7 @@ class Dataset:
         """Check rows to score a fitted learner on, against its columns and classes."""
         y, weight, _ = align_to_rows(X, y, weight)
         fitted = cls(model.conform(X), np.empty(0), getattr(model, "classes_", None))
-        return fitted._labelled(fitted.table, y, weight, None)
+        return fitted._with_targets(fitted.table, y, weight, None)
 
     @property
     def task(self) -> Task:
@@ -111,7 +125,7 @@ class Dataset:
 
     @property
     def n_classes(self) -> int:
-        """0 in regression."""
+        """The number of classes, or 0 in regression."""
         return 0 if self.classes is None else len(self.classes)
 
     @property
@@ -154,7 +168,7 @@ class Dataset:
         return replace(self, weight=self.weight * lift)
 
     def with_class_weight(self, class_weight: dict[Any, float] | str | None) -> Self:
-        """Fold a `class_weight` parameter, keyed by the user's labels, into the weights."""
+        """Multiply the weights by a `class_weight` parameter, which uses the user's labels."""
         if class_weight is None or self.classes is None:
             return self
         factors = np.ones(len(self.classes))
@@ -177,9 +191,9 @@ class Dataset:
     def held_out(self, X: Any, y: Any, owner: str, weight: Any = None, groups: Any = None) -> Self:
         """Check a user's validation rows against these columns and classes."""
         y, weight, groups = align_to_rows(X, y, weight, groups)
-        return self._labelled(Table.conform(X, self.table.schema, owner), y, weight, groups)
+        return self._with_targets(Table.conform(X, self.table.schema, owner), y, weight, groups)
 
-    def _labelled(self, table: Table, y: Any, weight: Any, groups: Any) -> Self:
+    def _with_targets(self, table: Table, y: Any, weight: Any, groups: Any) -> Self:
         y = check_target(y, table.n_rows, self.task)
         if self.classes is not None:
             codes = pd.Index(self.classes).get_indexer(y)
@@ -193,35 +207,38 @@ class Dataset:
 
 
 class DatasetReference:
-    """A dataset without its bins and encodings, which notices if the user overwrites X.
+    """Refers to a fitted model's training rows, without copying them or keeping their bins.
 
-    It is pickled as None, so that a pickled model holds no features.
+    It notices if the user overwrites X. It is pickled as None, so that a pickled model holds no
+    training rows.
     """
 
     def __init__(self, data: Dataset) -> None:
         source = data.table.source
         self._source = source.copy(deep=False) if isinstance(source, pd.DataFrame) else source
         self._schema = data.table.schema
-        self._rest = {f.name: getattr(data, f.name) for f in fields(data) if f.name != "table"}
-        self._probe = _probe(source)
+        self._other_fields = {
+            f.name: getattr(data, f.name) for f in fields(data) if f.name != "table"
+        }
+        self._sample = _sample(source)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _nothing, ()
+        return _unpickle_as_none, ()
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
     def get(self) -> Dataset:
-        """Return the dataset again."""
-        if not _probe(self._source).equals(self._probe):
+        """Return the dataset, or raise `InputError` if X has changed."""
+        if not _sample(self._source).equals(self._sample):
             raise InputError("X was changed after fitting. Pass held-out rows, or fit again.")
-        return Dataset(Table(self._source, self._schema), **self._rest)
+        return Dataset(Table(self._source, self._schema), **self._other_fields)
 
 
-def _probe(source: Any) -> Any:
-    rows = take_rows(source, slice(None, None, max(1, source.shape[0] // _PROBE_ROWS)))
+def _sample(source: Any) -> Any:
+    rows = take_rows(source, slice(None, None, max(1, source.shape[0] // _CHECKED_ROWS)))
     return pd.DataFrame(rows.data if sparse.issparse(rows) else rows).copy()
 
 
-def _nothing() -> None:
+def _unpickle_as_none() -> None:
     return None

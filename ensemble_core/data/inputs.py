@@ -1,4 +1,4 @@
-"""Users' containers as one of three: a DataFrame, an array or a CSR matrix."""
+"""Converting the containers that users pass as X to a DataFrame, an array or a CSR matrix."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +23,7 @@ def as_two_dimensional(X: Any) -> Any:
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype in FLOATS and X.size:
         return X
     if not isinstance(X, pd.DataFrame):
-        X = _converted(X)
+        X = _to_pandas_or_numpy(X)
     if isinstance(X, pd.DataFrame):
         if 0 in X.shape:
             raise InputError(f"X needs at least one row and one column, but has shape {X.shape}.")
@@ -67,7 +67,7 @@ def from_arrow(column: Any) -> Any:
     return column.to_pandas(integer_object_nulls=is_long, date_as_object=False, use_threads=False)
 
 
-def _converted(X: Any) -> Any:
+def _to_pandas_or_numpy(X: Any) -> Any:
     if isinstance(X, if_imported("polars", "LazyFrame")):
         X = X.collect()
     if isinstance(X, if_imported("polars", "DataFrame")):
@@ -97,24 +97,24 @@ def _is_all_text(cells: Any) -> bool:
 def _from_records(rows: Any) -> Any:
     frame = pd.DataFrame(list(rows))
     for name in frame.columns[(frame.dtypes == np.float64)]:
-        if (frame[name].abs() >= EXACT_INTEGERS).any():  # A gap has made floats of long codes.
+        if (frame[name].abs() >= EXACT_INTEGERS).any():  # Missing values made these floats.
             frame[name] = pd.Series([row.get(name) for row in rows], dtype=object)
     return frame
 
 
 def from_table(table: Any, **options: Any) -> Any:
-    """Return an Arrow table as a DataFrame, with care for columns that Arrow fails on or rounds."""
-    awkward = {
+    """Convert an Arrow table to a DataFrame, including columns that Arrow would refuse or round."""
+    special = {
         name: from_arrow(column)
         for name, column in zip(table.column_names, table.columns, strict=True)
         if "string_view" in str(column.type)
         or (column.type in (pa.int64(), pa.uint64()) and column.null_count)
     }
-    if not awkward:
+    if not special:
         return table.to_pandas(**options)
-    blanks = [pa.nulls(len(table)) if n in awkward else table[n] for n in table.column_names]
+    blanks = [pa.nulls(len(table)) if n in special else table[n] for n in table.column_names]
     frame = pa.table(blanks, table.column_names, metadata=table.schema.metadata).to_pandas()
-    return frame.assign(**{name: own.array for name, own in awkward.items() if name in frame})
+    return frame.assign(**{name: series.array for name, series in special.items() if name in frame})
 
 
 def _from_polars(table: Any) -> Any:
@@ -122,24 +122,24 @@ def _from_polars(table: Any) -> Any:
 
     # Arrow has no integers of 128 bits.
     wide = [name for name, dtype in table.schema.items() if str(dtype).endswith("Int128")]
-    gappy = [
+    with_nulls = [
         column.name
         for column in table.iter_columns()
         if column.dtype in (polars.Int64, polars.UInt64) and column.null_count()
     ]
-    if not (wide or gappy):
+    if not (wide or with_nulls):
         return table.to_pandas()
-    exact = {name: from_arrow(table[name].to_arrow()) for name in gappy}
+    exact = {name: from_arrow(table[name].to_arrow()) for name in with_nulls}
     exact |= {name: pd.Series(table[name].to_list(), dtype=object) for name in wide}
     blanks = (polars.lit(0).alias(name) for name in exact)
     return table.with_columns(blanks).to_pandas().assign(**exact)
 
 
 def is_dask(value: Any) -> bool:
-    """Say whether something is a Dask collection."""
+    """Return whether something is a Dask collection."""
     return hasattr(type(value), "__dask_graph__")
 
 
 def is_dask_frame(value: Any) -> bool:
-    """Say whether something is a Dask DataFrame or Series, and so has an index."""
+    """Return whether something is a Dask DataFrame or Series, and so has an index."""
     return is_dask(value) and hasattr(type(value), "index")

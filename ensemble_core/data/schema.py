@@ -23,8 +23,8 @@ from ensemble_core.data.columns.formats import (
 from ensemble_core.data.columns.inference import (
     Evidence,
     choose_formats,
-    has_long,
-    read_again,
+    has_long_integers,
+    read_as_in_training,
     warn_of_merged,
 )
 from ensemble_core.data.columns.parsing import as_text
@@ -33,7 +33,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed, suggestion
 from ensemble_core.runtime.storable import storable
 
-_FEW_CELLS = 1024  # Up to here a Python loop over cells beats pandas' cost per column.
+_MAX_LOOPED_CELLS = 1024  # Up to here a Python loop over cells beats pandas' cost per column.
 _BLOCK_CELLS = 1 << 15  # Columns become rows in blocks that stay in the processor's cache.
 _SAMPLED_ROWS = 1_000  # For `missing_shares`, which only decide on a warning.
 _NUMBER, _DATE, _CATEGORY = ColumnFormat(), ColumnFormat("date"), ColumnFormat("category")
@@ -42,16 +42,32 @@ _NUMBER, _DATE, _CATEGORY = ColumnFormat(), ColumnFormat("date"), ColumnFormat("
 @storable(name="schema")
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The columns that a model was fitted on.
+    """The columns that a model was fitted on. Create one with `Schema.infer`.
 
-    Attributes:
-        names: The column names if they are text, as scikit-learn's `feature_names_in_`; else None.
-        levels: For each column, its categories as text, or None if it is encoded as a quantity.
-        dates: The positions of the columns that hold dates.
-        other_names: Names of other types, such as 2019 or tuples, spelt as text.
-        formats: By position, where there is more to say of a column than `levels` and `dates` do.
-        missing_shares: About what share of each column was encoded as missing in training.
-        is_extended: Whether levels were added later, which earlier members do not know.
+    Parameters
+    ----------
+    names : tuple of str or None
+        The column names if they are text, like scikit-learn's `feature_names_in_`.
+    levels : tuple of array or None
+        For each column, its categories as text, or None if it is encoded as a quantity.
+    dates : tuple of int, default=()
+        The positions of the columns that hold dates.
+    other_names : tuple of str, optional
+        Names of other types, such as 2019 or tuples, converted to text.
+    formats : dict of int to ColumnFormat, optional
+        By position, the formats that `levels` and `dates` do not already imply.
+    missing_shares : array, optional
+        About what share of each column was encoded as missing in training.
+    is_extended : bool, default=False
+        Whether levels were added later, which earlier members do not know.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ensemble_core.kit import Schema
+    >>> schema = Schema.infer(pd.DataFrame({"colour": ["red", "blue"], "size": [1.5, 2.5]}))
+    >>> schema.names, schema.n_levels.tolist()
+    (('colour', 'size'), [2, 0])
     """
 
     names: tuple[str, ...] | None
@@ -64,16 +80,18 @@ class Schema:
 
     @classmethod
     def infer(cls, X: Any, like: "Schema | None" = None) -> Self:
-        """Find the kind of each column, from all rows of the result of `as_two_dimensional`.
+        """Infer the kind of each column from all rows of a DataFrame, array or sparse matrix.
 
-        If the last columns of X are some rows of a table that is known as `like`, their text is
-        read as it is there.
+        If the last columns of X come from a table whose schema is `like`, their text is read in
+        the same formats as there.
         """
         is_frame, (n_rows, n_columns) = isinstance(X, pd.DataFrame), X.shape
         if sparse.issparse(X) and X.dtype.kind in "biuf":
             return cls(None, (None,) * n_columns)
         rows = slice(None, None, n_rows // _SAMPLED_ROWS + 1)
-        if not is_frame and (X.dtype.kind in "bf" or (X.dtype.kind in "iu" and not has_long(X))):
+        if not is_frame and (
+            X.dtype.kind in "bf" or (X.dtype.kind in "iu" and not has_long_integers(X))
+        ):
             shares = np.isnan(X[rows]).mean(axis=0, dtype=np.float32)
             return cls(None, (None,) * n_columns, missing_shares=shares)
         frame = X if is_frame else pd.DataFrame(X)
@@ -82,32 +100,28 @@ class Schema:
             return cls((DOCUMENTS,), (None,))
         if all(isinstance(name, str) for name in names):
             refuse_repeats(frame)
-        attached = attached_formats(frame)
-        known = {i: attached[name] for i, name in enumerate(names) if name in attached}
-        if like:
-            known |= {i + n_columns - like.n_columns: f for i, f in like.text_formats.items()}
-        cells = {
+
+        # Columns of floats and booleans need no inspection.
+        columns = {
             position: Cells(frame.iloc[:, position])
             for position, dtype in enumerate(frame.dtypes)
             if dtype.kind not in "bf"
         }
-        for position in [position for position, form in known.items() if form.was_text]:
-            if not _may_hold_text(cells.get(position)):
-                del known[position]
-        evidence = {i: Evidence.of(own) for i, own in cells.items() if i not in known}
+        known = _known_formats(frame, columns, like)
+        evidence = {i: Evidence.of(cells) for i, cells in columns.items() if i not in known}
         formats = choose_formats(evidence) | known
-        for position, found in evidence.items():
-            warn_of_merged(names[position], found, formats[position])
+        warn_of_merged(evidence, formats, names)
+
         levels: list[Array | None] = [None] * n_columns
         shares = frame.iloc[rows].isna().to_numpy().mean(axis=0, dtype=np.float32)
-        for position, own in cells.items():
-            if (form := formats[position]).is_categorical:
+        for position, cells in columns.items():
+            if (fmt := formats[position]).is_categorical:
                 levels[position], n_kept = keep_levels(
-                    names[position], count_levels(own), n_rows, is_text=form.kind == "text"
+                    names[position], count_levels(cells), n_rows, is_text=fmt.kind == "text"
                 )
                 shares[position] = 1 - n_kept / n_rows
-            elif form.was_text:
-                shares[position] = np.isnan(form.read(own)).mean()
+            elif fmt.was_text:
+                shares[position] = np.isnan(fmt.read(cells)).mean()
         in_order = [formats.get(position, _NUMBER) for position in range(n_columns)]
         return cls.of_columns(names if is_frame else None, in_order, levels, shares)
 
@@ -119,16 +133,16 @@ class Schema:
         levels: Sequence[Array | None],
         missing_shares: Array,
     ) -> Self:
-        """Return the schema for what was found of each column."""
-        spelt = tuple(map(as_text, names or ()))
+        """Build a schema from the name, format and categories of each column."""
+        text_names = tuple(map(as_text, names or ()))
         is_text = all(isinstance(name, str) for name in names or [None])
         return cls(
-            spelt if is_text else None,
+            text_names if is_text else None,
             tuple(levels),
-            tuple(position for position, form in enumerate(formats) if form.kind == "date"),
+            tuple(position for position, fmt in enumerate(formats) if fmt.kind == "date"),
             # Tables that were joined side by side may have 0, 1, 0, 1; those go by position.
-            spelt if not is_text and len(set(spelt)) == len(formats) else None,
-            {i: form for i, form in enumerate(formats) if form not in (_NUMBER, _DATE, _CATEGORY)},
+            text_names if not is_text and len(set(text_names)) == len(formats) else None,
+            {i: fmt for i, fmt in enumerate(formats) if fmt not in (_NUMBER, _DATE, _CATEGORY)},
             missing_shares,
         )
 
@@ -148,8 +162,8 @@ class Schema:
 
     @cached_property
     def is_numbered(self) -> bool:
-        """Whether the columns were merely called 0, 1, 2, ..., or nothing at all."""
-        return self.names is None and self.other_names in (None, _numbers(self.n_columns))
+        """Whether the columns had no names, or only the default names 0, 1, 2 and so on."""
+        return self.names is None and self.other_names in (None, _default_names(self.n_columns))
 
     @property
     def is_documents(self) -> bool:
@@ -163,11 +177,13 @@ class Schema:
 
     @cached_property
     def _lookups(self) -> dict[int, Levels]:
-        ordered = {i: form.levels for i, form in (self.formats or {}).items() if form.order}
-        return ordered | {i: Levels(own) for i, own in enumerate(self.levels) if own is not None}
+        ordered = {i: fmt.levels for i, fmt in (self.formats or {}).items() if fmt.order}
+        return ordered | {
+            i: Levels(levels) for i, levels in enumerate(self.levels) if levels is not None
+        }
 
     @cached_property
-    def _written_numbers(self) -> list[int]:
+    def _text_number_columns(self) -> list[int]:
         """The columns that held numbers as text which Python's `float` may read."""
         formats = self.text_formats.items()
         return [i for i, f in formats if f.kind == "number" and f.decimal != ","]
@@ -175,20 +191,20 @@ class Schema:
     @property
     def text_formats(self) -> dict[int, ColumnFormat]:
         """The formats of the columns that held text, by position."""
-        return {i: form for i, form in (self.formats or {}).items() if form.was_text}
+        return {i: fmt for i, fmt in (self.formats or {}).items() if fmt.was_text}
 
     def attached_to(self, X: Any) -> Any:
-        """Return a DataFrame that carries the formats of its text.
+        """Attach the formats of the text columns to a DataFrame.
 
-        A member that infers a schema from its own rows then reads them as the whole table is read.
+        A member that infers a schema from a subset of the rows then reads them in the same way.
         """
         if not (isinstance(X, pd.DataFrame) and self.column_names and self.text_formats):
             return X
-        formats = {X.columns[position]: form for position, form in self.text_formats.items()}
+        formats = {X.columns[position]: fmt for position, fmt in self.text_formats.items()}
         return attach_formats(X.copy(deep=False), attached_formats(X) | formats)
 
     def has_levels(self, position: int) -> bool:
-        """Say whether a column holds categories, with or without an order."""
+        """Return whether a column holds categories, with or without an order."""
         return position in self._lookups
 
     def format_of(self, position: int) -> ColumnFormat:
@@ -200,9 +216,9 @@ class Schema:
         return _DATE if position in self.dates else _NUMBER
 
     def positions(self, columns: Iterable[Any], owner: str) -> Array:
-        """Return where some columns are, each given by a name of any type or by its position.
+        """Return the positions of some columns, each given by a name of any type or by position.
 
-        `owner` is who asks, as in "monotonic_cst".
+        `owner` names the parameter in error messages, such as "monotonic_cst".
         """
         columns, names = list(columns), self.column_names or ()
         by_name = {name: position for position, name in enumerate(names)}
@@ -230,8 +246,8 @@ class Schema:
     def select(self, columns: Array) -> Self:
         """Return the schema of some columns, given by position."""
         names, other_names = (
-            own and tuple(own[column] for column in columns)
-            for own in (self.names, self.other_names)
+            given and tuple(given[column] for column in columns)
+            for given in (self.names, self.other_names)
         )
         dates = tuple(np.flatnonzero(np.isin(columns, self.dates)).tolist()) if self.dates else ()
         formats = self.formats and {
@@ -243,18 +259,18 @@ class Schema:
         return type(self)(names, levels, dates, other_names, formats, None, self.is_extended)
 
     def extended(self, X: Any) -> Self:
-        """Return the schema with the new levels of aligned input. Known ones keep their codes."""
+        """Return the schema with any new levels of aligned input. Known levels keep their codes."""
         if not self._lookups or sparse.issparse(X):
             return self
         frame, levels, formats = pd.DataFrame(X), list(self.levels), dict(self.formats or {})
         for position, known in self._lookups.items():
-            column, form = frame.iloc[:, position], self.format_of(position)
+            column, fmt = frame.iloc[:, position], self.format_of(position)
             if (old := levels[position]) is None:
-                formats[position] = form.with_order_of(column)
+                formats[position] = fmt.with_order_of(column)
                 continue
             known.encode(column)  # Refuses numbers in place of words.
             counts = count_levels(Cells(column))
-            found, _ = keep_levels(column.name, counts, len(column), is_text=form.kind == "text")
+            found, _ = keep_levels(column.name, counts, len(column), is_text=fmt.kind == "text")
             new = np.array([level for level in found if np.isnan(known.find(level))], object)
             levels[position] = np.concatenate([old, new])[:MAX_LEVELS]
         schema = replace(self, levels=tuple(levels), formats=formats)
@@ -263,7 +279,7 @@ class Schema:
         )
 
     def is_encoded(self, X: Any) -> bool:
-        """Say quickly whether input is already what `encode` would return."""
+        """Check quickly whether input is already what `encode` would return."""
         is_rows = type(X) is np.ndarray and X.shape[1:] == (len(self.levels),) and len(X) > 0
         return is_rows and X.dtype in FLOATS and X.flags.c_contiguous and self.is_plain
 
@@ -271,7 +287,7 @@ class Schema:
         """Return X with exactly these columns, in this order."""
         if isinstance(X, pd.DataFrame) and (names := self.names or self.other_names):
             given = tuple(X.columns.tolist())
-            if given != (self.names or self._whole_names):
+            if given != (self.names or self._names_as_given):
                 X = self._by_name(X, names, tuple(map(as_text, given)), owner)
         if X.shape[1] != self.n_columns:
             raise InputError(
@@ -281,8 +297,8 @@ class Schema:
         return X
 
     @cached_property
-    def _whole_names(self) -> tuple[int | str, ...]:
-        """Comparing with these saves spelling the names of a table such as 0, 1, 2."""
+    def _names_as_given(self) -> tuple[int | str, ...]:
+        """`other_names` with whole numbers as int, to compare with a DataFrame's names quickly."""
         names = self.other_names or ()
         return tuple(int(n) if n.isdecimal() and n == str(int(n)) else n for n in names)
 
@@ -291,7 +307,7 @@ class Schema:
         if self.names is None and positions.keys().isdisjoint(names):
             if self.is_numbered:
                 return X.set_axis(range(len(given)), axis=1)
-            if given == _numbers(len(given)):
+            if given == _default_names(len(given)):
                 return X.to_numpy()
         # A file's reader strips the spaces that pandas leaves around a name.
         positions = {name.strip(): position for name, position in positions.items()} | positions
@@ -307,11 +323,11 @@ class Schema:
         if not isinstance(X, pd.DataFrame) or self.is_documents:
             return X
         for position, dtype in enumerate(X.dtypes):
-            if dtype.kind not in "OU" or (form := self.format_of(position)).kind != "number":
+            if dtype.kind not in "OU" or (fmt := self.format_of(position)).kind != "number":
                 continue
-            if not form.was_text and not Cells(column := X.iloc[:, position]).stored:
+            if not fmt.was_text and not Cells(column := X.iloc[:, position]).typed_column:
                 X = X.copy(deep=False)
-                X.isetitem(position, read_again(column, form))
+                X.isetitem(position, read_as_in_training(column, fmt))
         return X
 
     def encode(self, X: Any) -> Array:
@@ -324,16 +340,16 @@ class Schema:
             X = X.astype(_float_type([X.dtype]), copy=False).toarray()
         if not isinstance(X, pd.DataFrame):
             if self.is_plain and X.dtype.kind in "biuf":
-                return _as_rows(X)
+                return _as_float_rows(X)
             X = pd.DataFrame(X)
         n_rows, n_columns = X.shape
-        if n_rows * n_columns <= _FEW_CELLS and not (self.dates or self.is_documents):
+        if n_rows * n_columns <= _MAX_LOOPED_CELLS and not (self.dates or self.is_documents):
             if (matrix := self._encode_cells(X.to_numpy())) is not None:
                 return matrix
         elif self.is_plain and len(dtypes := set(X.dtypes)) == 1:
             dtype = dtypes.pop()
             if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-                return _as_rows(X.to_numpy())
+                return _as_float_rows(X.to_numpy())
         columns = self.columns(X)
         numeric = [column.dtype for i, column in enumerate(columns) if i not in self._lookups]
         matrix = np.empty(X.shape, _float_type(numeric))
@@ -344,7 +360,7 @@ class Schema:
         return matrix
 
     def columns(self, X: Any) -> list[Array]:
-        """Return the columns of what `encode` makes of a DataFrame, each in its own type."""
+        """Encode a DataFrame like `encode`, but as separate columns that keep their dtypes."""
         return [self._encode_column(i, column) for i, (_, column) in enumerate(X.items())]
 
     def _encode_column(self, position: int, column: Any) -> Array:
@@ -354,26 +370,28 @@ class Schema:
             if position not in self.dates:
                 return as_numbers(column)
             column = column.astype("string")  # As in 20240131.
-        if self.is_documents:  # Only so that copies of a document can be told.
+        if self.is_documents:  # The hash serves only to find duplicate documents.
             return np.asarray(pd.util.hash_array(column.to_numpy(object)) >> 11, np.float64)
-        return read_again(column, self.format_of(position))
+        return read_as_in_training(column, self.format_of(position))
 
     def _encode_cells(self, cells: Array) -> Array | None:
         """Encode a few rows of numbers and known categories; return None for anything else."""
         if cells.dtype != object:
-            return _as_rows(cells) if cells.dtype.kind in "biuf" and not self._lookups else None
+            return (
+                _as_float_rows(cells) if cells.dtype.kind in "biuf" and not self._lookups else None
+            )
         rows = cells.tolist()
         try:
             for row in rows:
                 for position, levels in self._lookups.items():
                     cell = row[position]
                     row[position] = levels.codes[cell] if cell == cell else cell
-                for position in self._written_numbers:
+                for position in self._text_number_columns:
                     row[position] = float(row[position])
             matrix = np.array(rows)
         except (KeyError, TypeError, ValueError):
             return None
-        return _as_rows(matrix) if matrix.dtype.kind in "biuf" and matrix.ndim == 2 else None
+        return _as_float_rows(matrix) if matrix.dtype.kind in "biuf" and matrix.ndim == 2 else None
 
 
 def _float_type(dtypes: list[Any]) -> Any:
@@ -381,7 +399,7 @@ def _float_type(dtypes: list[Any]) -> Any:
     return np.float32 if is_single else np.float64
 
 
-def _as_rows(X: Array) -> Array:
+def _as_float_rows(X: Array) -> Array:
     dtype = np.float32 if X.dtype == np.float32 else np.float64
     if X.flags.c_contiguous or X.size <= _BLOCK_CELLS:
         return np.ascontiguousarray(X, dtype)
@@ -392,12 +410,22 @@ def _as_rows(X: Array) -> Array:
     return matrix
 
 
-def _may_hold_text(cells: Cells | None) -> bool:
-    """Say whether a column that held text still may; a pipeline could have encoded it."""
-    return cells is not None and (not cells.stored or cells.column.dtype == object)
+def _known_formats(
+    frame: Any, columns: dict[int, Cells], like: Schema | None
+) -> dict[int, ColumnFormat]:
+    """Return, by position, the formats that were decided when the whole table was seen."""
+    attached = attached_formats(frame)
+    known = {i: attached[name] for i, name in enumerate(frame.columns) if name in attached}
+    if like:
+        offset = frame.shape[1] - like.n_columns
+        known |= {position + offset: fmt for position, fmt in like.text_formats.items()}
+    # A pipeline may have encoded a column of text since then.
+    may_be_text = (i for i, c in columns.items() if not c.typed_column or c.column.dtype == object)
+    text_columns = set(may_be_text) if known else set()
+    return {i: fmt for i, fmt in known.items() if not fmt.was_text or i in text_columns}
 
 
-def _numbers(n_columns: int) -> tuple[str, ...]:
+def _default_names(n_columns: int) -> tuple[str, ...]:
     return tuple(map(str, range(n_columns)))
 
 

@@ -1,4 +1,4 @@
-"""The mergeable weighted quantile sketch (Chen and Guestrin 2016, appendix A)."""
+"""A mergeable summary of a column's quantiles, for binning a table that is never whole."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,16 +14,33 @@ N_TAIL = 12
 
 @dataclass(frozen=True, eq=False)
 class QuantileSketch:
-    """Some of a column's values, with bounds on their weighted ranks.
+    """A weighted quantile sketch: some of a column's values, with bounds on their ranks.
 
-    Merging keeps the larger `error` of the two, and pruning to `size` adds at most `1 / size`.
+    Create one with `of`. Merging two keeps the larger `error`, and pruning to `size` values adds
+    at most `1 / size` to it.
 
-    Attributes:
-        values: Distinct and ascending. The least and the greatest are always among them, and so
-            are those on either side of a very wide gap, so that a filler value is never lost.
-        below: A lower bound on the weight below each value.
-        through: An upper bound on the weight at or below it.
-        at: A lower bound on the weight at it.
+    Parameters
+    ----------
+    values : array
+        Distinct and ascending. They always include the least and the greatest, and those on
+        either side of a very wide gap, so that a filler value such as -999 is never lost.
+    below : array
+        A lower bound on the weight below each value.
+    through : array
+        An upper bound on the weight at or below each value.
+    at : array
+        A lower bound on the weight at each value.
+
+    References
+    ----------
+    T. Chen and C. Guestrin, "XGBoost: A Scalable Tree Boosting System", 2016, appendix A.
+
+    Examples
+    --------
+    >>> from ensemble_core.kit import QuantileSketch
+    >>> sketch = QuantileSketch.of([1, 2, 3]).merge(QuantileSketch.of([4, 5]))
+    >>> sketch.query([sketch.total / 2])
+    array([3.])
     """
 
     values: Array
@@ -33,7 +50,7 @@ class QuantileSketch:
 
     @classmethod
     def of(cls, values: Any, weight: Any = None, size: int | None = None) -> Self:
-        """Summarise values, NaN aside: exactly or, if over `size` differ, within `1 / size`."""
+        """Summarise values, ignoring NaN: exactly or, given `size`, to within `1 / size`."""
         values = np.asarray(values)
         values = values if values.dtype.kind == "f" else values.astype(np.float64)
         order = None if weight is None else np.argsort(values)
@@ -49,7 +66,7 @@ class QuantileSketch:
                 places = (shares * len(values)).astype(np.intp)
             else:
                 places = np.searchsorted(running, shares * running[-1], "right") - 1
-            kept = np.union1d(values[places], kept[_landmarks(kept)])
+            kept = np.union1d(values[places], kept[_always_kept(kept)])
         bounds = np.searchsorted(values, kept, "left"), np.searchsorted(values, kept, "right")
         below, through = (b.astype(np.float64) if running is None else running[b] for b in bounds)
         return cls(kept.astype(np.float64), below, through, through - below)
@@ -62,13 +79,13 @@ class QuantileSketch:
     @property
     def error(self) -> float:
         """The largest uncertainty of a rank, as a share of `total`."""
-        own = self.through - self.below - self.at
+        at_values = self.through - self.below - self.at
         between = (self.through - self.at)[1:] - (self.below + self.at)[:-1]
-        return float(max(own.max(initial=0), between.max(initial=0))) / (self.total or 1)
+        return float(max(at_values.max(initial=0), between.max(initial=0))) / (self.total or 1)
 
     @property
     def weights(self) -> Array:
-        """The weight that each value stands for: its own, and that of those dropped before it."""
+        """The weight that each value represents, including the values dropped just before it."""
         steps = np.diff((self.below + self.at + self.through) / 2, prepend=0)
         return np.asarray(np.maximum(steps, 0))
 
@@ -86,23 +103,23 @@ class QuantileSketch:
         if len(self.values) <= size + 1:
             return self
         inner = self._positions(_inner_shares(size) * self.total)
-        kept = np.union1d(inner, _landmarks(self.values))
+        kept = np.union1d(inner, _always_kept(self.values))
         return type(self)(self.values[kept], self.below[kept], self.through[kept], self.at[kept])
 
     def _positions(self, ranks: Array) -> Array:
-        # The answer changes halfway across the gap between two neighbours.
+        # The nearest value changes halfway across the gap between two neighbours.
         turns = ((self.below + self.at)[:-1] + (self.through - self.at)[1:]) / 2
         return np.searchsorted(turns, ranks, "right")
 
     def _bounds(self, values: Array) -> Array:
-        """Return `below`, `through` and `at` for ascending values that include our own."""
+        """Return `below`, `through` and `at` for ascending values that include all of ours."""
         places = np.searchsorted(values, self.values)
         after = np.cumsum(np.bincount(places + 1, minlength=len(values) + 1))[:-1]
         bounds = np.zeros((3, len(values)))
         np.append(0, self.below + self.at).take(after, out=bounds[0], mode="clip")
         np.append(self.through - self.at, self.total).take(after, out=bounds[1], mode="clip")
-        for bound, own in zip(bounds, (self.below, self.through, self.at), strict=True):
-            bound[places] = own
+        for bound, known in zip(bounds, (self.below, self.through, self.at), strict=True):
+            bound[places] = known
         return bounds
 
 
@@ -116,7 +133,7 @@ def _inner_shares(size: int) -> Array:
     return np.concatenate((tail[::-1], np.arange(1, size) / size, 1 - tail))
 
 
-def _landmarks(distinct: Array) -> Array:
+def _always_kept(distinct: Array) -> Array:
     """Return the positions of the values that are kept whatever their ranks."""
     gaps = wide_gaps(distinct, GAP_BINS)
     return np.concatenate(([0, len(distinct) - 1], gaps - 1, gaps))

@@ -1,13 +1,12 @@
-"""What is learned of a table that is never whole: its columns, bin edges and classes.
+"""Binning a table that is never in memory whole.
 
-One pass is enough for typed columns and for words. Text that turns out to be numbers or dates can
-be read only once all of it has been seen, which takes a second pass.
-
-Binning batches into a `Dataset` that keeps nothing but their bins.
+A first pass over the batches collects `TableStatistics`, which give a `TableSummary`: the schema,
+the bin edges and the classes. If a column of text turns out to hold numbers or dates, that pass is
+repeated with the formats now known. In the last pass, `bin_batches` keeps only the bins.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
@@ -36,47 +35,35 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.threads import parallel_map
 
-EXACT_CELLS = 1 << 21  # A table this small gets the very edges that it would get in memory.
-SKETCH_ENTRIES = 1 << 19  # In all columns together, unless that leaves under 4 for a bin.
-MAX_COUNTED = 4 * MAX_LEVELS  # Beyond so many categories, the rarest are forgotten.
+EXACT_CELLS = 1 << 21  # A table this small gets exactly the edges that it would get in memory.
+SKETCH_ENTRIES = 1 << 19  # The size of all sketches together, but at least 4 for each bin.
+MAX_COUNTED = 4 * MAX_LEVELS  # With more categories than this, the rarest are dropped.
 BLOCK_ROWS = 2_048
 Formats = dict[Any, ColumnFormat]
 
-TRAIN, STOP, SCORE, SKIP = range(4)  # What a row is for. STOP rows settle what is left open.
+# What a row is used for: training, early stopping and tuning, the final score, or nothing.
+TRAIN, STOP, SCORE, SKIP = range(4)
 
 
 class ColumnStatistics(NamedTuple):
-    """What some rows hold in one column.
-
-    Attributes:
-        sketch: Of its numbers, if any were read.
-        n_sketched: How many cells went into that.
-        counts: A Series with the count of each category, if any were counted.
-        n_counted: How many cells went into that.
-        n_forgotten: How many categories were dropped from those counts.
-    """
+    """What some rows hold in one column."""
 
     evidence: Evidence
-    sketch: Any = None
-    n_sketched: int = 0
-    counts: Any = None
-    n_counted: int = 0
-    n_forgotten: int = 0
+    sketch: Any = None  # A `QuantileSketch` of its numbers, if any were read.
+    n_sketched: int = 0  # The number of cells in the sketch.
+    counts: Any = None  # A Series with the count of each category, if any were counted.
+    n_counted: int = 0  # The number of cells in the counts.
+    n_dropped: int = 0  # The number of rare categories that were dropped from the counts.
 
 
 class TableSummary(NamedTuple):
-    """All that is needed to bin any batch of a table.
-
-    Attributes:
-        bin_edges: As in `Bins`.
-        labels: In classification, each class's "rows" and "weight", indexed by its label.
-    """
+    """All that is needed to bin any batch of a table."""
 
     schema: Schema
-    bin_edges: tuple[Array | int, ...]
+    bin_edges: tuple[Array | int, ...]  # As in `Bins`.
     max_bins: int
     classes: Array | None
-    labels: Any
+    labels: Any  # In classification, a DataFrame of each class's "rows" and "weight".
     n_rows: int
     has_weights: bool
     total_weight: float
@@ -84,10 +71,9 @@ class TableSummary(NamedTuple):
 
 @dataclass(frozen=True)
 class TableStatistics:
-    """A summary of some rows, which can be merged with that of others.
+    """Statistics of some rows, which can be merged with those of other rows.
 
-    Attributes:
-        known: The formats that were settled before the rows were read.
+    `known` has the formats that were decided before the rows were read.
     """
 
     n_rows: int
@@ -102,14 +88,14 @@ class TableStatistics:
 
     @classmethod
     def of(cls, batch: Batch, task: Task, max_bins: int, known: Formats | None = None) -> Self:
-        """Summarise a checked batch."""
+        """Collect the statistics of a checked batch."""
         has_names = isinstance(batch.X, pd.DataFrame)
-        frame = batch.X if has_names else _as_frame(batch.X)
+        frame = batch.X if has_names else _as_column_major_frame(batch.X)
         refuse_repeats(frame)
         formats = known or attached_formats(frame)
         size = _sketch_size(len(frame), frame.shape[1], max_bins)
         found = parallel_map(
-            lambda column: _look_at(column, formats.get(column.name), batch.weight, size),
+            lambda column: _column_statistics(column, formats.get(column.name), batch.weight, size),
             [column for _, column in frame.items()],
         )
         labels = None
@@ -133,7 +119,7 @@ class TableStatistics:
         )
 
     def merge(self, other: Self) -> Self:
-        """Return the summary of these rows and the other's."""
+        """Return the statistics of both sets of rows."""
         if differing := self.columns.keys() ^ other.columns.keys():
             raise InputError(f"Only some of the rows have the columns {listed(differing)}.")
         if self.has_weights != other.has_weights:
@@ -143,68 +129,40 @@ class TableStatistics:
         n_rows = self.n_rows + other.n_rows
         size = _sketch_size(n_rows, len(self.columns), self.max_bins)
         merged = parallel_map(
-            lambda name: _merge(self.columns[name], other.columns[name], size),
+            lambda name: _merge_columns(self.columns[name], other.columns[name], size),
             list(self.columns),
         )
-        return type(self)(
-            n_rows,
-            self.max_bins,
-            dict(zip(self.columns, merged, strict=True)),
-            None if self.labels is None else _add_counts(self.labels, other.labels),
-            np.result_type(self.label_type, other.label_type),
-            self.has_weights,
-            self.total_weight + other.total_weight,
-            self.known,
-            self.has_names,
+        return replace(
+            self,
+            n_rows=n_rows,
+            columns=dict(zip(self.columns, merged, strict=True)),
+            labels=None if self.labels is None else _add_counts(self.labels, other.labels),
+            label_type=np.result_type(self.label_type, other.label_type),
+            total_weight=self.total_weight + other.total_weight,
         )
 
     @cached_property
     def formats(self) -> Formats:
         """The format of each column."""
-        evidence = {n: own.evidence for n, own in self.columns.items() if n not in self.known}
+        evidence = {n: column.evidence for n, column in self.columns.items() if n not in self.known}
         formats = choose_formats(evidence)
-        for name, own in evidence.items():
-            warn_of_merged(name, own, formats[name])
+        warn_of_merged(evidence, formats)
         return formats | self.known
 
     @property
     def is_complete(self) -> bool:
-        """Whether every cell was summarised as what its column has turned out to be."""
-        for name, own in self.columns.items():
-            form = self.formats[name]
-            n_done = own.n_counted if form.is_categorical else own.n_sketched
-            is_stray = not form.is_categorical and own.evidence.is_mixed
-            if n_done < own.evidence.n_filled or is_stray:
+        """Whether every cell was read as the kind that its column has turned out to be."""
+        for name, column in self.columns.items():
+            fmt = self.formats[name]
+            n_done = column.n_counted if fmt.is_categorical else column.n_sketched
+            has_other_kinds = not fmt.is_categorical and column.evidence.is_mixed
+            if n_done < column.evidence.n_filled or has_other_kinds:
                 return False
         return True
 
     def summary(self) -> TableSummary:
-        """Settle the categories, the bin edges and the classes of a complete survey."""
-        levels: list[Array | None] = []
-        bin_edges: list[Array | int] = []
-        n_filled = []
-        for name, own in self.columns.items():
-            if (form := self.formats[name]).is_categorical:
-                counts = pd.Series([], dtype=int) if own.counts is None else own.counts
-                kept, n_kept = keep_levels(
-                    name,
-                    counts,
-                    self.n_rows,
-                    is_text=form.kind == "text",
-                    n_forgotten=own.n_forgotten,
-                )
-                levels.append(kept)
-                bin_edges.append(len(kept) or np.empty(0))
-                n_filled.append(n_kept)
-            else:
-                levels.append(None)
-                seen = own.sketch
-                bin_edges.append(
-                    np.empty(0)
-                    if seen is None
-                    else find_edges(seen.values, seen.weights, self.max_bins)
-                )
-                n_filled.append(own.n_sketched)
+        """Choose the categories, the bin edges and the classes from complete statistics."""
+        levels, bin_edges, n_filled = zip(*map(self._summarise_column, self.columns), strict=True)
         schema = Schema.of_columns(
             list(self.columns) if self.has_names else None,
             [self.formats[name] for name in self.columns],
@@ -213,54 +171,52 @@ class TableStatistics:
         )
         labels = None if self.labels is None else self.labels.sort_index()
         classes = None if labels is None else np.asarray(labels.index, self.label_type)
-        return TableSummary(
-            schema,
-            tuple(bin_edges),
-            self.max_bins,
-            classes,
-            labels,
-            self.n_rows,
-            self.has_weights,
-            self.total_weight,
-        )
+        totals = self.n_rows, self.has_weights, self.total_weight
+        return TableSummary(schema, bin_edges, self.max_bins, classes, labels, *totals)
+
+    def _summarise_column(self, name: Any) -> tuple[Array | None, Array | int, int]:
+        """Return a column's categories, its bin edges, and how many rows have a value."""
+        column, fmt, no_edges = self.columns[name], self.formats[name], np.empty(0)
+        if fmt.is_categorical:
+            counts = pd.Series([], dtype=int) if column.counts is None else column.counts
+            levels, n_kept = keep_levels(
+                name, counts, self.n_rows, is_text=fmt.kind == "text", n_dropped=column.n_dropped
+            )
+            return levels, len(levels) or no_edges, n_kept
+        if (sketch := column.sketch) is None:
+            return None, no_edges, 0
+        return None, find_edges(sketch.values, sketch.weights, self.max_bins), column.n_sketched
 
 
-def merge_statistics(surveys: Iterable[TableStatistics | None]) -> TableStatistics | None:
-    """Merge like with like, so that the error grows with the logarithm of their number."""
+def merge_statistics(parts: Iterable[TableStatistics | None]) -> TableStatistics | None:
+    """Merge parts of similar size first, so that the error grows with the log of their number."""
     stack: list[TableStatistics] = []
-    for survey in filter(None, surveys):
-        while stack and stack[-1].n_rows < 2 * survey.n_rows:
-            survey = stack.pop().merge(survey)
-        stack.append(survey)
+    for part in filter(None, parts):
+        while stack and stack[-1].n_rows < 2 * part.n_rows:
+            part = stack.pop().merge(part)
+        stack.append(part)
     return reduce(lambda later, earlier: earlier.merge(later), stack[::-1]) if stack else None
 
 
 def summarise_batches(
     batches: Callable[[], Iterable[Batch]], task: Task, max_bins: int
 ) -> TableSummary:
-    """Return the summary of a table, given a function that goes through its checked batches."""
-
-    def survey(known: Formats | None) -> TableStatistics | None:
-        return merge_statistics(
+    """Summarise a table, given a function that goes through its checked batches."""
+    return summarise(
+        lambda known: merge_statistics(
             TableStatistics.of(batch, task, max_bins, known) for batch in batches()
         )
-
-    return summarise(survey)
-
-
-def summarise(survey: Callable[[Formats | None], TableStatistics | None]) -> TableSummary:
-    """Return the summary of a table, given a function that surveys it with some known formats."""
-    found = survey(None)
-    if found is not None and not found.is_complete:
-        found = survey(found.formats)
-    return layout_of(found)
+    )
 
 
-def layout_of(survey: TableStatistics | None) -> TableSummary:
-    """Return the summary of a whole table, or refuse one without rows."""
-    if survey is None:
+def summarise(collect: Callable[[Formats | None], TableStatistics | None]) -> TableSummary:
+    """Summarise a table, given a function from any known formats to its statistics."""
+    statistics = collect(None)
+    if statistics is not None and not statistics.is_complete:
+        statistics = collect(statistics.formats)
+    if statistics is None:
         raise InputError("X needs at least one row of positive weight, but has none.")
-    return survey.summary()
+    return statistics.summary()
 
 
 def _sketch_size(n_rows: int, n_columns: int, max_bins: int) -> int:
@@ -269,35 +225,37 @@ def _sketch_size(n_rows: int, n_columns: int, max_bins: int) -> int:
     return min(max(SKETCH_ENTRIES // n_columns, 4 * max_bins), 16 * max(max_bins, 256))
 
 
-def _look_at(
-    column: Any, form: ColumnFormat | None, weight: Array | None, size: int
+def _column_statistics(
+    column: Any, fmt: ColumnFormat | None, weight: Array | None, size: int
 ) -> ColumnStatistics:
     cells = Cells(column)
-    evidence = Evidence() if form else Evidence.of(cells)
-    if form is None and cells.stored:
-        values = cells.stored[1]
-    elif form is None and cells.plain is not None and evidence.n_filled:
+    evidence = Evidence() if fmt else Evidence.of(cells)
+    if fmt is None and cells.typed_column:
+        values = cells.typed_column[1]
+    elif fmt is None and cells.plain_numbers is not None and evidence.n_filled:
         return ColumnStatistics(evidence)
-    elif form is None or form.is_categorical:
+    elif fmt is None or fmt.is_categorical:
         return ColumnStatistics(evidence, counts=count_levels(cells), n_counted=evidence.n_filled)
     else:
-        values = form.read(cells)
-    n_values = int(np.count_nonzero(values == values)) if form else evidence.n_filled
+        values = fmt.read(cells)
+    n_values = int(np.count_nonzero(values == values)) if fmt else evidence.n_filled
     return ColumnStatistics(
         evidence, QuantileSketch.of(values, weight, size) if n_values else None, n_values
     )
 
 
-def _merge(first: ColumnStatistics, second: ColumnStatistics, size: int) -> ColumnStatistics:
+def _merge_columns(
+    first: ColumnStatistics, second: ColumnStatistics, size: int
+) -> ColumnStatistics:
     sketch = second.sketch if first.sketch is None else first.sketch
     if first.sketch is not None and second.sketch is not None:
         sketch = first.sketch.merge(second.sketch).prune(size)
     counts = second.counts if first.counts is None else first.counts
-    n_forgotten = first.n_forgotten + second.n_forgotten
+    n_dropped = first.n_dropped + second.n_dropped
     if first.counts is not None and second.counts is not None:
         counts = _add_counts(first.counts, second.counts)
         if len(counts) > MAX_COUNTED:
-            n_forgotten += len(counts) - MAX_COUNTED
+            n_dropped += len(counts) - MAX_COUNTED
             counts = counts.nlargest(MAX_COUNTED)
     return ColumnStatistics(
         first.evidence.merge(second.evidence),
@@ -305,7 +263,7 @@ def _merge(first: ColumnStatistics, second: ColumnStatistics, size: int) -> Colu
         first.n_sketched + second.n_sketched,
         counts,
         first.n_counted + second.n_counted,
-        n_forgotten,
+        n_dropped,
     )
 
 
@@ -313,7 +271,7 @@ def _add_counts(first: Any, second: Any) -> Any:
     return pd.concat([first, second]).groupby(level=0, sort=False).sum()
 
 
-def _as_frame(X: Array) -> Any:
+def _as_column_major_frame(X: Array) -> Any:
     """Lay an array out by column, in blocks that stay in the processor's cache."""
     by_column = np.empty(X.shape, X.dtype, order="F")
     for start in range(0, len(X), BLOCK_ROWS):
@@ -322,27 +280,27 @@ def _as_frame(X: Array) -> Any:
 
 
 def one_row_per_class(summary: TableSummary) -> Dataset:
-    """Return a stand-in for the table, with its columns and each class's total weight."""
+    """Return a dataset with the table's columns, and one row with each class's total weight."""
     totals = np.ones(1) if summary.labels is None else summary.labels["weight"].to_numpy(float)
     table = Table(np.empty((len(totals), summary.schema.n_columns)), summary.schema)
     return Dataset(table, np.arange(len(totals)), summary.classes, totals)
 
 
-Sides = Callable[[LocatedBatch, Array, Array], Array]
+AssignRows = Callable[[LocatedBatch, Array, Array], Array]
 
 
 def bin_batches(
     summary: TableSummary,
     class_weight: Any,
-    sides: Sides | None,
-    pieces: Iterable[LocatedBatch],
+    assign: AssignRows | None,
+    located_batches: Iterable[LocatedBatch],
     n_rows: int,
     backend: Backend,
 ) -> tuple[Dataset, Dataset | None, Dataset | None]:
-    """Return the rows to train on, to stop on and to score, from `n_rows` rows in pieces.
+    """Bin `n_rows` rows, and return the datasets to train on, to stop on and to score.
 
-    `sides` says what each row is for, given its encoded features and target. The last two results
-    are None if no worker has such rows.
+    `assign` gives each row's use, such as TRAIN, from its batch, encoded features and target. The
+    last two results are None if no worker has such rows.
     """
     schema, factors = summary.schema, _class_factors(summary, class_weight)
     bins = Bins.empty(n_rows, summary.bin_edges, backend)
@@ -352,13 +310,14 @@ def bin_batches(
     )
     held: dict[int, list[Batch]] = {STOP: [], SCORE: []}
     counts, start = dict[int, int](), 0
-    for piece in pieces:
-        batch = _encoded(piece.batch, summary, factors)
-        side = np.full(len(batch.y), TRAIN) if sides is None else sides(piece, batch.X, batch.y)
-        side = side if batch.weight is None else np.where(batch.weight > 0, side, SKIP)
+    for located in located_batches:
+        batch = _encode_batch(located.batch, summary, factors)
+        use = np.full(len(batch.y), TRAIN) if assign is None else assign(located, batch.X, batch.y)
+        use = use if batch.weight is None else np.where(batch.weight > 0, use, SKIP)
         for wanted, batches in held.items():
-            batches += [batch.take(np.flatnonzero(side == wanted))] * (wanted in side)
-        batch = batch if (side == TRAIN).all() else batch.take(np.flatnonzero(side == TRAIN))
+            if wanted in use:
+                batches.append(batch.take(np.flatnonzero(use == wanted)))
+        batch = batch if (use == TRAIN).all() else batch.take(np.flatnonzero(use == TRAIN))
         stop = start + len(batch.y)
         if stop > n_rows:
             raise InputError("The table changed while it was being read.")
@@ -367,7 +326,7 @@ def bin_batches(
             y[start:stop] = batch.y
             if weight is not None:
                 weight[start:stop] = batch.weight
-        counts[piece.partition], start = counts.get(piece.partition, 0) + stop - start, stop
+        counts[located.partition], start = counts.get(located.partition, 0) + stop - start, stop
     backend.set_partition_sizes(counts)
     if not backend.total_rows(start):
         raise InputError("No row is left to learn from. Lower validation_fraction.")
@@ -380,7 +339,7 @@ def bin_batches(
         )
         return Dataset(Table.encoded(rows.X, schema), rows.y, summary.classes, rows.weight)
 
-    table = BinnedTable(bins.cut_to(start), schema, summary.max_bins)
+    table = BinnedTable(bins.truncate(start), schema, summary.max_bins)
     data = Dataset(table, y[:start], summary.classes, None if weight is None else weight[:start])
     return data, joined(held[STOP]), joined(held[SCORE])
 
@@ -394,7 +353,7 @@ def _class_factors(summary: TableSummary, class_weight: Any) -> Array | None:
     )
 
 
-def _encoded(batch: Batch, summary: TableSummary, class_factors: Array | None) -> Batch:
+def _encode_batch(batch: Batch, summary: TableSummary, class_factors: Array | None) -> Batch:
     X, y, weight, _ = batch
     if weight is not None:
         weight = weight * weight_lift(summary.total_weight, summary.n_rows)

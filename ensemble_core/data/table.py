@@ -1,7 +1,4 @@
-"""The feature table, with each preparation of it made at most once.
-
-Noticing, at prediction, that a column no longer holds what the model learned from.
-"""
+"""The feature table, which encodes and bins its columns once for all the members that use it."""
 
 import warnings
 from collections.abc import Callable
@@ -14,7 +11,7 @@ from scipy import sparse
 from scipy.special import rel_entr
 
 from ensemble_core.data.backends import IN_MEMORY, Backend
-from ensemble_core.data.columns.parsing import NO_WORD
+from ensemble_core.data.columns.parsing import ALWAYS_MISSING
 from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.schema import Schema
 from ensemble_core.runtime.arrays import Array
@@ -26,21 +23,41 @@ Prepared = TypeVar("Prepared")
 SPARSE_BLOCK_CELLS = 1 << 22  # How much of a sparse matrix is made dense at a time.
 MAX_DENSE_BYTES = 8 << 30
 
-MIN_DRIFT_ROWS = 10  # Fewer may be odd by chance.
-MAX_CHANCE = 1e-4
+MIN_DRIFT_ROWS = 10  # Fewer rows may look unusual by chance.
+MAX_DRIFT_P_VALUE = 1e-4
 DRIFT_SAMPLE_ROWS = 1_000
 
 
 class Table:
-    """Features that all members of an ensemble share.
+    """The features that all members of an ensemble share.
 
-    Nothing here looks at the target, so folds may share it too.
+    A table never sees the target, so folds can share it too without leaking anything.
 
-    Attributes:
-        schema: The columns.
-        n_rows: The number of rows.
-        is_sparse: Whether `source` is a sparse matrix, so that `matrix` may be far larger.
-        backend: Where the rows live. On a cluster, `n_rows` counts this worker's alone.
+    Parameters
+    ----------
+    source : DataFrame, array or CSR matrix
+        The rows, with the columns that `schema` describes.
+    schema : Schema
+        The columns.
+    weight : array of shape (n_rows,), optional
+        The weights used to place the bin edges.
+
+    Attributes
+    ----------
+    n_rows : int
+        The number of rows. On a cluster, it counts only those of this worker.
+    is_sparse : bool
+        Whether `source` is a sparse matrix, so that `matrix` may be far larger.
+    backend : Backend
+        Where the rows are kept.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ensemble_core.kit import Schema, Table
+    >>> X = pd.DataFrame({"colour": ["red", "blue"], "size": [1.5, 2.5]})
+    >>> Table(X, Schema.infer(X)).matrix.tolist()
+    [[1.0, 1.5], [0.0, 2.5]]
     """
 
     backend: Backend = IN_MEMORY
@@ -50,7 +67,7 @@ class Table:
         self.n_rows: int = source.shape[0]
         self.is_sparse: bool = type(source) is not np.ndarray and sparse.issparse(source)
         self._source = source
-        self._weight = weight  # Places the bin edges.
+        self._weight = weight
         self._prepared: dict[Any, Any] = {}
         self._locks: dict[Any, RLock] = {}
 
@@ -73,7 +90,7 @@ class Table:
 
     @property
     def source(self) -> Any:
-        """The user's own DataFrame, array or sparse matrix."""
+        """The DataFrame, array or sparse matrix that the user gave."""
         return self._source
 
     @property
@@ -99,7 +116,7 @@ class Table:
 
     def prepared(self, key: Any, prepare: Callable[[], Prepared]) -> Prepared:
         """Return `prepare()`, computed once for all members and threads that give this key."""
-        # Each key has its own lock, as one preparation may have other threads ask for another.
+        # One lock per key, because a preparation may start threads that ask for another.
         with self._locks.get(key) or self._locks.setdefault(key, RLock()):
             if key not in self._prepared:
                 self._prepared[key] = prepare()
@@ -121,7 +138,7 @@ class Table:
         return table
 
     def known_to(self, schema: Schema) -> "Table":
-        """Return the table for a member from before new levels came; to it they are missing."""
+        """Return the table for a member with an older schema, in which newer levels are missing."""
         if np.array_equal(schema.n_levels, self.schema.n_levels):
             return self
         key = "known to", schema.n_levels.tobytes()
@@ -137,7 +154,7 @@ class Table:
 
     @property
     def _is_unencoded(self) -> bool:
-        """Whether `matrix` would be a copy of a whole DataFrame, which is yet to be made."""
+        """Whether the source is a DataFrame that has not yet been copied into `matrix`."""
         return "matrix" not in self._prepared and isinstance(self._source, pd.DataFrame)
 
     def _encode(self) -> Array:
@@ -185,14 +202,14 @@ class _Subset(Table):
 
     @property
     def source(self) -> Any:
-        return self.prepared("source", lambda: self._cut(self._parent.source))
+        return self.prepared("source", lambda: self._subset_of(self._parent.source))
 
     @property
     def origin(self) -> tuple[Schema, Array]:
         whole, positions = self._parent.origin
         return whole, positions if self._columns is None else positions[self._columns]
 
-    def _cut(self, source: Any) -> Any:
+    def _subset_of(self, source: Any) -> Any:
         if self._columns is None:
             return take_rows(source, self._rows)
         if isinstance(source, pd.DataFrame):
@@ -214,13 +231,13 @@ class _Subset(Table):
 
 
 def warn_of_lost_columns(table: Table) -> None:
-    """Give one warning for all columns that are now wholly missing or mostly unknown levels."""
+    """At prediction, warn once about columns that are now all missing or mostly unknown levels."""
     schema = table.schema
     if table.is_sparse or (usual := schema.missing_shares) is None:
         return
     try:
         matrix = table.matrix
-    except InputError:  # A member that reads the column will say so; a pipeline may have its way.
+    except InputError:  # Leave this error to a member that needs the column. A pipeline may not.
         return
     if schema.is_plain and not np.isnan(matrix[0]).any():
         return
@@ -228,14 +245,16 @@ def warn_of_lost_columns(table: Table) -> None:
     is_lost = np.isnan(matrix[rows])
     shares = is_lost.mean(axis=0)
     # More than half of the rows that used to have a value, and too many for chance.
-    is_suspect = (shares > (1 + usual) / 2) & (_chance(shares, usual, len(is_lost)) < MAX_CHANCE)
+    is_suspect = (shares > (1 + usual) / 2) & (
+        _p_value_bound(shares, usual, len(is_lost)) < MAX_DRIFT_P_VALUE
+    )
     empty, unknown = [], []
     for position in np.flatnonzero(is_suspect).tolist():
         name = schema.column_names[position] if schema.column_names else position
         n_given = 0
         if schema.has_levels(position):
             cells = pd.DataFrame(table.source).iloc[rows, position]
-            n_given = int((cells.notna() & ~cells.astype(str).isin(NO_WORD)).sum())
+            n_given = int((cells.notna() & ~cells.astype(str).isin(ALWAYS_MISSING)).sum())
         if n_given > 2 * np.count_nonzero(~is_lost[:, position]):
             unknown.append(name)
         elif np.isnan(matrix[:, position]).all():
@@ -252,6 +271,6 @@ def warn_of_lost_columns(table: Table) -> None:
         warnings.warn(" ".join([*findings, "The predictions may be worse."]), stacklevel=2)
 
 
-def _chance(shares: Array, usual: Array, n_rows: int) -> Array:
-    """Bound the chance of such shares of missing values, were nothing changed (Chernoff)."""
+def _p_value_bound(shares: Array, usual: Array, n_rows: int) -> Array:
+    """Return a Chernoff bound on the chance of these missing shares if nothing had changed."""
     return np.asarray(np.exp(-n_rows * (rel_entr(shares, usual) + rel_entr(1 - shares, 1 - usual))))

@@ -1,5 +1,7 @@
-"""Matching a target, weights or groups to the rows of X by their pandas index."""
+"""Checking the target, the weights and the groups, and matching them to the rows of X."""
 
+import math
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +16,38 @@ from ensemble_core.runtime.errors import InputError
 Task = Literal["classification", "regression"]
 TASKS: tuple[Task, ...] = ("classification", "regression")
 LEAST_MEAN_WEIGHT = 0.25
+MAX_INFERRED_CLASSES = 20  # A target with more different whole numbers is a quantity.
+MIN_ROWS_PER_CLASS = 4  # On average.
+
+
+def infer_task(y: Any, predictions: Iterable[Any] = (), n_rows: int | None = None) -> Task:
+    """Guess the task: regression, unless the values look like classes.
+
+    Parameters
+    ----------
+    y : array-like or None
+        The target, or just its distinct values.
+    predictions : iterable of array-like, optional
+        The outputs of some models for the same rows.
+    n_rows : int, optional
+        If given, more than two whole numbers are classes only if there are a few rows for each.
+    """
+    outputs = [np.asarray(values) for values in predictions]
+    arrays = outputs if y is None else [*outputs, np.asarray(y)]
+    if any(a.dtype.kind not in "iuf" or (a.ndim == 2 and a.shape[1] > 1) for a in arrays):
+        return "classification"
+    if all(map(are_whole, arrays)):
+        limit = math.inf if n_rows is None else max(2, n_rows / MIN_ROWS_PER_CLASS)
+        n_values = len(np.unique(np.concatenate([a.ravel() for a in arrays])))
+        return "classification" if n_values <= min(limit, MAX_INFERRED_CLASSES) else "regression"
+    is_binary = y is not None and len(np.unique(arrays[-1])) == 2
+    are_probabilities = all(are_whole(a) or ((a >= 0) & (a <= 1)).all() for a in outputs)
+    return "classification" if outputs and is_binary and are_probabilities else "regression"
+
+
+def are_whole(values: Array) -> bool:
+    """Return whether all values are finite whole numbers."""
+    return bool(np.isfinite(values).all() and (np.floor(values) == values).all())
 
 
 def align_by_index(X: Any, values: Any, name: str, owner: str = "X") -> Any:
@@ -24,7 +58,7 @@ def align_by_index(X: Any, values: Any, name: str, owner: str = "X") -> Any:
     """
     if not (has_index(X) and has_index(values)):
         return values
-    order = order_among(X.index, values.index, name, owner)
+    order = label_order(X.index, values.index, name, owner)
     return values if order is None else values.iloc[order]
 
 
@@ -33,40 +67,41 @@ def has_index(value: Any) -> bool:
 
 
 def shares_labels(X: Any, values: Any) -> bool:
-    """Say whether both have an index, and that of X has every label of the other."""
+    """Return whether both have an index, and that of X has every label of the other."""
     if not (has_index(X) and has_index(values)) or X.index.nlevels != values.index.nlevels:
         return False
     return bool(X.index.equals(values.index) or values.index.isin(X.index).all())
 
 
-def order_among(rows: Any, own: Any, name: str, owner: str = "X") -> Array | None:
-    """Return where each label of `rows` stands in `own`; None to match them by position."""
-    if len(rows) != len(own) or rows.nlevels != own.nlevels or rows.equals(own):
+def label_order(rows: Any, labels: Any, name: str, owner: str = "X") -> Array | None:
+    """Return where each label of `rows` is in `labels`, or None to match them by position."""
+    if len(rows) != len(labels) or rows.nlevels != labels.nlevels or rows.equals(labels):
         return None
-    if rows.is_unique and own.is_unique:
-        order: Array = own.get_indexer(rows)
+    if rows.is_unique and labels.is_unique:
+        order: Array = labels.get_indexer(rows)
         if (order < 0).any() or (order == np.arange(len(order))).all():
             return None
-        if not (_counts_up(rows) or _counts_up(own)):
+        if not (_is_default_index(rows) or _is_default_index(labels)):
             return order
-        doubt = "one of the two is 0, 1, 2, ..., as after reset_index"
-    elif _same_with_repeats(rows, own):
-        doubt = "some labels are repeated"
+        reason = "one of the two is 0, 1, 2, ..., as after reset_index"
+    elif _is_reordered_with_repeats(rows, labels):
+        reason = "some labels are repeated"
     else:
         return None
     raise InputError(
-        f"{owner} and {name} have the same index labels in different orders, and {doubt}, so it is "
-        "not clear which rows belong together. To match them by label, put them in one order with "
-        f".loc; to match them by position, pass {name}.to_numpy()."
+        f"{owner} and {name} have the same index labels in different orders, and {reason}, so it "
+        "is not clear which rows belong together. To match them by label, put them in one order "
+        f"with .loc; to match them by position, pass {name}.to_numpy()."
     )
 
 
-def _counts_up(index: Any) -> bool:
+def _is_default_index(index: Any) -> bool:
+    """Return whether an index is 0, 1, 2 and so on."""
     return bool(index.name is None and index.equals(pd.RangeIndex(len(index))))
 
 
-def _same_with_repeats(rows: Any, own: Any) -> bool:
-    codes, _ = rows.append(own).factorize(use_na_sentinel=False)
+def _is_reordered_with_repeats(rows: Any, labels: Any) -> bool:
+    codes, _ = rows.append(labels).factorize(use_na_sentinel=False)
     first, second = codes[: len(rows)], codes[len(rows) :]
     return not np.array_equal(first, second) and np.array_equal(np.sort(first), np.sort(second))
 
@@ -74,14 +109,14 @@ def _same_with_repeats(rows: Any, own: Any) -> bool:
 def align_to_rows(X: Any, y: Any, weight: Any = None, groups: Any = None) -> tuple[Any, Any, Any]:
     """Return y, weights and groups in the order of the rows of X, and missing where masked."""
     if is_dask_frame(X) and any(
-        has_index(own) or is_dask_frame(own) for own in (y, weight, groups)
+        has_index(values) or is_dask_frame(values) for values in (y, weight, groups)
     ):
         X = pd.DataFrame(index=X.index.compute())
     y, weight, groups = (
-        own.compute() if is_dask_frame(own) else own for own in (y, weight, groups)
+        values.compute() if is_dask_frame(values) else values for values in (y, weight, groups)
     )
     y = align_by_index(X, y, "y")
-    # If X has no index of its own, or another one, y still says which row has which label.
+    # If X has no index or a different one, the index of y still labels the rows.
     weight, groups = (
         align_by_index(X, values, name)
         if shares_labels(X, values)
@@ -94,10 +129,10 @@ def align_to_rows(X: Any, y: Any, weight: Any = None, groups: Any = None) -> tup
 def weight_lift(total: float, n_rows: int) -> float:
     """Return the factor that raises a very small mean weight to 1.
 
-    Penalties and least leaf weights are counted in rows, so they would swamp weights that sum to 1.
-    Other weights stay as given, as in the libraries that users compare with.
+    Penalties and minimum leaf weights assume that a row weighs about 1, so they would swamp
+    weights that sum to 1. Other weights stay as given, as they do in other libraries.
     """
-    # Single precision, so that the order in which workers added up their weights does not show.
+    # Round to float32, so that the order in which workers added their weights has no effect.
     lift = float(np.float32(n_rows / total))
     return lift if lift > 1 / LEAST_MEAN_WEIGHT else 1.0
 

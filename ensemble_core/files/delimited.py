@@ -1,22 +1,27 @@
-"""Delimited text as blocks of rows."""
+"""Reading delimited text, such as CSV and TSV. The separator is detected from the first lines."""
 
 import csv
 import io
 import re
+import shutil
 import sys
 import unicodedata
+import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from ensemble_core.data.backends import explain_disk_errors, scratch_file
+from ensemble_core.files.base import Source
 from ensemble_core.files.grid import (
     HEAD_ROWS,
     Grid,
+    GridReader,
     is_quantity,
     rate_split,
 )
@@ -26,34 +31,53 @@ from ensemble_core.runtime.threads import n_threads
 
 SEPARATORS = "\t;|, "  # A tie goes to the one that is least likely to stand inside a cell.
 BLOCK_CHARACTERS = 1 << 23
-MIN_BLOCK_LINES = 1024  # Each column of each block costs some calls.
+MIN_BLOCK_LINES = 1024  # Each block has a fixed cost per column, so wide files need more text.
 MAX_CELL_CHARACTERS = 1 << 24
-MIN_PLAIN_LINES = 4  # From so many lines that look like rows, a quoted cell is a mistake.
+MIN_PLAIN_LINES = 4  # A quoted cell with this many lines that look like rows is a mistake.
 
 
-def open_bytes(path: Path) -> Any:
-    """Open a file, which may be compressed, or standard input for "-"."""
-    if str(path) == "-":
+class DelimitedReader(GridReader):
+    """Reads a text file, which may be compressed, or a pipe."""
+
+    row_word = "line"
+
+    def __init__(self, source: Source) -> None:
+        self._copy: IO[bytes] | None = None
+        if source.is_read_twice and (source.is_stdin or not source.path.is_file()):
+            with explain_disk_errors():  # A pipe can be read only once, so keep a copy.
+                self._copy = (stack := ExitStack()).enter_context(scratch_file())
+                weakref.finalize(self, stack.close)
+                shutil.copyfileobj(_open_bytes(source), self._copy)
+                self._copy.flush()
+        super().__init__(source)
+
+    def open_grids(self) -> Iterator[Grid]:
+        if self._copy is None:
+            raw = _open_bytes(self.source)
+        else:
+            (raw := open(self._copy.fileno(), "rb", closefd=False)).seek(0)  # noqa: SIM115
+        try:
+            stream = io.TextIOWrapper(raw, encoding := self.source.options.encoding)
+        except LookupError:
+            raise InputError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
+        head, known = list(map(_normalise, islice(stream, HEAD_ROWS))), self.source.known_names
+        if head and (declared := re.match(r'"?sep=(.)', head[0], re.IGNORECASE)):
+            separator, head[0] = declared[1], "\n"
+        else:
+            separator = max(SEPARATORS, key=lambda s: rate_split(list(_split(head, s)), known))
+        self.separator = separator
+        return _text_blocks("".join(head), stream, separator)
+
+
+def _open_bytes(source: Source) -> Any:
+    if source.is_stdin:
         return sys.stdin.buffer
-    # Arrow cannot open a pipe.
-    return pa.input_stream(path, compression="detect") if path.is_file() else path.open("rb")
+    if source.path.is_file():
+        return pa.input_stream(source.path, compression="detect")
+    return source.path.open("rb")  # Arrow cannot open a pipe.
 
 
-def text_rows(raw: Any, encoding: str, known: list[str]) -> tuple[str, Iterator[Grid]]:
-    """Return the separator and the rows of an open text file."""
-    try:
-        stream = io.TextIOWrapper(raw, encoding)
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
-    head = list(map(_composed, islice(stream, HEAD_ROWS)))
-    if head and (declared := re.match(r'"?sep=(.)', head[0], re.IGNORECASE)):
-        separator, head[0] = declared[1], "\n"
-    else:
-        separator = max(SEPARATORS, key=lambda mark: rate_split(list(_split(head, mark)), known))
-    return separator, _text_blocks("".join(head), stream, separator)
-
-
-def _composed(text: str) -> str:
+def _normalise(text: str) -> str:
     # Files that were joined have a byte-order mark at each seam.
     return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
@@ -65,22 +89,22 @@ def _split(lines: Any, separator: str) -> Any:
 
 def _text_blocks(head: str, stream: TextIO, separator: str) -> Iterator[Grid]:
     size, n_read = max(BLOCK_CHARACTERS, len(head) * MIN_BLOCK_LINES // HEAD_ROWS), 0
-    while text := _composed("".join([head, stream.read(size), stream.readline()])):
-        source = text if '"' in text else ""
+    while text := _normalise("".join([head, stream.read(size), stream.readline()])):
+        quoted_text = text if '"' in text else ""
         if (table := _split_regular(text, separator)) is not None:
             ends = n_read + 1 + np.arange(len(table))
-            yield Grid.from_table(table, ends, source)
+            yield Grid.from_table(table, ends, quoted_text)
         else:
             block = io.StringIO(text).readlines()
-            lists, ends = _split_any(block, map(_composed, stream), separator, n_read)
-            yield Grid.from_lists(lists, ends, source)
+            lists, ends = _split_any(block, map(_normalise, stream), separator, n_read)
+            yield Grid.from_lists(lists, ends, quoted_text)
         head, n_read = "", ends[-1]
 
 
 def _split_regular(text: str, separator: str) -> Any:
     """Return an Arrow table if each line is one row of the same width; that is much faster."""
     last, has_quotes = text[text.rfind("\n", 0, -1) + 1 :], '"' in text
-    # Arrow knows no spaces before a quote, and takes the end of the block to close one.
+    # Arrow does not skip spaces before a quote, and lets the end of the block close a quote.
     if separator == " " or last.count('"') % 2 or (has_quotes and ' "' in text):
         return None
     names = list(map(str, range(len(next(_split([last], separator))) or 1)))

@@ -1,6 +1,6 @@
-"""A sheet of an Excel workbook as blocks of rows, in which typed cells keep their values.
+"""Reading a sheet of an Excel workbook. Cells that hold numbers or dates keep their values.
 
-This uses openpyxl, which shows what faster readers hide: number formats and formulas.
+This uses openpyxl, because faster readers hide the number formats and the formulas.
 """
 
 import datetime
@@ -10,14 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile
 
 import numpy as np
 
 from ensemble_core.data.columns.cells import Percent
-from ensemble_core.files.grid import HEAD_ROWS, Grid, row_with_names
+from ensemble_core.files.grid import HEAD_ROWS, Grid, GridReader, row_with_names
 from ensemble_core.runtime.errors import InputError, note, suggestion
 
 BLOCK_SHEET_ROWS = 10_000
@@ -34,24 +33,46 @@ class Uncomputed:
         return "="
 
 
-def sheet_rows(path: Path, sheet: str | None, known: list[str]) -> Iterator[Grid]:
-    """Yield the rows of an Excel sheet, by default the first with the known column names."""
-    with path.open("rb") as file:
-        book = _open(file, formulas=False)
-        if sheet is not None and sheet not in book.sheetnames:
-            raise InputError(f"There is no sheet {sheet!r}. {suggestion(sheet, book.sheetnames)}")
-        sheets = book.worksheets if sheet is None else [book[sheet]]
-        chosen = sheets[0]
-        if len(sheets) > 1:
-            heads = {one: list(islice(_values(one, file), HEAD_ROWS)) for one in sheets}
-            chosen = max(sheets, key=lambda one: row_with_names(_texts(heads[one]), known)[0])
-            note(f"{path}: Reading the sheet {chosen.title!r}; --sheet picks another.")
-        values, n_read = _values(chosen, file), 0
-        while rows := list(islice(values, BLOCK_SHEET_ROWS)):
-            lines = n_read + 1 + np.arange(len(rows))
-            n_read = lines[-1]
-            typed = np.fromiter((cell for row in rows for cell in row), object)
-            yield Grid.from_lists(_texts(rows), lines, typed=typed)
+class ExcelReader(GridReader):
+    """Reads the sheet that the user named, or else the first that has the known column names."""
+
+    separator = ""
+    omits_empty_ends = True
+
+    def open_grids(self) -> Iterator[Grid]:
+        with self.source.path.open("rb") as file:
+            values, n_read = _values(self._choose_sheet(file), file), 0
+            while rows := list(islice(values, BLOCK_SHEET_ROWS)):
+                lines = n_read + 1 + np.arange(len(rows))
+                n_read = lines[-1]
+                typed = np.fromiter((cell for row in rows for cell in row), object)
+                yield Grid.from_lists(_texts(rows), lines, typed=typed)
+
+    def column(self, grid: Grid, position: int, is_exact: bool) -> Any:
+        values = grid.typed_column(position)
+        for value in values:
+            if isinstance(value, Uncomputed):
+                raise InputError(
+                    f"Cell {value.cell} has a formula whose result was not saved. Open the "
+                    "workbook in a spreadsheet program and save it again."
+                )
+        return grid.exact_column(position) if is_exact else values
+
+    def _choose_sheet(self, file: IO[bytes]) -> Any:
+        book, name = _open(file, formulas=False), self.source.options.sheet
+        if name is not None and name not in book.sheetnames:
+            raise InputError(f"There is no sheet {name!r}. {suggestion(name, book.sheetnames)}")
+        sheets = book.worksheets if name is None else [book[name]]
+        if len(sheets) == 1:
+            return sheets[0]
+
+        def count_known_names(sheet: Any) -> int:
+            head = _texts(list(islice(_values(sheet, file), HEAD_ROWS)))
+            return row_with_names(head, self.source.known_names)[0]
+
+        chosen = max(sheets, key=count_known_names)
+        note(f"{self.source.label}: Reading the sheet {chosen.title!r}; --sheet picks another.")
+        return chosen
 
 
 def _open(file: IO[bytes], *, formulas: bool) -> Any:
@@ -93,7 +114,7 @@ def _values(sheet: Any, file: IO[bytes]) -> Iterator[list[Any]]:
         ]
         if blanks:
             formulas = formulas or enumerate(_rows(_open(file, formulas=True)[sheet.title]))
-            again = next(cells for own, cells in formulas if own == number)
+            again = next(cells for other_number, cells in formulas if other_number == number)
             for position in blanks:
                 if again[position].data_type == "f":
                     values[position] = Uncomputed(again[position].coordinate)
@@ -111,7 +132,7 @@ def _value(cell: Any) -> Any:
 
 @cache
 def _shows_percent(number_format: str) -> bool:
-    """In quotes or after a backslash, the sign is a mere label and does not multiply."""
+    """Return whether a format multiplies by 100. A quoted or escaped % is only a label."""
     return "%" in re.sub(r'"[^"]*"|[\\_*].|\[[^\]]*\]', "", number_format)
 
 

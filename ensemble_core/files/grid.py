@@ -1,42 +1,46 @@
-"""Which of a file's first rows names the columns, and where the data begins."""
+"""Finding the table in a grid of cells, as delimited text and spreadsheets give it.
+
+Such a file may have titles above the header, a row of units below it, repeated headers where
+exports were joined, and a row of totals at the end. `GridReader` skips all of those.
+"""
 
 import re
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.data.columns.parsing import MISSING
+from ensemble_core.data.columns.parsing import MISSING_NUMBER, detect_decimal_mark
+from ensemble_core.files.base import FileReader, RawBlock, Source
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError, note
 
-HEAD_ROWS = 100
+HEAD_ROWS = 100  # The header is looked for in this many rows.
+SAMPLED_CELLS = 10_000  # The decimal mark is looked for in about this many cells.
 _QUANTITY = re.compile(r"[-+\N{MINUS SIGN}($€£]*\.?\d[\d\s.,:/eE+%)-]*")
 Row = list[str]
 
 _QUOTED = re.compile(r'(?<![^\s,;|])"((?:[^"]|"")*)"')
 
-_LABELS = ("total", "totals", "grand total", "sum")
+_TOTAL_LABELS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
 class Header:
-    """The layout of a table.
+    """Where a table starts among the non-blank rows of a file."""
 
-    Attributes:
-        row: The position of the row of names, or None if the file has none.
-        first_data_row: The position of the first row of data.
-    """
-
-    row: int | None
+    row: int | None  # The row of column names, or None if there is none.
     first_data_row: int
 
 
 def name_key(name: str) -> str:
-    """Return what two spellings of a column's name have in common."""
+    """Normalise a column's name, so that differences of case, spaces and underscores vanish."""
     return "".join(name.casefold().removeprefix("'").replace("_", "").split())
 
 
@@ -46,18 +50,18 @@ def rate_split(rows: list[Row], known: list[str]) -> tuple[float, ...]:
     if not rows:
         return ()
     n_known, start = row_with_names(rows, known)
-    width = len(rows[start]) if n_known else _usual(map(len, rows))
+    width = len(rows[start]) if n_known else _most_common(map(len, rows))
     share = sum(_filled_width(row) <= width <= len(row) for row in rows[start:]) / len(rows[start:])
     is_regular = share > 0.5 and (width > 1 or n_known > 0)
     # A name with spaces falls apart at the wrong separator, so regularity counts before names.
     return is_regular, n_known, width > 1, share
 
 
-def find_header(rows: list[Row], known: list[str], has_header: bool | None) -> Header:
+def _find_header(rows: list[Row], known: list[str], has_header: bool | None) -> Header:
     """Find the header among non-blank rows: the row with the known names, if there is one."""
     n_known, row = row_with_names(rows, known)
     if not n_known or has_header is False:
-        usual = _usual(map(_n_filled, rows))
+        usual = _most_common(map(_n_filled, rows))
         row = next(i for i, cells in enumerate(rows) if _n_filled(cells) > usual / 2)
         if has_header is None:
             has_header = _looks_like_names(rows[row], rows[row + 1 :], known)
@@ -68,11 +72,11 @@ def find_header(rows: list[Row], known: list[str], has_header: bool | None) -> H
 
 
 def _starts_with_units(rows: list[Row]) -> bool:
-    """Say whether the first row has no numbers, and words chiefly where later rows have them."""
+    """Return whether the first row has no numbers, and has words above numeric columns."""
     if len(rows) < 3 or any(map(is_quantity, rows[0])):
         return False
     n_words = _n_words_above_numbers(rows[0], rows[1:])
-    is_all_there_is = n_words == sum(cell not in MISSING for cell in rows[0]) < len(rows[0])
+    is_all_there_is = n_words == sum(cell not in MISSING_NUMBER for cell in rows[0]) < len(rows[0])
     return n_words > 1 or (is_all_there_is and (n_words > 0 or "-" in rows[0]))
 
 
@@ -94,7 +98,7 @@ def row_with_names(rows: list[Row], known: list[str]) -> tuple[int, int]:
 
 def _looks_like_names(row: Row, below: list[Row], known: list[str]) -> bool:
     n_words, numbers = _n_words_above_numbers(row, below), list(filter(is_quantity, row))
-    if n_words > (len(numbers) > 1):  # One word among several numbers is a slip in the data.
+    if n_words > (len(numbers) > 1):  # One word among several numbers is a typo in the data.
         return True
     if numbers:  # Pandas numbers the columns that have no names.
         is_counting = len(numbers) > 2 and numbers == list(map(str, range(len(numbers))))
@@ -105,14 +109,14 @@ def _looks_like_names(row: Row, below: list[Row], known: list[str]) -> bool:
 def _n_words_above_numbers(row: Row, below: list[Row]) -> int:
     count = 0
     for position, cell in enumerate(row):
-        if cell not in MISSING and not is_quantity(cell):
-            column = {lower[position] for lower in below if len(lower) > position} - MISSING
+        if cell not in MISSING_NUMBER and not is_quantity(cell):
+            column = {lower[position] for lower in below if len(lower) > position} - MISSING_NUMBER
             count += bool(column) and all(map(is_quantity, column))
     return count
 
 
 def is_quantity(cell: str) -> bool:
-    """Say whether a cell looks like a number or a date."""
+    """Return whether a cell looks like a number or a date."""
     return _QUANTITY.fullmatch(cell) is not None
 
 
@@ -124,22 +128,30 @@ def _filled_width(row: Row) -> int:
     return next((len(row) - i for i, cell in enumerate(reversed(row)) if cell), 0)
 
 
-def _usual(counts: Iterable[int]) -> int:
+def _most_common(counts: Iterable[int]) -> int:
     return max(Counter(counts).items(), key=lambda pair: (pair[1], pair[0]))[0]
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows of any length that hold something, with all cells in one Arrow array of stripped text.
+    """Non-blank rows of any length, with all their cells in one Arrow array of stripped text.
 
-    Attributes:
-        stride: How far apart the cells of one row lie in `cells`.
-        starts, widths: Where each row begins in `cells`, and how many it has.
-        filled_widths: The widths without the empty cells at the end.
-        lines: The line of the file on which each row ends.
-        unstripped: `cells` with their spaces.
-        source: The text that the cells were cut from, if it has quotes.
-        typed: In a sheet, the value of each of `cells`.
+    Attributes
+    ----------
+    stride : int
+        How far apart the cells of one row are in `cells`.
+    starts, widths : array
+        Where each row begins in `cells`, and how many cells it has.
+    filled_widths : array
+        The widths without the empty cells at the end.
+    lines : array
+        The line of the file on which each row ends.
+    unstripped : Arrow array
+        `cells` with their spaces.
+    quoted_text : str
+        The text that the cells were cut from if it has quotes, and otherwise "".
+    typed : array or None
+        In a sheet, the value of each cell.
     """
 
     cells: Any
@@ -149,42 +161,32 @@ class Grid:
     filled_widths: Array
     lines: Array
     unstripped: Any
-    source: str = ""
+    quoted_text: str = ""
     typed: Array | None = None
 
     @classmethod
     def from_lists(
-        cls, lists: list[list[str]], lines: Array, source: str = "", typed: Array | None = None
+        cls, lists: list[list[str]], lines: Array, quoted_text: str = "", typed: Array | None = None
     ) -> Self:
         rows = pa.array(lists, pa.large_list(pa.string()))
         cells, offsets = _stripped(rows.flatten()), rows.offsets.to_numpy()
+        starts, widths = offsets[:-1], np.diff(offsets)
         filled = np.flatnonzero(np.append(True, _is_filled(cells)))
-        ends = filled[filled.searchsorted(offsets[1:], "right") - 1] - offsets[:-1]
-        widths = np.diff(offsets)
-        return cls(cells, 1, offsets[:-1], widths, ends, lines, rows.flatten(), source, typed)[
-            ends > 0
-        ]
+        ends = filled[filled.searchsorted(offsets[1:], "right") - 1] - starts
+        grid = cls(cells, 1, starts, widths, ends, lines, rows.flatten(), quoted_text, typed)
+        return grid[ends > 0]
 
     @classmethod
-    def from_table(cls, table: Any, lines: Array, source: str) -> Self:
+    def from_table(cls, table: Any, lines: Array, quoted_text: str) -> Self:
         n_rows, width = table.shape
         chunks = [chunk for column in table for chunk in column.chunks]
         cells = pa.concat_arrays(list(map(_stripped, chunks)))
-        unstripped = pa.chunked_array(chunks) if source else None
+        unstripped = pa.chunked_array(chunks) if quoted_text else None
         is_filled = _is_filled(cells).reshape(width, n_rows)
-        ends = np.full(n_rows, width)
+        starts, widths, ends = np.arange(n_rows), np.full(n_rows, width), np.full(n_rows, width)
         ends[~is_filled[-1]] -= is_filled[::-1, ~is_filled[-1]].argmax(axis=0)
-        rows = cls(
-            cells,
-            n_rows,
-            np.arange(n_rows),
-            np.full(n_rows, width),
-            ends,
-            lines,
-            unstripped,
-            source,
-        )
-        return rows[is_filled.any(axis=0)]
+        grid = cls(cells, n_rows, starts, widths, ends, lines, unstripped, quoted_text)
+        return grid[is_filled.any(axis=0)]
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -199,7 +201,7 @@ class Grid:
         )
 
     def untyped_cells(self) -> Any:
-        """Return the cells of all rows, but for those that a sheet holds as numbers or dates."""
+        """Return the cells of all rows, except those that a sheet holds as numbers or dates."""
         places = np.concatenate(
             [s + self.stride * np.arange(w) for s, w in zip(self.starts, self.widths, strict=True)]
         )
@@ -220,15 +222,17 @@ class Grid:
     def exact_column(self, position: int) -> Any:
         """Like `column`, but keep the spaces that are inside quotes or in a sheet's cell."""
         text = self.column(position)
-        if not self.source and self.typed is None:
+        if not self.quoted_text and self.typed is None:
             return text
         places = pa.array(self.starts + self.stride * position, mask=self.widths <= position)
         given = self.unstripped.take(places)
-        if self.typed is not None or not pc.any(pc.not_equal(given, text)).as_py():
-            return given if self.typed is not None else text
-        quoted = {cell.replace('""', '"') for cell in _QUOTED.findall(self.source)}
+        if self.typed is not None:
+            return given
+        if not pc.any(pc.not_equal(given, text)).as_py():
+            return text
+        quoted = {cell.replace('""', '"') for cell in _QUOTED.findall(self.quoted_text)}
         pairs = zip(given.to_pylist(), text.to_pylist(), strict=True)
-        return pa.array([own if own in quoted else bare for own, bare in pairs], pa.string())
+        return pa.array([raw if raw in quoted else bare for raw, bare in pairs], pa.string())
 
     def typed_column(self, position: int) -> Array:
         """Return one column of a sheet, with stripped text and None for an empty cell."""
@@ -236,6 +240,126 @@ class Grid:
         values, is_there = np.full(len(self), None, object), self.widths > position
         values[is_there] = self.typed[self.starts[is_there] + position]
         return np.fromiter((v.strip() or None if isinstance(v, str) else v for v in values), object)
+
+
+class GridReader(FileReader):
+    """Reads a file that is a grid of cells. A subclass defines `open_grids`."""
+
+    omits_empty_ends = False  # Whether the file leaves out the empty cells that end a row.
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        grids = filter(len, self.open_grids())
+        if (first := next(grids, None)) is None:
+            raise InputError("The file is empty.")
+        self._unread: Iterator[Grid] | None = chain([first], grids)
+        self._acknowledged: set[int] = set()
+
+        head = first[:HEAD_ROWS].as_lists()
+        self._header = header = _find_header(head, source.known_names, source.options.header)
+        self._head, body = head[: header.first_data_row], first[header.first_data_row :]
+        skipped = [first.lines[row] for row in range(header.first_data_row) if row != header.row]
+        if skipped:
+            self._note_skipped(", ".join(map(str, skipped)), "not part of the table")
+        self.has_header = header.row is not None
+        if header.row is None:
+            self._n_named = min(body.filled_widths.max(), np.bincount(body.widths).argmax())
+            self.names = [""] * self._n_named
+        else:
+            self._n_named = first.filled_widths[header.row]
+            self.names = head[header.row][: body.filled_widths.max(initial=self._n_named)]
+        if sample := body[: min(SAMPLED_CELLS // len(self.names) + 1, 1000)]:
+            self.decimal_mark = detect_decimal_mark(sample.untyped_cells())
+
+    @abstractmethod
+    def open_grids(self) -> Iterator[Grid]:
+        """Return all rows of the file from its start, in blocks."""
+
+    def column(self, grid: Grid, position: int, is_exact: bool) -> Any:
+        """Return one column of a block."""
+        return grid.exact_column(position) if is_exact else grid.column(position)
+
+    def acknowledge(self, position: int) -> None:
+        self._acknowledged.add(position)
+
+    def blocks(self, positions: Mapping[str, int], exact: Collection[str]) -> Iterator[RawBlock]:
+        for grid in self._body():
+            columns = {name: self.column(grid, i, name in exact) for name, i in positions.items()}
+            yield columns, grid.lines
+
+    def _body(self) -> Iterator[Grid]:
+        """Yield the rows that hold data."""
+        grids, self._unread = self._unread or filter(len, self.open_grids()), None
+        grids = chain([next(grids)[self._header.first_data_row :]], grids)
+        previous: list[Grid] = []
+        for grid, following in pairwise(chain(grids, [None])):
+            assert grid is not None
+            is_last = following is None
+            if is_last and len(grid) and grid.row(-1).to_pylist() == ["```"]:
+                grid = grid[:-1]  # The table was copied out of Markdown.
+            grid = self._without_repeated_header(grid) if len(grid) else grid
+            if is_last and len(grid) and _ends_with_totals([*previous, grid]):
+                self._note_skipped(grid.lines[-1], "a row of totals")
+                grid = grid[:-1]
+            if len(grid):
+                self._check_widths(grid)
+                previous = [grid]
+                yield grid
+
+    def _without_repeated_header(self, grid: Grid) -> Grid:
+        """Skip the header where it comes again, as in exports that were joined."""
+        if self._header.row is None:
+            return grid
+        names = self.names[: self._n_named]
+        words = [name for name in names if name and not is_quantity(name)]
+        if len(names) < 2 or not words:  # Such a header could well be data.
+            return grid
+        cases = str, str.lower, str.upper, str.title
+        spellings = {case(word) for word in words for case in cases}
+        column = grid.column(names.index(words[0]))
+        keys, is_kept, start = list(map(name_key, names)), np.ones(len(grid), bool), 0
+        for position in np.flatnonzero(pc.is_in(column, pa.array(spellings, column.type))).tolist():
+            cells = grid.row(position).to_pylist()[: grid.filled_widths[position]]
+            found, line = list(map(name_key, cells)), grid.lines[position]
+            if found == keys:
+                self._note_skipped(line, "the header again")
+                is_kept[position] = False
+                for offset, head_row in enumerate(self._head, position - self._header.row):
+                    if 0 <= offset < len(grid) and grid.row(offset).to_pylist() == head_row:
+                        is_kept[offset] = False  # The title, or the row of units.
+                if _ends_with_totals([part := grid[start:position][is_kept[start:position]]]):
+                    is_kept[grid.lines == part.lines[-1]] = False
+                    self._note_skipped(part.lines[-1], "a row of totals")
+                start = position
+            elif set(found) >= set(keys) or (len(set(found)) > 2 and set(found) <= set(keys)):
+                raise InputError(
+                    f"The header comes again in {self.row_word} {line}, with other columns or in "
+                    "another order. Give all parts of the file the same columns."
+                )
+        return grid if is_kept.all() else grid[is_kept]
+
+    def _check_widths(self, grid: Grid) -> None:
+        width = len(self.names)
+        is_long = grid.filled_widths > width
+        is_short = grid.widths < (0 if self.omits_empty_ends else self._n_named)
+        remedy = "Put quotes around a cell that holds the separator, or name every column."
+        if (is_bad := is_long | is_short).any():
+            row = is_bad.argmax()
+            raise InputError(
+                f"{self.row_word.title()} {grid.lines[row]} has {grid.widths[row]} cells, but "
+                f"the table has {width} columns. "
+                + (remedy if is_long[row] else "Complete the line or delete it.")
+            )
+        # A separator within a cell pushes the line's last value into a column without a name.
+        may_spill = self.separator and width > self._n_named and width - 1 not in self._acknowledged
+        if may_spill and (is_spilled := grid.filled_widths == width).any():
+            raise InputError(
+                f"Line {grid.lines[is_spilled.argmax()]} has a value in column_{width}, which has "
+                f"no name, so its cells may have shifted. {remedy}"
+            )
+
+    def _note_skipped(self, lines: object, reason: str) -> None:
+        note(f"{self.source.label}: Skipped {self.row_word} {lines}: {reason}.")
 
 
 def _stripped(cells: Any) -> Any:
@@ -249,12 +373,12 @@ def _is_filled(cells: Any) -> Array:
     return np.asarray(offsets[1:] > offsets[:-1])
 
 
-def ends_with_totals(last_blocks: list[Grid]) -> bool:
-    """Say whether the last row's first word is a label such as "Total", which no other row has."""
+def _ends_with_totals(last_blocks: list[Grid]) -> bool:
+    """Return whether the last row, and no other, starts with a label such as "Total"."""
     if sum(map(len, last_blocks)) < 3:
         return False
     cells = enumerate(last_blocks[-1].row(-1).to_pylist())
     position, word = next((pair for pair in cells if pair[1] and not is_quantity(pair[1])), (0, ""))
-    if word.casefold().rstrip(":") not in _LABELS:
+    if word.casefold().rstrip(":") not in _TOTAL_LABELS:
         return False
     return sum(rows.column(position).to_pylist().count(word) for rows in last_blocks) == 1

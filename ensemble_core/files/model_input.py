@@ -1,4 +1,4 @@
-"""A table file as input to a fitted model: its columns, found and read as in training."""
+"""Reading a table file for a fitted model, with its columns found and read as in training."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,16 +23,27 @@ from ensemble_core.runtime.threads import parallel_map
 class ModelInput:
     """An open file that has the columns which a model needs.
 
-    Args:
-        roles: Further columns to read, such as `{"target": None}`. None stands for the column
-            that had this role in training.
+    Parameters
+    ----------
+    path : Path
+        The file.
+    model : estimator
+        The fitted model.
+    options : ReadOptions
+        How to read the file.
+    **roles : str or None
+        Further columns to read, such as `target="price"`. None means the column that had this
+        role in training.
 
-    Attributes:
-        columns: The file's column for each of these roles, where it has one.
-        formats: How to read the features, and the targets and weights that are numbers.
+    Attributes
+    ----------
+    columns : dict of str to str
+        The file's column for each of these roles, where it has one.
+    formats : dict of str to ColumnFormat
+        How to read the features, and the targets and weights that are numbers.
     """
 
-    def __init__(self, path: Path, model: Any, form: ReadOptions, **roles: str | None) -> None:
+    def __init__(self, path: Path, model: Any, options: ReadOptions, **roles: str | None) -> None:
         if not hasattr(model, "schema_"):
             raise InputError(
                 f"The model is a bare {type(model).__name__}, which does not record its columns. "
@@ -43,7 +54,7 @@ class ModelInput:
         wanted = {role: name or origin.get(role) for role, name in roles.items()}
         self._names = None if schema.is_numbered else schema.column_names
         known = [*(self._names or ()), *filter(None, [*wanted.values(), origin.get("target")])]
-        self.file = file = TableFile(path, known, form)
+        self.file = file = TableFile(path, known, options)
         if not file.has_header and self._names:
             self._name_by_position(origin)
         elif not file.has_header:
@@ -55,25 +66,25 @@ class ModelInput:
         self.columns = {role: name for role, name in found.items() if name}
         self._features = self._find_features()
         self.formats = {
-            name: _as_in_training(
+            name: _with_stored_notation(
                 origin, schema.format_of(position), schema.names and schema.names[position]
             )
             for position, name in enumerate(self._features)
         }
         for role in ("weight",) if hasattr(model, "classes_") else ("weight", "target"):
             if role in self.columns:
-                own = origin.get("formats", {}).get(role) or ColumnFormat()
+                fmt = origin.get("formats", {}).get(role) or ColumnFormat()
                 self.formats.setdefault(
-                    self.columns[role], _as_in_training(origin, own, origin.get(role))
+                    self.columns[role], _with_stored_notation(origin, fmt, origin.get(role))
                 )
         self._evidence = {
-            name: Evidence() for name, own in self.formats.items() if own.kind in ("number", "date")
+            name: Evidence() for name, fmt in self.formats.items() if fmt.kind in ("number", "date")
         }
         self._wanted = list(dict.fromkeys([*self._features, *self.columns.values()]))
-        id = self.columns.get("id")
+        id_column = self.columns.get("id")
         # A sheet's ids are copied as text, but a feature has to keep its typed cells.
-        self._typed_id = id if file.is_sheet and id in self._features else None
-        self._exact = {id} if id and not self._typed_id else set()
+        self._typed_id = id_column if file.is_sheet and id_column in self._features else None
+        self._exact = {id_column} if id_column and not self._typed_id else set()
 
     def frames(self) -> Iterator[tuple[Any, Block]]:
         """Yield the features, and beside them the columns with roles, a block at a time."""
@@ -86,7 +97,7 @@ class ModelInput:
             return self._split(self.file.read(self._wanted, self._exact))
 
     def _split(self, block: Block) -> tuple[Any, Block]:
-        self._notice_notation(block)
+        self._update_notation(block)
         others = {name: block[name] for name in self.columns.values()}
         if name := self._typed_id:
             others[name] = Cells(others[name].column.map(str, na_action="ignore"))
@@ -94,23 +105,23 @@ class ModelInput:
         names = self._schema.names or self._names or range(self._schema.n_columns)
         return X.set_axis(list(names), axis=1), others
 
-    def _notice_notation(self, block: Block) -> None:
-        """Take up the decimal mark and the order of dates that this file shows."""
+    def _update_notation(self, block: Block) -> None:
+        """Adopt the decimal mark and the order of day and month that this file turns out to use."""
         earlier = self._evidence
         found = parallel_map(
             lambda name: earlier[name].merge(Evidence.of(block[name], is_kind_known=True)),
             list(earlier),
         )
         self._evidence = dict(zip(earlier, found, strict=True))
-        for name, own in choose_formats(self._evidence, self.file.hints, self.formats).items():
-            if own != self.formats[name] and "ambiguous" in earlier[name].seen:
+        for name, fmt in choose_formats(self._evidence, self.file.hints, self.formats).items():
+            if fmt != self.formats[name] and "ambiguous" in earlier[name].seen:
                 lines = block[name].column.index
-                option = "--day-first or --month-first" if own.kind == "date" else "--decimal"
+                option = "--day-first or --month-first" if fmt.kind == "date" else "--decimal"
                 raise InputError(
                     f"From {lines.name} {lines[0]} on, the file shows that the earlier "
-                    f"{own.kind}s of column {name!r} were read in the wrong way. Pass {option}."
+                    f"{fmt.kind}s of column {name!r} were read in the wrong way. Pass {option}."
                 )
-            self.formats[name] = own
+            self.formats[name] = fmt
 
     def _name_by_position(self, origin: dict[str, Any]) -> None:
         file, columns = self.file, origin.get("columns", [])
@@ -139,7 +150,9 @@ class ModelInput:
             return features
         found = {name: file.find(name) for name in self._names}
         uses = Counter(found.values())  # One column must not stand in for two with like names.
-        if missing := [n for n, own in found.items() if not own or (own != n and uses[own] > 1)]:
+        if missing := [
+            n for n, column in found.items() if not column or (column != n and uses[column] > 1)
+        ]:
             raise InputError(
                 f"{file.label}: The model needs columns that are missing: {listed(missing)}. "
                 f"The table has {listed(file.names)}."
@@ -147,17 +160,17 @@ class ModelInput:
         return list(filter(None, found.values()))
 
 
-def _as_in_training(origin: dict[str, Any], form: ColumnFormat, name: Any) -> ColumnFormat:
-    """Complete a column's format from a model file that keeps its notation in `origin_`."""
+def _with_stored_notation(origin: dict[str, Any], fmt: ColumnFormat, name: Any) -> ColumnFormat:
+    """Complete a format from `origin_`, where version 1 model files keep the notation."""
     if (notation := origin.get("notation")) is None:
-        return form
+        return fmt
     unit, day_first = notation["units"].get(name, ""), notation["days"].get(name)
-    return replace(form, decimal=notation["decimal"], unit=unit, day_first=day_first)
+    return replace(fmt, decimal=notation["decimal"], unit=unit, day_first=day_first)
 
 
-def read_labelled(path: Path, model: Any, form: ReadOptions, target: str | None) -> Dataset:
+def read_labelled(path: Path, model: Any, options: ReadOptions, target: str | None) -> Dataset:
     """Return rows to score a model on, weighted if the file has the weights of training."""
-    source = ModelInput(path, model, form, target=target, weight=None, id=None)
+    source = ModelInput(path, model, options, target=target, weight=None, id=None)
     file, columns = source.file, source.columns
     if "target" not in columns:
         raise InputError(f"{file.label}: Which column has the true values? Name it with --target.")
@@ -179,7 +192,7 @@ def read_labelled(path: Path, model: Any, form: ReadOptions, target: str | None)
 
 
 def warn_of_training_rows(model: Any, data: Dataset) -> str | None:
-    """Say and return a warning if these are the very rows that the model was fitted on."""
+    """Log and return a warning if these are the rows that the model was fitted on."""
     if getattr(model, "origin_", {}).get("fingerprint") != fingerprint(data):
         return None
     warning = "The model was fitted on these very rows, so it will do worse on new ones."

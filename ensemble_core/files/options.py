@@ -1,11 +1,14 @@
-"""What the user says about a table file."""
+"""The user's options for a table file. This imports no library, so that `--help` is quick."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """What the columns of a training table are for. Each is a name, or a position from 1 or -1."""
+    """What the columns of a training table are for.
+
+    A column is given by its name, or by its position counting from 1 or back from -1.
+    """
 
     target: str
     task: str | None = None
@@ -19,7 +22,7 @@ class ColumnRoles:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a table file may not show by itself."""
+    """How to read a file. None means that the setting is detected."""
 
     header: bool | None = None
     decimal: str | None = None

@@ -1,25 +1,47 @@
-"""A Parquet file, or a folder of them, as Arrow batches of bounded size and one schema."""
+"""Reading a Parquet file, or a folder of them, in batches of bounded size with one schema."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
+from ensemble_core.files.base import FileReader, RawBlock, Source
 from ensemble_core.runtime.errors import InputError, listed, note
 
+BLOCK_CELLS = 1 << 20
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 _UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
+
+
+class ParquetReader(FileReader):
+    """Reads Parquet, whose columns come with their names and types."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._files = ParquetFiles(source.path)
+        self.names = self._files.names
+
+    def blocks(self, positions: Mapping[str, int], exact: Collection[str]) -> Iterator[RawBlock]:
+        n_read, names = 0, [self.names[position] for position in positions.values()]
+        for batch in self._files.batches(names, BLOCK_CELLS):
+            row_numbers = n_read + 1 + np.arange(len(batch))
+            yield dict(zip(positions, batch.columns, strict=True)), row_numbers
+            n_read += len(batch)
 
 
 class ParquetFiles:
     """The files of one table. Folders below its path, named like `year=2024`, give columns too.
 
-    Attributes:
-        names: The columns, without the index that pandas or Dask stored under no name.
-        index: Those of them that were a named index.
+    Attributes
+    ----------
+    names : list of str
+        The columns, without any index that pandas or Dask stored under no name.
+    index : list
+        The columns that were a named index.
     """
 
     def __init__(self, path: Path) -> None:
@@ -28,11 +50,11 @@ class ParquetFiles:
         self._keys: dict[str, dict[str, Any]] = {str(path): {}}
         key_types: dict[str, Any] = {}
         if path.is_dir():
-            # Arrow only lists the files: it would take the first one's types for those of all.
+            # Arrow only lists the files, because it would assume that all have the first's types.
             found = dataset.dataset(path, pa.schema([]), "parquet").files
             if not found:
                 raise InputError(f"The folder {path} has no Parquet files.")
-            files = sorted(found, key=_by_number)
+            files = sorted(found, key=_natural_order)
             self._keys, key_types = _folder_keys(files, path)
         schemas = {}
         for file in self._keys:
@@ -45,23 +67,23 @@ class ParquetFiles:
         for name, key_type in key_types.items():
             if lacking := [file for file, schema in schemas.items() if name not in schema.names]:
                 stored.setdefault(name, {}).setdefault(key_type, lacking[0])
-        self._stored = stored
+        self._stored_types = stored
         self.names = [name for name in stored if not name.startswith(_UNNAMED_INDEX)]
         self.index = (next(iter(schemas.values())).pandas_metadata or {}).get("index_columns", [])
 
     def batches(self, names: list[str], n_cells: int) -> Iterator[Any]:
         """Yield some columns, about `n_cells` cells at a time."""
-        types = {name: _common_type(name, self._stored[name]) for name in names}
+        types = {name: _common_type(name, self._stored_types[name]) for name in names}
         for path, keys in self._keys.items():
             with _open(path) as file:
-                own = set(file.schema_arrow.names)
-                if missing := [name for name in names if name not in own and name not in keys]:
+                present = set(file.schema_arrow.names)
+                if missing := [name for name in names if name not in present and name not in keys]:
                     note(f"{path} lacks {listed(missing)}, so its rows have missing values there.")
                 size = max(n_cells // len(names), 1024)
-                stored = [name for name in names if name in own]
+                stored = [name for name in names if name in present]
                 for batch in file.iter_batches(size, columns=stored, use_threads=False):
                     columns = [
-                        batch[name] if name in own else pa.repeat(keys.get(name), len(batch))
+                        batch[name] if name in present else pa.repeat(keys.get(name), len(batch))
                         for name in names
                     ]
                     yield pa.record_batch(list(map(_cast, columns, types.values())), names)
@@ -85,9 +107,9 @@ def _folder_keys(files: list[str], root: Path) -> tuple[dict[str, dict[str, Any]
         pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
         keys[file] = {name: None if value == _NULL_KEY else value for name, value in pairs}
     types = {}
-    for name in dict.fromkeys(name for own in keys.values() for name in own):
-        holders = [own for own in keys.values() if own.get(name) is not None]
-        is_whole = all(re.fullmatch(r"-?\d{1,18}", own[name]) for own in holders)
+    for name in dict.fromkeys(name for file_keys in keys.values() for name in file_keys):
+        holders = [file_keys for file_keys in keys.values() if file_keys.get(name) is not None]
+        is_whole = all(re.fullmatch(r"-?\d{1,18}", file_keys[name]) for file_keys in holders)
         types[name] = pa.int64() if is_whole else pa.string()
     return keys, types
 
@@ -124,6 +146,6 @@ def _cast(column: Any, wanted: Any) -> Any:
     return column.cast(wanted, safe=pa.types.is_integer(wanted))
 
 
-def _by_number(path: str) -> list[str]:
+def _natural_order(path: str) -> list[str]:
     """Put part.2 before part.10."""
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", path)]

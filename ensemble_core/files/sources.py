@@ -1,4 +1,4 @@
-"""What `fit` takes in place of a table in memory, as batches that can be read again."""
+"""Turning a path, an iterator or a Dask collection given to `fit` into repeatable batches."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -51,10 +51,12 @@ def open_batches(given: Batch, task: Task) -> Iterator[Callable[[], Iterator[Bat
         source = TrainingFile(path, roles, ReadOptions(), like_pandas=True).batches()
     unread, offsets = checked_batches(source, given, task), list[int]()
     with scratch_file() as file:
-        yield lambda: _spooled(unread, file, offsets)
+        yield lambda: _replay_and_copy(unread, file, offsets)
 
 
-def _spooled(unread: Iterator[Batch], file: IO[bytes], offsets: list[int]) -> Iterator[Batch]:
+def _replay_and_copy(
+    unread: Iterator[Batch], file: IO[bytes], offsets: list[int]
+) -> Iterator[Batch]:
     for offset in offsets:
         file.seek(offset)
         yield pickle.load(file)  # No other process can open this file.
@@ -67,7 +69,7 @@ def _spooled(unread: Iterator[Batch], file: IO[bytes], offsets: list[int]) -> It
 
 
 def _read_parquet(path: Path) -> Iterator[Any]:
-    """Yield typed columns as they are; the survey of the batches decides on any text."""
+    """Yield the columns with their stored types. `data.streaming` decides what any text means."""
     try:
         files = ParquetFiles(path)
         names = [name for name in files.names if name not in files.index]

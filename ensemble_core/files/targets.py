@@ -1,4 +1,4 @@
-"""The columns that are no features: the target, weights and groups."""
+"""Reading the columns of a file that are not features: the target, the weights and the groups."""
 
 import re
 from collections import Counter
@@ -8,16 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.columns.cells import Cells
-from ensemble_core.data.columns.formats import ColumnFormat, Levels, find_slips
+from ensemble_core.data.columns.formats import ColumnFormat, Levels, find_misspellings
 from ensemble_core.data.columns.inference import Evidence
-from ensemble_core.data.columns.parsing import MISSING, as_text
-from ensemble_core.data.targets import Task
+from ensemble_core.data.columns.parsing import MISSING_NUMBER, as_text
+from ensemble_core.data.targets import MAX_INFERRED_CLASSES, Task, are_whole, infer_task
 from ensemble_core.files.writing import unescape_formulas
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
 
-MAX_INFERRED_CLASSES = 20  # More whole numbers than this are a quantity.
-MIN_ROWS_PER_CLASS = 4  # On average.
 MAX_CLASSES = 1_000
 MAX_SPELLINGS = 4 * MAX_CLASSES
 _WHOLE = re.compile(r"[-+]?\d{1,15}([.,]0+)?")
@@ -26,59 +24,75 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 class TargetColumn:
-    """Watches a target block by block, settles the task from all its rows, and then reads it.
+    """The target of a file. Call `update` with every block, then `decide`, and then `read`.
 
-    Args:
-        task: What the user asked for, if anything.
-        like_pandas: Whether true and false are booleans, and there may be any number of classes.
+    Parameters
+    ----------
+    name : str
+        The name of the column.
+    task : str or None
+        The task that the user asked for, if any.
+    like_pandas : bool
+        Whether to read true and false as booleans, and to allow any number of classes.
 
-    Attributes:
-        task, format: Known after `settle`. The format is None if the labels are not numbers.
+    Attributes
+    ----------
+    task : {"classification", "regression"}
+        Set by `decide`.
+    format : ColumnFormat or None
+        Set by `decide`. It is None if the labels are not numbers.
     """
 
     task: Task
     format: ColumnFormat | None
 
     def __init__(self, name: str, task: str | None, like_pandas: bool) -> None:
-        self._name, self._asked, self._like_pandas = name, task, like_pandas
+        self._name, self._requested_task, self._like_pandas = name, task, like_pandas
         self._counts = Counter[Any]()
-        self._n_rows, self._has_many, self._is_categorical = 0, False, False
+        self._n_rows, self._has_too_many, self._is_categorical = 0, False, False
         self._labels: dict[Any, Any] = {}
 
-    def watch(self, cells: Cells) -> None:
+    def update(self, cells: Cells) -> None:
         """Take in the next block."""
         self._n_rows += len(cells.column)
         self._is_categorical |= isinstance(cells.column.dtype, pd.CategoricalDtype)
-        if self._has_many or self._asked == "regression":
+        if self._has_too_many or self._requested_task == "regression":
             return
         used = np.flatnonzero(cells.counts)[: None if self._like_pandas else MAX_SPELLINGS + 1]
         counts = zip(cells.some_values(used), cells.counts[used].tolist(), strict=True)
         self._counts.update(dict(counts))
-        self._has_many = len(self._counts) > MAX_SPELLINGS and not self._like_pandas
+        self._has_too_many = len(self._counts) > MAX_SPELLINGS and not self._like_pandas
 
-    def settle(self, evidence: Evidence, inferred: ColumnFormat, as_number: ColumnFormat) -> None:
-        """Choose the task and the labels, given the format that a feature like this would get."""
+    def decide(self, evidence: Evidence, inferred: ColumnFormat, as_number: ColumnFormat) -> None:
+        """Choose the task and the labels.
+
+        `inferred` is the format that this column would get as a feature, and `as_number` the
+        format in which most of its cells are numbers.
+        """
         if evidence.is_empty and not self._counts.keys() - set(_NO_LABEL):
             raise InputError(f"Column {self._name!r} is empty, so there is nothing to learn.")
         is_text = "text" in evidence.seen
         if inferred.kind in ("date", "time") and not is_text:
             raise InputError(f"The target {self._name!r} holds times; make them numbers or labels.")
         self.task, self.format = "regression", as_number
-        if self._asked == "regression":
+        if self._requested_task == "regression":
             return
         labels: dict[Any, Any] = {value: value for value in self._counts}
         if self._are_numbers(is_text, inferred):
             examples = Cells(pd.Series(list(labels), dtype=object))
-            numbers = examples.spread(as_number.read_distinct(examples))
+            numbers = examples.per_row(as_number.read_distinct(examples))
             values = np.unique(numbers[~np.isnan(numbers)])
-            is_whole = bool(np.isfinite(values).all() and (np.floor(values) == values).all())
-            limit = max(2, min(MAX_INFERRED_CLASSES, evidence.n_filled / MIN_ROWS_PER_CLASS))
-            if self._asked is None and not (is_whole and len(values) <= limit):
+            task = self._requested_task or infer_task(values, n_rows=evidence.n_filled)
+            if task == "regression":
                 return
-            spell = int if is_whole else str
-            pairs = zip(labels, numbers.tolist(), strict=True)
-            # A long integer has been rounded in `numbers`.
-            labels = {v: spell(v if type(v) is int and is_whole else n) for v, n in pairs if n == n}
+            is_whole = are_whole(values)
+            convert = int if is_whole else str
+            labels = {
+                # An int is taken as it is, because a long one has been rounded in `numbers`.
+                value: convert(value if type(value) is int and is_whole else number)
+                for value, number in zip(labels, numbers.tolist(), strict=True)
+                if not np.isnan(number)
+            }
         else:
             self.format = None
             labels = self._text_labels() if is_text else labels
@@ -92,31 +106,35 @@ class TargetColumn:
             try:
                 numbers = read_numbers(cells, self.format)
             except InputError as error:
-                remedy = "" if self._asked else " If it holds classes, pass --task classification."
+                remedy = (
+                    ""
+                    if self._requested_task
+                    else " If it holds classes, pass --task classification."
+                )
                 raise InputError(f"{error}{remedy}") from None
             _refuse(numbers, np.isinf(numbers.to_numpy()), "a target must be finite")
             if self.task == "regression":
                 return numbers
         labels = np.array([self._labels.get(value) for value in cells.values], object)
-        return pd.Series(cells.spread(labels, None), column.index, object, column.name)
+        return pd.Series(cells.per_row(labels, None), column.index, object, column.name)
 
     def _are_numbers(self, is_text: bool, inferred: ColumnFormat) -> bool:
-        """Say whether the column plainly holds numbers; otherwise its labels stay as they are."""
+        """Return whether the column clearly holds numbers. If not, its labels stay as written."""
         if self._is_categorical or all(isinstance(value, bool) for value in self._counts):
             return False
         if not is_text:
             return inferred.kind == "number"
-        words = [word for word in map(as_text, self._counts) if word not in MISSING]
+        words = [word for word in map(as_text, self._counts) if word not in MISSING_NUMBER]
         if len(words) < 2 or not any(re.search(r"\d", word) for word in words):
             return False
-        if not self._has_many:
+        if not self._has_too_many:
             if any(re.fullmatch(r"0\d+|\d{16,}", word) for word in words):
                 return inferred.kind == "number" and len(words) > MAX_INFERRED_CLASSES
             if all(map(_WHOLE.fullmatch, words)):
                 return True
         has_letters = any(re.search("[^-+.,eE0-9]", word) for word in words)
         is_short_list = has_letters and len(words) <= MAX_INFERRED_CLASSES
-        return self._asked is None and inferred.kind == "number" and not is_short_list
+        return self._requested_task is None and inferred.kind == "number" and not is_short_list
 
     def _text_labels(self) -> dict[Any, Any]:
         labels: dict[Any, Any] = {v: as_text(v).strip() for v in self._counts}
@@ -128,23 +146,24 @@ class TargetColumn:
         counts = Counter[str]()
         for value, label in labels.items():
             counts[label] += self._counts[value]
-        slips = find_slips(self._name, counts)
-        return {value: slips.get(label, label) for value, label in labels.items()}
+        corrections = find_misspellings(self._name, counts)
+        return {value: corrections.get(label, label) for value, label in labels.items()}
 
     def _refuse_many_classes(self) -> None:
         n_classes = len(set(self._labels.values()))
         limit = min(MAX_CLASSES, max(MAX_INFERRED_CLASSES, self._n_rows / 2))
-        if (self._has_many or n_classes > limit) and not self._like_pandas:
+        if (self._has_too_many or n_classes > limit) and not self._like_pandas:
+            at_least = "at least " if self._has_too_many else ""
             raise InputError(
-                f"Column {self._name!r} has {'at least ' * self._has_many}{n_classes:,} different "
+                f"Column {self._name!r} has {at_least}{n_classes:,} different "
                 f"values in {self._n_rows:,} rows, too many to be classes. Choose another "
                 "--target or, for a quantity, pass --task regression."
             )
 
 
-def read_numbers(cells: Cells, form: ColumnFormat) -> Any:
+def read_numbers(cells: Cells, fmt: ColumnFormat) -> Any:
     """Return a column that has to hold numbers as a Series of floats."""
-    values = form.read(cells, basis="role").astype(np.float64)
+    values = fmt.read(cells, basis="role").astype(np.float64)
     return pd.Series(values, cells.column.index, name=cells.column.name)
 
 
@@ -156,14 +175,14 @@ def read_classes(column: Any, classes: Array) -> Any:
         codes[codes.isna()] = levels.encode(
             unescape_formulas(column[codes.isna()].astype("string"))
         )
-    is_unknown = codes.isna() & column.notna() & ~column.isin(MISSING)
+    is_unknown = codes.isna() & column.notna() & ~column.isin(MISSING_NUMBER)
     _refuse(column, is_unknown.to_numpy(), f"the model's classes are {listed(classes, 12)}")
     return codes
 
 
-def read_weight(cells: Cells, form: ColumnFormat) -> Array:
+def read_weight(cells: Cells, fmt: ColumnFormat) -> Array:
     """Return a column of weights."""
-    values = read_numbers(cells, form)
+    values = read_numbers(cells, fmt)
     weight = require_filled(values, "weight")
     _refuse(values, np.isinf(weight) | (weight < 0), "a weight must be finite and not negative")
     return weight
@@ -172,7 +191,7 @@ def read_weight(cells: Cells, form: ColumnFormat) -> Array:
 def read_groups(cells: Cells) -> Array:
     """Return a column of groups."""
     column = cells.column
-    if not cells.stored or column.dtype == object:  # Each block must spell a group alike.
+    if not cells.typed_column or column.dtype == object:  # Each block must convert a group alike.
         column = pd.Series(cells.as_categories(), column.index, name=column.name)
         column = column.mask(column == "")
     return require_filled(column, "group")
@@ -185,7 +204,7 @@ def require_filled(column: Any, role: str, alternative: str = "") -> Array:
 
 
 def refuse_missing(column: Any, role: str, alternative: str = "") -> None:
-    """Refuse a column that every row needs, if some lack it."""
+    """Raise `InputError` if a column that every row needs has missing values."""
     if (is_missing := column.isna()).any():
         raise InputError(
             f"The {role} {column.name!r} is missing in {is_missing.sum():,} of {len(column):,} "

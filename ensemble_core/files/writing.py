@@ -1,7 +1,4 @@
-"""Writing results, a block at a time, to standard output or to a file that appears whole.
-
-Text that a spreadsheet would take for a formula. An apostrophe before it keeps it text.
-"""
+"""Writing results a block at a time, to standard output or atomically to a file."""
 
 import datetime
 import io
@@ -28,7 +25,7 @@ SHEET_DIGITS = 15
 FIRST_SHEET_YEAR = 1900
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx")
 
-_START = r"\s*[-+=@]"
+_FORMULA_START = r"\s*[-+=@]"
 _NUMBER_OR_SIGNS = r"^([-+][$€£¥]?[\d.,]+([eE][-+]?\d+)?%?|[-+=@/]+)$"
 
 
@@ -73,15 +70,15 @@ def write_table(blocks: Iterable[dict[str, Any]], out: Path | None) -> None:
 
 
 def _write_text(names: list[str], tables: Iterable[Any], stream: TextIO, separator: str) -> None:
-    """Arrow's own writer would put quotes around all text."""
-    print(*_spelt(pa.array(names), separator).to_pylist(), sep=separator, file=stream)
+    """Write delimited text. Arrow's CSV writer is not used, because it quotes all text."""
+    print(*_as_csv_text(pa.array(names), separator).to_pylist(), sep=separator, file=stream)
     for table in tables:
-        columns = parallel_map(partial(_spelt, separator=separator), table.columns)
+        columns = parallel_map(partial(_as_csv_text, separator=separator), table.columns)
         lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace")
         print("\n".join(lines.to_pylist()), file=stream, flush=True)
 
 
-def _spelt(column: Any, separator: str) -> Any:
+def _as_csv_text(column: Any, separator: str) -> Any:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return column.cast(pa.string())
     if column.type not in (pa.string(), pa.large_string()):
@@ -103,7 +100,7 @@ def _write_sheet(names: list[str], tables: Iterable[Any], file: IO[bytes]) -> No
             return value
         text = ILLEGAL_CHARACTERS_RE.sub("\N{REPLACEMENT CHARACTER}", str(value))
         cell = WriteOnlyCell(sheet, text)
-        cell.data_type = "s"  # Or text that begins with = would become a formula.
+        cell.data_type = "s"  # Otherwise text that begins with = would become a formula.
         return cell
 
     rows = (row.values() for table in tables for row in table.to_pylist())
@@ -115,7 +112,7 @@ def _write_sheet(names: list[str], tables: Iterable[Any], file: IO[bytes]) -> No
 
 
 def _fits_a_cell(value: Any) -> bool:
-    """Say whether a spreadsheet can hold a value in its own type: it has 15 digits and no zones."""
+    """Return whether a spreadsheet can hold a value exactly. It has 15 digits and no time zones."""
     if isinstance(value, int | Decimal):
         return len(Decimal(value).as_tuple().digits) <= SHEET_DIGITS
     if isinstance(value, datetime.datetime):
@@ -130,8 +127,8 @@ def _fits_a_cell(value: Any) -> bool:
 
 
 def escape_formulas(text: Any) -> Any:
-    """Return Arrow text with an apostrophe before each formula."""
-    is_formula = pc.match_substring_regex(text, f"^{_START}")
+    """Put an apostrophe before Arrow text that a spreadsheet would run as a formula."""
+    is_formula = pc.match_substring_regex(text, f"^{_FORMULA_START}")
     if not pc.any(is_formula).as_py():
         return text
     is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _NUMBER_OR_SIGNS))
@@ -139,7 +136,7 @@ def escape_formulas(text: Any) -> Any:
 
 
 def unescape_formulas(text: Any) -> Any:
-    """Return a Series of text without the apostrophes of `escape_formulas`."""
+    """Undo `escape_formulas` on a Series of text."""
     if not text.str.startswith("'").any():
         return text
-    return text.str.replace(f"^'({_START})", r"\1", regex=True)
+    return text.str.replace(f"^'({_FORMULA_START})", r"\1", regex=True)

@@ -1,1 +1,1 @@
-"""Threads, compilation, progress and errors: what every layer runs on."""
+"""What every other layer runs on: threads, numba's settings, progress, errors and imports."""

@@ -1,7 +1,4 @@
-"""The array type used in annotations, and a few helpers for arrays.
-
-Random numbers that depend on a key, such as a row's index, and not on who draws them.
-"""
+"""The array type used in annotations, and a few helpers for NumPy arrays."""
 
 from typing import Any
 
@@ -10,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 Array = NDArray[Any]
-_FEW = 1024  # For fewer values, finding the address costs more than alignment saves.
+_MIN_ALIGNED_SIZE = 1024  # Aligning a smaller array costs more than it saves.
 
 
 def read_only(array: Array) -> Array:
@@ -22,7 +19,7 @@ def read_only(array: Array) -> Array:
 
 def aligned_empty(size: int, dtype: type) -> Array:
     """Return an empty flat array. A large one starts on a cache line, which suits vectors."""
-    if size < _FEW:
+    if size < _MIN_ALIGNED_SIZE:
         return np.empty(size, dtype)
     itemsize = np.dtype(dtype).itemsize
     raw: Array = np.empty(size + 64 // itemsize, dtype)
@@ -33,12 +30,15 @@ def order_by_column(values: Array, columns: Array, n_columns: int) -> tuple[Arra
     """Return the order of entries by column and then by value, and where each column starts."""
     order = np.argsort(values)
     # Changing a matrix's format is a stable counting sort, many times faster than `lexsort`.
-    dealt = sparse.csr_array((order, columns[order], [0, len(order)]), (1, n_columns)).tocsc()
-    return dealt.data, dealt.indptr.astype(np.intp)
+    by_column = sparse.csr_array((order, columns[order], [0, len(order)]), (1, n_columns)).tocsc()
+    return by_column.data, by_column.indptr.astype(np.intp)
 
 
 def keyed_uniform(keys: Array, *seed: int) -> Array:
-    """Return a number in [0, 1) for each integer key, by the SplitMix64 generator."""
+    """Return a random number in [0, 1) for each integer key, using the SplitMix64 generator.
+
+    The number depends only on the key and the seed, so every thread and worker gets the same one.
+    """
     state = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     state += np.random.SeedSequence(seed).generate_state(1, np.uint64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):

@@ -1,4 +1,4 @@
-"""A time limit that learners which improve step by step can heed."""
+"""A time limit for a fit, which iterative learners can check between their steps."""
 
 import math
 import time

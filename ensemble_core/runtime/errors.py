@@ -1,12 +1,4 @@
-"""How bad input is reported.
-
-Remarks on how a table was read. The command line prints them; a program can log them.
-
-Ignoring warnings in one thread.
-
-`warnings.catch_warnings` swaps the filters of the whole process. Two threads that use it at once
-can leave each other's in place for good.
-"""
+"""Errors, warnings and notes for the user."""
 
 import logging
 import warnings
@@ -22,11 +14,20 @@ table_logger = logging.getLogger("ensemble_core.tables")
 
 
 class InputError(ValueError):
-    """Bad data, a bad spec or a bad file. The message names the cause and the remedy."""
+    """Raised for bad data, a bad spec or a bad file. The message gives the cause and the remedy.
+
+    It is a `ValueError`, as scikit-learn's errors for bad input are.
+
+    Examples
+    --------
+    >>> from ensemble_core.kit import InputError
+    >>> isinstance(InputError("k must be positive."), ValueError)
+    True
+    """
 
 
 def listed(names: Iterable[object], limit: int = MAX_LISTED) -> str:
-    """Join names for a message, without dumping thousands of them."""
+    """Quote and join names for a message. Names beyond `limit` are only counted."""
     quoted = [repr(str(name)) for name in names]
     rest = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + rest
@@ -41,13 +42,18 @@ def suggestion(name: object, valid: Iterable[object]) -> str:
 
 
 def note(message: str) -> None:
-    """Record something that was skipped, mended or inferred."""
+    """Log something that was skipped, corrected or inferred in a table. Commands print these."""
     table_logger.info(message)
 
 
 @contextmanager
 def ignore_warnings(category: type[Warning] = Warning) -> Iterator[None]:
-    """Ignore the warnings of a category that this thread raises."""
+    """Ignore the warnings of a category that are raised in this thread.
+
+    `warnings.catch_warnings` replaces the filters of the whole process, so two threads that use
+    it at once can leave each other's filters in place. This adds one filter instead, whose
+    category matches only in the calling thread.
+    """
     threads = {get_ident()}
 
     class RaisedHere(type):
@@ -59,7 +65,7 @@ def ignore_warnings(category: type[Warning] = Warning) -> Iterator[None]:
     try:
         yield
     finally:
-        threads.clear()  # Harmless now, should another thread put a copy of the filter back.
+        threads.clear()  # Disable the filter, in case another thread restores a copy of it.
         filters: Any = warnings.filters
         with suppress(ValueError):
             filters.remove(("ignore", None, marker, None, 0))

@@ -1,4 +1,4 @@
-"""Libraries that most runs do without, and so should not wait for."""
+"""Importing slow libraries only when they are needed."""
 
 import sys
 from functools import partial
@@ -12,19 +12,20 @@ _importing = RLock()
 
 
 def deferred(name: str) -> Any:
-    """Return a stand-in for a module, which imports it when an attribute is first used."""
-    stand_in = ModuleType(name)
-    vars(stand_in)["__getattr__"] = partial(_attribute, stand_in)
-    return stand_in
+    """Return a proxy for a module, which imports the module when an attribute is first used."""
+    proxy = ModuleType(name)
+    vars(proxy)["__getattr__"] = partial(_import_attribute, name)
+    return proxy
 
 
-def _attribute(stand_in: ModuleType, attribute: str) -> Any:
+def _import_attribute(module: str, attribute: str) -> Any:
     with _importing:
-        if sys.modules.get(name := stand_in.__name__) is stand_in:
-            del sys.modules[name]
-        return getattr(import_module(name), attribute)
+        return getattr(import_module(module), attribute)
 
 
 def if_imported(module: str, name: str) -> Any:
-    """Return a class for `isinstance`, or () if its module is not imported: it has no instances."""
+    """Return a class for `isinstance`, or () if its module has not been imported.
+
+    Such a module can have no instances, so this check never needs to import it.
+    """
     return getattr(sys.modules.get(module), name, ())

@@ -1,13 +1,10 @@
-"""Giving a Python function the LLVM code that kernels run in its place.
+"""Machine operations that numba lacks, including operations on SIMD vectors.
 
-The few machine operations that numba lacks, in portable LLVM.
+Each is a Python function, which shows what it does and runs when the JIT is off. `compiled_as`
+attaches the LLVM code that kernels run instead. The code is portable: LLVM cuts its vectors to fit
+the processor's registers.
 
-Each is a Python function, which says what it does and runs when the JIT is off, with the
-code to emit for it just above.
-
-Operations on short vectors, in portable LLVM, which cuts them to fit real registers.
-
-As in `intrinsics`, each is a Python function that runs when the JIT is off.
+Only this module relies on numba's `cgutils` and on the layout of its array struct.
 """
 
 import os
@@ -30,14 +27,15 @@ I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 # Widens a narrow integer, which int() does not in numba.
 int64 = cast(Callable[[Any], int], np.int64)
+ARRAY_DATA_FIELD = 4  # The position of the data pointer in numba's array struct.
 STACK_WORDS = 2048
-_atomic = Lock()
+_atomic_lock = Lock()
 
 N_LANES = 256
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    """The type of some numbers that a loop keeps in registers."""
+    """The numba type of a SIMD vector."""
 
     def __init__(self, element: Any, count: int) -> None:
         super().__init__(f"Vector({element}, {count})")
@@ -50,7 +48,10 @@ register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind
 def compiled_as(
     emit: Callable[..., Any], result: Any = types.void
 ) -> Callable[[Function], Function]:
-    """Make kernels replace a call of the decorated function by what `emit` builds."""
+    """Make kernels run the LLVM code that `emit` builds in place of the decorated function.
+
+    `result` is the numba type of the result, or a function from the argument types to it.
+    """
 
     def register(function: Function) -> Function:
         def typer(*arguments: Any) -> Any:
@@ -64,33 +65,35 @@ def compiled_as(
             value = emit(builder, *arguments)
             return context.get_dummy_value() if result is types.void else value
 
-        # What a kernel's fingerprint must cover, since this code runs in the function's place.
+        # The kernel cache fingerprints a function's attributes, so it will notice edits to these.
         vars(function)["lowering"] = emit, result, compiled_as, Vector.__init__
         return function
 
     return register
 
 
-def address(builder: Any, base: Any, index: Any, element: Any) -> Any:
+def _address(builder: Any, base: Any, index: Any, element: Any) -> Any:
     return builder.bitcast(builder.gep(base, [index]), element.as_pointer())
 
 
-def spread(builder: Any, scalar: Any, width: int) -> Any:
+def _broadcast(builder: Any, scalar: Any, width: int) -> Any:
     vector = builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, I32(0))
     return builder.shuffle_vector(vector, vector, ir.VectorType(I32, width)(None))
 
 
 def _emit_pointer(builder: Any, array: Any, offset: Any) -> Any:
-    data_field = 4  # Of numba's array struct.
     is_array = not isinstance(array.type, ir.PointerType)
-    return builder.gep(builder.extract_value(array, data_field) if is_array else array, [offset])
+    return builder.gep(
+        builder.extract_value(array, ARRAY_DATA_FIELD) if is_array else array, [offset]
+    )
 
 
 @compiled_as(_emit_pointer, lambda array, offset: types.CPointer(array.dtype))
 def pointer(array: Array, offset: int) -> Array:
     """Return a flat view of a contiguous array, or of another pointer, from `offset` on.
 
-    Compiled, it has no length and no negative indices, whose check keeps loops scalar.
+    In a kernel the view has no length and takes no negative indices. That lets loops vectorise,
+    which numba's check for negative indices would prevent.
     """
     return array.reshape(-1)[offset:]
 
@@ -114,13 +117,16 @@ def pointers(arrays: Arrays) -> Arrays:
     lambda builder: cgutils.alloca_once(builder, I64, STACK_WORDS), types.CPointer(types.int64)
 )
 def stack_words() -> Array:
-    """Return scratch that lasts until the kernel returns, and costs its caller no allocation."""
+    """Return scratch space on the stack, which lasts until the kernel returns."""
     return np.empty(STACK_WORDS, np.int64)
 
 
 @compiled_as(lambda builder, value: builder.bitcast(value, I64), types.int64)
 def bits_of(value: float) -> int:
-    """Return a float64's bits. Non-negative ones sort alike, and an integer maximum vectorises."""
+    """Return the bits of a float64 as an integer.
+
+    Non-negative floats keep their order, and a maximum of integers vectorises.
+    """
     return int(np.float64(value).view(np.int64))
 
 
@@ -155,7 +161,7 @@ def choose(condition: bool, yes: int, no: int) -> int:
 
 
 def _emit_prefetch(builder: Any, base: Any, index: Any) -> None:
-    place = address(builder, base, index, I8)
+    place = _address(builder, base, index, I8)
     prototype = ir.FunctionType(ir.VoidType(), [place.type, I32, I32, I32])
     hint = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
     builder.call(hint, [place, I32(0), I32(3), I32(1)])  # Read, keep, data cache.
@@ -163,7 +169,7 @@ def _emit_prefetch(builder: Any, base: Any, index: Any) -> None:
 
 @compiled_as(_emit_prefetch)
 def prefetch(base: Array, index: int) -> None:
-    """Hint that `base[index]` will be read soon. Never faults."""
+    """Hint that `base[index]` will be read soon. An invalid address is harmless."""
 
 
 @compiled_as(lambda builder, mask: builder.cttz(mask, cgutils.true_bit), types.int64)
@@ -187,7 +193,7 @@ def _emit_atomic(operation: str) -> Callable[..., Any]:
 @compiled_as(_emit_atomic("max"), types.int64)
 def atomic_max(cells: Array, index: int, value: int) -> int:
     """Raise an int64 that threads share to at least `value`; return what it was."""
-    with _atomic:
+    with _atomic_lock:
         before = int(cells[index])
         cells[index] = max(before, value)
     return before
@@ -196,7 +202,7 @@ def atomic_max(cells: Array, index: int, value: int) -> int:
 @compiled_as(_emit_atomic("add"), types.int64)
 def atomic_add(cells: Array, index: int, value: int) -> int:
     """Add to an int64 that threads share; return what it was."""
-    with _atomic:
+    with _atomic_lock:
         before = int(cells[index])
         cells[index] = before + value
     return before
@@ -231,7 +237,7 @@ def _emit_add_pair(builder: Any, cells: Any, index: Any, first: Any, second: Any
     pair_type = ir.VectorType(I64, 2)
     pair = builder.insert_element(pair_type(None), first, I32(0))
     pair = builder.insert_element(pair, second, I32(1))
-    place = address(builder, cells, index, pair_type)
+    place = _address(builder, cells, index, pair_type)
     builder.store(builder.add(builder.load(place, align=8), pair), place, align=8)
 
 
@@ -244,7 +250,7 @@ def add_pair(cells: Array, index: int, first: int, second: int) -> None:
 
 def _emit_take_flags(builder: Any, flags: Any, start: Any) -> Any:
     vector_type = ir.VectorType(I8, 64)
-    place = address(builder, flags, start, vector_type)
+    place = _address(builder, flags, start, vector_type)
     is_set = builder.icmp_unsigned("!=", builder.load(place, align=1), vector_type(None))
     builder.store(vector_type(None), place, align=1)
     return builder.bitcast(is_set, I64)
@@ -260,14 +266,14 @@ def take_flags(flags: Array, start: int) -> int:
 
 def _emit_permute(builder: Any, source: Any, order: Any, first: Any, second: Any) -> None:
     eight = ir.VectorType(I32, 8)
-    values, result = builder.load(address(builder, source, I64(0), eight), align=4), eight(None)
-    places = builder.lshr(spread(builder, order, 8), eight([3 * index for index in range(8)]))
+    values, result = builder.load(_address(builder, source, I64(0), eight), align=4), eight(None)
+    places = builder.lshr(_broadcast(builder, order, 8), eight([3 * index for index in range(8)]))
     places = builder.and_(places, eight([7] * 8))
     for index in map(I32, range(8)):  # LLVM makes this one instruction where there is one.
         value = builder.extract_element(values, builder.extract_element(places, index))
         result = builder.insert_element(result, value, index)
     for target in first, second:
-        builder.store(result, address(builder, target, I64(0), eight), align=4)
+        builder.store(result, _address(builder, target, I64(0), eight), align=4)
 
 
 @compiled_as(_emit_permute)
@@ -277,20 +283,20 @@ def permute_eight(source: Array, order: int, first: Array, second: Array) -> Non
 
 
 def _emit_count_below(builder: Any, edges: Any, start: Any, value: Any) -> Any:
-    sixteen = builder.load(address(builder, edges, start, ir.VectorType(value.type, 16)), align=4)
-    is_below = builder.fcmp_ordered("<", sixteen, spread(builder, value, 16))
+    sixteen = builder.load(_address(builder, edges, start, ir.VectorType(value.type, 16)), align=4)
+    is_below = builder.fcmp_ordered("<", sixteen, _broadcast(builder, value, 16))
     return builder.ctpop(builder.zext(builder.bitcast(is_below, ir.IntType(16)), I64))
 
 
 @compiled_as(_emit_count_below, types.int64)
 def count_below(edges: Array, start: int, value: float) -> int:
-    """Count how many of 16 edges are below a value of their own type."""
+    """Count how many of 16 edges are below a value that has the same dtype."""
     return int((edges[start : start + 16] < value).sum())
 
 
 @compiled_as(
     lambda builder, word: builder.bitcast(
-        spread(builder, builder.trunc(word, I32), N_LANES // 4), _BYTES
+        _broadcast(builder, builder.trunc(word, I32), N_LANES // 4), _BYTES
     ),
     _LANES,
 )
@@ -300,7 +306,7 @@ def spread_lanes(word: int) -> Array:
 
 
 @compiled_as(
-    lambda builder, source: builder.load(address(builder, source, I64(0), _BYTES), align=1), _LANES
+    lambda builder, source: builder.load(_address(builder, source, I64(0), _BYTES), align=1), _LANES
 )
 def load_lanes(source: Array) -> Array:
     """Read N_LANES bytes."""
@@ -332,7 +338,7 @@ def where_equal(first: Array, second: Array, yes: Array, no: Array) -> Array:
 
 
 def _emit_store_lanes(builder: Any, target: Any, start: Any, lanes: Any) -> None:
-    builder.store(lanes, address(builder, target, start, _BYTES), align=1)
+    builder.store(lanes, _address(builder, target, start, _BYTES), align=1)
 
 
 @compiled_as(_emit_store_lanes)
@@ -342,7 +348,7 @@ def store_lanes(target: Array, start: int, lanes: Array) -> None:
 
 
 def _emit_load_four(builder: Any, source: Any, start: Any) -> Any:
-    return builder.load(address(builder, source, start, _FOUR.llvm), align=8)
+    return builder.load(_address(builder, source, start, _FOUR.llvm), align=8)
 
 
 @compiled_as(_emit_load_four, _FOUR)
@@ -352,7 +358,7 @@ def load_four(source: Array, start: int) -> Array:
 
 
 def _emit_store_four(builder: Any, target: Any, start: Any, four: Any) -> None:
-    builder.store(four, address(builder, target, start, _FOUR.llvm), align=8)
+    builder.store(four, _address(builder, target, start, _FOUR.llvm), align=8)
 
 
 @compiled_as(_emit_store_four)
@@ -391,7 +397,7 @@ def _emit_add_squares(builder: Any, sums: Any, part: Any, whole: Any) -> Any:
 
 @compiled_as(_emit_add_squares, _SQUARES)
 def add_squares(sums: Array, part: Array, whole: Array) -> Array:
-    """Add the squares of four parts, and then of their rests. All are from 0 up to 2**52."""
+    """Add the squares of `part` and of `whole - part`, whose values are from 0 up to 2**52."""
     return np.asarray(sums + np.append(part, whole - part).astype(float) ** 2)
 
 

@@ -1,4 +1,4 @@
-"""Numba's options, set once."""
+"""The decorators for compiled code, which set numba's options in one place."""
 
 import logging
 import time
@@ -15,18 +15,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
-    """Says once why the program has gone quiet, if one of our kernels takes long to compile."""
+    """Tells the user once that kernels are compiling, if one of ours takes long."""
 
     def __init__(self) -> None:
         self.kernels: set[Any] = set()
-        self._patience = 1.0  # Seconds.
+        self._delay_seconds = 1.0
         self._since: float | None = None
 
     def on_start(self, compilation: Any) -> None:
         if compilation.data["dispatcher"] in self.kernels:
             self._since = time.monotonic()
-        elif self._since and time.monotonic() - self._since > self._patience:
-            self._patience = float("inf")
+        elif self._since and time.monotonic() - self._since > self._delay_seconds:
+            self._delay_seconds = float("inf")
             logging.getLogger("ensemble_core").warning(
                 "Compiling the kernels for this processor. They are cached for later runs."
             )
@@ -56,19 +56,19 @@ def kernel(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """Let kernels call a function, at no cost per call. From Python it stays as it is."""
+    """Let kernels call a function, at no cost per call. Called from Python, it runs uncompiled."""
     return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
 
 
 def subroutine(function: Function) -> Function:
-    """Like `inline`, for a large function that is called seldom: it compiles sooner."""
+    """Like `inline`, for a large function that is seldom called. It is quicker to compile."""
     return cast(Function, register_jitable(**OPTIONS)(function))
 
 
 def pasted(function: Function) -> Function:
-    """Like `inline`, for one that calls much code from one place.
+    """Like `inline`, for a function that has one caller and itself calls a lot of code.
 
     Numba compiles a function together with all that it calls, so each level of calls compiles
-    that code once more. This one is pasted into its caller before it is compiled.
+    that code once more. This function is pasted into its caller first, which saves one level.
     """
     return cast(Function, njit(inline="always", **OPTIONS)(function))

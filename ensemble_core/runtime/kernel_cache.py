@@ -1,14 +1,12 @@
-"""The disk cache of compiled kernels, and every use of numba's private API.
+"""The disk cache of compiled kernels. Only this module uses numba's private caching API.
 
-Numba's own cache has one index for all of a function's signatures. Two processes that write it
-at once can pair a signature with another's machine code, and a damaged file is an error for good.
-Here each signature has a file of its own, which is checked before use and written in one step.
-Whatever goes wrong is a miss: the kernel is compiled, and its file is written again.
+Numba's cache has two weaknesses. It keeps one index for all of a function's signatures, so two
+processes that write at once can pair a signature with the wrong machine code, and a damaged file
+is an error for good. It also notices edits only to a kernel's source file, although it compiles in
+the functions that the kernel calls and the constants that they read, wherever they are defined.
 
-A digest of everything that is compiled into a kernel.
-
-Numba notices edits to a kernel's own file only, though it also compiles in the functions that
-the kernel calls and the constants that they read, wherever those are defined.
+Here each signature has a separate file, which is written atomically and checked before use against
+a fingerprint of all that the kernel refers to. Any failure counts as a cache miss.
 """
 
 import hashlib
@@ -44,12 +42,12 @@ _PLAIN = int, float, complex, str, bytes, Enum, np.generic, np.dtype, np.ufunc, 
 
 def cache_on_disk(kernel: Any) -> None:
     """Give a numba dispatcher a cache, if there is a folder for one."""
-    with _as_a_miss():
+    with _errors_as_misses():
         kernel._cache = _KernelCache(kernel.py_func)
 
 
 @contextmanager
-def _as_a_miss() -> Iterator[None]:
+def _errors_as_misses() -> Iterator[None]:
     try:
         yield
     except Exception:
@@ -57,17 +55,17 @@ def _as_a_miss() -> Iterator[None]:
 
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
-    """Numba's choice of folder and its serialised machine code, in files of our own."""
+    """Uses numba's cache folder and its serialised machine code, but our file layout."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # Unlike numba's, this does not first set up the compiler, which takes 0.2 s.
-        with _as_a_miss():
+        # Unlike numba's version, this does not first set up the compiler, which takes 0.2 s.
+        with _errors_as_misses():
             rtsys.initialize(context)  # For a kernel that calls ordinary numba functions.
-            path, key = self._place(signature, context.codegen())
+            path, key = self._file_and_key(signature, context.codegen())
             if path.exists():
                 content = path.read_bytes()
                 digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
@@ -76,10 +74,10 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with _as_a_miss():
+        with _errors_as_misses():
             if not self._impl.check_cachable(compiled):
                 return
-            path, key = self._place(signature, compiled.codegen)
+            path, key = self._file_and_key(signature, compiled.codegen)
             code = dumps(self._impl.reduce(compiled))
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = path.with_suffix(f".{uuid4().hex[:8]}")
@@ -91,35 +89,38 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Taken at the first call, when all that the kernel refers to has been defined."""
-        digest = fingerprint(self._function)
+        """Computed at the first call, when all that the kernel refers to has been defined."""
+        digest = _fingerprint_of(self._function)
         # Numba names machine code after this, and two versions in one process must not clash.
         self._function.__qualname__ += f"_{digest[:8]}"
         return digest
 
-    def _place(self, signature: Any, codegen: Any) -> tuple[Path, bytes]:
-        """Return a signature's file, and the key under which only current code passes its check."""
-        variant = repr((_spelt_out(signature), self._index_key(signature, codegen)[1:]))
+    def _file_and_key(self, signature: Any, codegen: Any) -> tuple[Path, bytes]:
+        """Return the file for a signature, and a key that changes whenever the code does."""
+        variant = repr((_describe_types(signature), self._index_key(signature, codegen)[1:]))
         name = f"{self._impl.filename_base}.{hashlib.sha256(variant.encode()).hexdigest()[:12]}.nbc"
         return Path(self.cache_path, name), f"{variant} {OPTIONS} {self._fingerprint}".encode()
 
 
-def _spelt_out(kind: Any) -> Any:
+def _describe_types(kind: Any) -> Any:
     """Describe argument types. The name of a named tuple's type leaves out its fields."""
     if isinstance(kind, tuple | types.BaseTuple):
         owner = getattr(kind, "instance_class", None)
-        return owner, getattr(kind, "fields", None), [_spelt_out(item) for item in kind]
+        return owner, getattr(kind, "fields", None), [_describe_types(item) for item in kind]
     return str(kind)
 
 
-def fingerprint(function: Callable[..., Any]) -> str:
+def _fingerprint_of(function: Callable[..., Any]) -> str:
     """Return a digest of a function's code and of all that it refers to, in any module."""
     words = [*_VERSIONS, *_describe(function, (), set())]
     return hashlib.sha256("\n".join(words).encode(errors="replace")).hexdigest()
 
 
 def _describe(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[str]:
-    """Yield text that is the same in every process. `names` are what its user may look up."""
+    """Yield text that describes a value, and is the same in every process.
+
+    `names` are the attributes that the calling function may look up, if the value is a module.
+    """
     if isinstance(value, _PLAIN):
         yield repr(value)
     elif isinstance(value, ir.Type):
@@ -145,7 +146,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[st
         if _is_followed(value.__module__) and value not in seen:
             seen.add(value)
             names = tuple(_names_in(value.__code__))
-            yield from _describe(_parts_of(value, names), names, seen)
+            yield from _describe(_references_of(value, names), names, seen)
     elif numba.extending.is_jitted(value):
         yield from _describe(value.py_func, names, seen)
     elif isinstance(value, type):
@@ -165,7 +166,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def _parts_of(function: FunctionType, names: tuple[str, ...]) -> list[Any]:
+def _references_of(function: FunctionType, names: tuple[str, ...]) -> list[Any]:
     parts = [function.__code__, function.__defaults__, *vars(function).values()]
     parts += [function.__globals__[name] for name in names if name in function.__globals__]
     for cell in function.__closure__ or ():

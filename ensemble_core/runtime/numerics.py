@@ -1,8 +1,7 @@
-"""Functions for kernels that, unlike calls to the C library, let a loop vectorise.
+"""Small numerical routines that several layers share.
 
-Row-wise work on (n_rows, n_classes) arrays, where NumPy's short inner loops are slow.
-
-How far pairs of members agree.
+The inline functions let a kernel's loop vectorise, which a call to the C library would prevent.
+The row-wise functions replace NumPy reductions over a few classes, whose short loops are slow.
 """
 
 import math
@@ -20,7 +19,10 @@ _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 
 @inline
 def polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    """Evaluate an even number of coefficients, highest power first, in two short chains."""
+    """Evaluate a polynomial with an even number of coefficients, highest power first.
+
+    The odd and even powers are summed separately, so that the processor can overlap them.
+    """
     odd, even, square = coefficients[0], coefficients[1], x * x
     for index in range(2, len(coefficients), 2):
         odd = multiply_add(odd, square, coefficients[index])
@@ -30,7 +32,7 @@ def polynomial(coefficients: tuple[float, ...], x: float) -> float:
 
 @inline
 def exp(x: float) -> float:
-    """Return e**x to 15 digits, with x held within -700 and 700."""
+    """Return e**x to 15 digits. `x` is first clipped to the range from -700 to 700."""
     x = min(max(x, -700.0), 700.0)
     shifted = x * (1 / math.log(2)) + _ROUNDER
     power = shifted - _ROUNDER
@@ -97,9 +99,21 @@ def _add_votes(totals: Array, votes: Array, weight: float) -> None:
 
 
 def cohen_kappa(votes: Array, n_classes: int, weight: Array) -> Array:
-    """Return kappa for each pair, from labels (n_members, n_rows) in which -1 is no vote.
+    """Return Cohen's kappa for each pair of members.
 
-    A pair is compared on the rows where both voted, and gets NaN if there are none.
+    Parameters
+    ----------
+    votes : int array of shape (n_members, n_rows)
+        Class indices, or -1 where a member did not vote.
+    n_classes : int
+        The number of classes.
+    weight : array of shape (n_rows,)
+        The weight of each row.
+
+    Returns
+    -------
+    array of shape (n_members, n_members)
+        Each pair is compared on the rows where both voted, and gets NaN if there are none.
     """
     present = (votes >= 0) * weight
     shared = present @ (votes >= 0).T

@@ -1,4 +1,4 @@
-"""The steps of long work: bars on standard error inside `show_progress`, and places to stop."""
+"""Progress bars for long work, and cancelling that work between its steps."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.progress import Progress
 _display: ContextVar["Progress | None"] = ContextVar("progress", default=None)
-_is_over: ContextVar[Event | None] = ContextVar("is_over", default=None)
+_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 
 
 @contextmanager
 def cancel_on_exit() -> Iterator[None]:
-    """Once the block is left, as by Ctrl-C, stop its work on other threads at their next step."""
-    if _is_over.get() is not None:
+    """When the block ends, as after Ctrl-C, stop its work on other threads at their next step."""
+    if _cancelled.get() is not None:
         yield
         return
-    token = _is_over.set(is_over := Event())
+    token = _cancelled.set(cancelled := Event())
     try:
         yield
     finally:
-        is_over.set()
-        _is_over.reset(token)
+        cancelled.set()
+        _cancelled.reset(token)
 
 
 @contextmanager
@@ -48,10 +48,10 @@ def show_progress(enabled: bool) -> Iterator[None]:
 @contextmanager
 def progress_steps(description: str, total: int | None) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each step. `total` is None if it is not known."""
-    display, is_over = _display.get(), _is_over.get()
+    display, cancelled = _display.get(), _cancelled.get()
 
     def advance() -> None:
-        if is_over is not None and is_over.is_set():
+        if cancelled is not None and cancelled.is_set():
             raise CancelledError
         if display is not None:
             display.advance(task)
@@ -66,7 +66,7 @@ def progress_steps(description: str, total: int | None) -> Iterator[Callable[[],
         yield advance
         is_done = True
     finally:
-        if is_outermost and is_done:  # Stays, so that a log or a notebook keeps a finished line.
+        if is_outermost and is_done:  # Leave a finished bar in a log or a notebook.
             display.update(task, total=1, completed=1)
         else:
             display.remove_task(task)

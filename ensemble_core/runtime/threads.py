@@ -20,11 +20,11 @@ _budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
 
 
 class Job:
-    """A call that a pool thread makes, unless it is withdrawn first."""
+    """A call that a pool thread will make, unless `finish` withdraws it first."""
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self._call: Callable[[], Any] | None = partial(copy_context().run, function, *arguments)
-        self._config = get_config()  # Scikit-learn keeps its own for each thread.
+        self._config = get_config()  # Scikit-learn's configuration is per thread.
         self._running = Lock()
         self._error: BaseException | None = None
 
@@ -48,7 +48,7 @@ class Job:
 
 
 class _Pool:
-    """Starts threads as it needs them. Futures would cost a tenth of a small tree's time."""
+    """A pool that starts threads on demand. `concurrent.futures` would slow a small tree by 10%."""
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Job] = SimpleQueue()
@@ -110,9 +110,10 @@ def start(function: Callable[..., Any], *arguments: Any) -> Job:
 def parallel_map(
     function: Callable[[Item], Result], items: Sequence[Item], least_seconds: float = 0.0
 ) -> list[Result]:
-    """Return `[function(item) for item in items]`, sharing out the thread budget.
+    """Return `[function(item) for item in items]`, computed on the available threads.
 
-    A thread that helps the caller's stops if its items take it under `least_seconds` each.
+    Nested calls divide the threads among themselves. A helper thread stops taking items if they
+    average less than `least_seconds` of its time each, since threads then gain nothing.
     """
     n_workers = min(n_threads(), len(items))
     if n_workers <= 1:
@@ -127,7 +128,7 @@ def parallel_map(
             began = thread_time() if least_seconds else 0.0
             for n_done, index in enumerate(pending, start=1):
                 results[index] = function(items[index])
-                # A clock that has not moved says nothing: Windows' ticks every 15.6 ms.
+                # Ignore a clock that has not moved: on Windows it ticks only every 15.6 ms.
                 if least_seconds and 0 < thread_time() - began < n_done * least_seconds:
                     return
         except BaseException:

@@ -19,7 +19,7 @@ from ensemble_core.data.columns.inference import Evidence, choose_formats
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
-from ensemble_core.files import delimited, reader
+from ensemble_core.files import delimited, parquet
 from ensemble_core.parts.learner import predict_table
 from ensemble_core.runtime.errors import InputError
 from support.command_line import ensemble
@@ -84,7 +84,7 @@ def fit(way, frame, folder):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(batches, "BATCH_CELLS", 800)
-    monkeypatch.setattr(reader, "BLOCK_CELLS", 1)
+    monkeypatch.setattr(parquet, "BLOCK_CELLS", 1)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 4_000)
     monkeypatch.setattr(delimited, "MIN_BLOCK_LINES", 0)
 
@@ -249,7 +249,7 @@ def test_neither_batches_nor_the_quick_path_change_the_format(cells, cut):
     whole = chosen(cells)
     assert chosen(cells[:cut], cells[cut:]) == whole
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Cells, "plain", None)
+        patch.setattr(Cells, "plain_numbers", None)
         assert chosen(cells) == whole
 
 

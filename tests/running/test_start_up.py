@@ -58,12 +58,12 @@ def test_commands_import_only_what_they_use(folder):
     assert not imported_by_command("--help", folder) & {"numpy", "pyarrow"}
     for command in ("fit t.csv --target y --use boosting --out m", "predict m t.csv --proba"):
         assert not imported_by_command(command, folder) & UNNEEDED
-    assert "scipy.stats.distributions" not in imported_by_command("evaluate m t.csv", folder)
+    assert not imported_by_command("evaluate m t.csv", folder) & UNNEEDED
 
 
 def test_a_command_gets_the_libraries_that_it_put_off(folder):
     command = "compare t.csv --target y --folds 2 --metric f1 sklearn.KNeighborsClassifier"
-    assert "scipy.stats.distributions" in imported_by_command(command, folder)
+    assert {"sklearn.metrics", "sklearn.neighbors"} <= imported_by_command(command, folder)
 
 
 @pytest.mark.skipif(os.environ.get("NUMBA_DISABLE_JIT") == "1", reason="nothing is compiled")

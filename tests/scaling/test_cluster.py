@@ -258,7 +258,7 @@ def test_members_and_folds_run_on_workers_that_get_the_data_once(client, monkeyp
 def test_the_command_line_takes_a_scheduler(shared_client, use, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "ensemble_core.cluster")
     monkeypatch.setattr(batches, "BATCH_CELLS", 3_000)
-    monkeypatch.setattr("ensemble_core.files.reader.BLOCK_CELLS", 1)
+    monkeypatch.setattr("ensemble_core.files.parquet.BLOCK_CELLS", 1)
     X.assign(y=FRAME["two"], id=np.arange(len(X))).to_parquet(data := tmp_path / "t.parquet")
     fit = ["fit", data, "--target", "y", "--id", "id", "--use", use, "--set", "n_estimators=5"]
     there = ["--scheduler", shared_client.scheduler.address]
@@ -305,7 +305,7 @@ def test_an_adaptive_cluster_is_asked_for_a_worker(model):
 def test_predicting_goes_on_when_the_only_worker_is_replaced(tmp_path, monkeypatch):
     from ensemble_core.cluster import tasks
 
-    monkeypatch.setattr("ensemble_core.files.reader.BLOCK_CELLS", 1)
+    monkeypatch.setattr("ensemble_core.files.parquet.BLOCK_CELLS", 1)
     X.to_parquet(data := tmp_path / "t.parquet", row_group_size=300)
     booster("two").fit(X, FRAME["two"]).save(model := tmp_path / "model")
     results, n_calls = tasks.results, [0]

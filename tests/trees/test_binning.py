@@ -13,7 +13,7 @@ from ensemble_core.kit import QuantileSketch
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n_edges", [0, 1, 15, 16, 255, 256, 5000])
-def test_the_ruler_is_a_sorted_search(dtype, n_edges):
+def test_the_bin_mapper_is_a_sorted_search(dtype, n_edges):
     rng = np.random.default_rng(n_edges)
     edges = np.sort(rng.normal(size=n_edges))
     near = edges[:: max(1, n_edges // 30)].astype(dtype)

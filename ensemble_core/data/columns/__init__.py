@@ -1,6 +1,6 @@
-"""What a column holds, and its values as floats. Every way in for a table uses this.
+"""Inferring what a column holds, and reading its values as floats.
 
-`Cells` takes a column apart, with `numbers` and `dates` for its text. `Evidence` counts what could
-be read, and adds up over batches. `inference` chooses a `ColumnFormat` from the evidence of all
-rows, and that format reads the column, in training and at prediction. `levels` has the categories.
+`cells` splits a column into its typed values and its text, which `parsing` can read as numbers or
+dates. `inference` counts what could be read, and chooses one of the `formats` from those counts.
+That format then reads the column, both in training and at prediction.
 """

@@ -1,4 +1,4 @@
-"""A column taken apart into its typed cells and its text. Only the text is ever interpreted."""
+"""A column split into its typed values and its text. Only the text is ever interpreted."""
 
 import datetime
 from contextlib import suppress
@@ -15,14 +15,14 @@ import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
 from ensemble_core.data.columns.parsing import (
-    MISSING,
+    MISSING_NUMBER,
     Amounts,
     as_text,
+    null_out,
     parse_dates,
     read_amounts,
     read_dates,
     read_times,
-    without,
 )
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
@@ -43,7 +43,10 @@ class Percent:
 
 
 class Cells:
-    """A pandas Series. Each way to read it is worked out once, and on its distinct values."""
+    """Wraps a pandas Series, and caches each way of reading it.
+
+    Most readings have one entry for each distinct value. `per_row` expands them to the rows.
+    """
 
     def __init__(self, column: Any) -> None:
         if column.dtype.kind == "c":
@@ -51,7 +54,7 @@ class Cells:
         self.column = column
 
     @cached_property
-    def stored(self) -> tuple[str, Array] | None:
+    def typed_column(self) -> tuple[str, Array] | None:
         """The kind and the values of a column that is typed throughout."""
         column, dtype = self.column, self.column.dtype
         if dtype.kind in "biuf":
@@ -84,15 +87,15 @@ class Cells:
         return text
 
     @cached_property
-    def plain(self) -> Array | None:
-        """The values, if all are missing or text as programs write numbers; that is quick."""
+    def plain_numbers(self) -> Array | None:
+        """Each row's value if all cells are missing or plain text such as "1.5"; else None."""
         if (text := self.all_text) is None:
             return None
         sample = text.take(np.arange(0, len(text), len(text) // _PROBED_CELLS + 1))
-        for markers in (frozenset(), MISSING):  # Looking for them costs as much as the cast.
+        for markers in (frozenset(), MISSING_NUMBER):  # Looking for them costs as much as the cast.
             with suppress(pa.ArrowInvalid):
-                without(sample, markers).cast(pa.float64())  # A cast is slow to fail.
-                return np.asarray(without(text, markers).cast(pa.float64()))
+                null_out(sample, markers).cast(pa.float64())  # A cast is slow to fail.
+                return np.asarray(null_out(text, markers).cast(pa.float64()))
         return None
 
     @cached_property
@@ -132,7 +135,7 @@ class Cells:
 
     @cached_property
     def stripped(self) -> Any:
-        """The distinct values as Arrow text without spaces around; null where they are typed."""
+        """The distinct values as stripped Arrow text, with null for those that are not text."""
         if isinstance(text := self._distinct[1], list):
             cells = [v.encode(errors="replace") if isinstance(v, str) else None for v in text]
             text = pa.array(cells, pa.large_string())
@@ -140,8 +143,8 @@ class Cells:
 
     @cached_property
     def text(self) -> Any:
-        """`stripped`, and null too where it says that a number or date is missing."""
-        return without(self.stripped, MISSING)
+        """Like `stripped`, but also null for the words that mean a missing number or date."""
+        return null_out(self.stripped, MISSING_NUMBER)
 
     @cached_property
     def is_filled(self) -> Array:
@@ -151,7 +154,7 @@ class Cells:
 
     @cached_property
     def typed(self) -> dict[str, Array]:
-        """The distinct values that are no text, by kind; NaN where they are of another kind."""
+        """The distinct values that are not text, by kind. Values of another kind are NaN."""
         kinds = ("number", "percent", "date", "time")
         typed = {kind: np.full(len(self.counts), np.nan) for kind in kinds}
         for position in np.flatnonzero(self.stripped.is_null()):
@@ -172,8 +175,8 @@ class Cells:
     def times(self) -> Array:
         return np.asarray(np.fmax(read_times(self.text), self.typed["time"]))
 
-    def spread(self, per_value: Array, missing: Any = np.nan) -> Array:
-        """Return for each row what is given for each distinct value."""
+    def per_row(self, per_value: Array, missing: Any = np.nan) -> Array:
+        """Expand an array over the distinct values into an array over the rows."""
         return np.append(per_value, missing).take(self.rows)
 
     def as_categories(self) -> Any:
@@ -181,11 +184,11 @@ class Cells:
         if self.all_text is not None:
             return pd.Categorical.from_codes(self.rows, self._distinct[1].to_pandas())
         codes, levels = pd.factorize(np.array(list(map(as_text, self.values)), object))
-        return pd.Categorical.from_codes(self.spread(codes, -1), levels)
+        return pd.Categorical.from_codes(self.per_row(codes, -1), levels)
 
-    def refuse(self, is_bad: Array, problem: str, held: str = "") -> InputError:
-        """Return an error about the first row with one of some distinct values."""
-        row = int(self.spread(is_bad, False).argmax())
+    def error_at(self, is_bad: Array, problem: str, held: str = "") -> InputError:
+        """Return an error about the first row that has one of the flagged distinct values."""
+        row = int(self.per_row(is_bad, False).argmax())
         value, index = str(self.column.iloc[row])[:60], self.column.index
         place = f"{'line' if index.name == 'line' else 'row'} {index[row]}"
         was = f"held {held} in training, but " if held else ""

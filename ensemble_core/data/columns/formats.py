@@ -1,7 +1,4 @@
-"""The categories of a column: which to keep, and finding values among them.
-
-How a column is written. A model keeps this, and reads the column alike at prediction.
-"""
+"""How a column is written, and which categories it has. A model keeps both for prediction."""
 
 import re
 import unicodedata
@@ -15,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.columns.cells import Cells, distinct
-from ensemble_core.data.columns.parsing import NO_WORD, as_text
+from ensemble_core.data.columns.parsing import ALWAYS_MISSING, as_text
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, note
 from ensemble_core.runtime.storable import storable
@@ -23,20 +20,21 @@ from ensemble_core.runtime.storable import storable
 MAX_LEVELS = 65_535  # A level's bin must fit 16 bits. Rarer levels count as missing.
 MIN_IDENTIFIERS = 20  # Fewer distinct values than this do not show that a column names its rows.
 MAX_KEYWORDS = 100
-_TRUTH = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 _CODE = re.compile(r"[A-Z]{2,5}|0\d+")
 _KEYWORD = re.compile(r"[^\W\d]{2}\D+|[Nn][Oo]\.?")  # Case matters in short codes and in keys.
 
 Kind = Literal["number", "date", "time", "ordered", "category", "text"]
+# Why a column should have its kind, for error messages: its other cells do, it had that kind in
+# training, or it has a role such as weight.
 Basis = Literal["inferred", "training", "role"]
-_KEY = "ensemble_core.formats"
+_ATTRS_KEY = "ensemble_core.formats"
 
 
 class Levels:
-    """Finds values among known categories or class labels.
+    """Looks values up among known categories or class labels, allowing for other spellings.
 
-    Attributes:
-        codes: The number for each level, by its text; by default its position.
+    `codes` maps the text of each level to its number, which is by default its position.
     """
 
     def __init__(self, levels: Array, codes: Sequence[float] | None = None) -> None:
@@ -44,20 +42,22 @@ class Levels:
         self.codes = {as_text(level): float(code) for level, code in pairs}
 
     @cached_property
-    def _by_meaning(self) -> dict[str | float, float]:
-        meanings = [meaning_of(level) for level in self.codes]
-        counts = Counter(meanings)
-        pairs = zip(meanings, self.codes.values(), strict=True)
-        return {meaning: code for meaning, code in pairs if counts[meaning] == 1}
+    def _by_canonical_value(self) -> dict[str | float, float]:
+        canonical = [canonical_value(level) for level in self.codes]
+        counts = Counter(canonical)
+        pairs = zip(canonical, self.codes.values(), strict=True)
+        return {value: code for value, code in pairs if counts[value] == 1}
 
     @cached_property
     def _are_words(self) -> bool:
-        return bool(self.codes) and all(isinstance(meaning_of(level), str) for level in self.codes)
+        return bool(self.codes) and all(
+            isinstance(canonical_value(level), str) for level in self.codes
+        )
 
     def encode(self, column: Any) -> Array:
         """Return the position of each value, or NaN if it is missing or unknown."""
         rows, values = distinct(column)
-        is_numeric = column.dtype.kind in "biuf" or all(str(v).lower() in _TRUTH for v in values)
+        is_numeric = column.dtype.kind in "biuf" or all(str(v).lower() in _BOOLEANS for v in values)
         if values and is_numeric and self._are_words:
             raise InputError(
                 f"Column {column.name!r} held text such as {next(iter(self.codes))!r} in "
@@ -69,11 +69,15 @@ class Levels:
 
     def find(self, text: str) -> float:
         """Return the number for one value, or NaN."""
-        if text in self.codes or (text := _tidy(text)) in self.codes:
+        if text in self.codes or (text := _normalise(text)) in self.codes:
             return self.codes[text]
-        if text.endswith("%") and not isinstance(percent := meaning_of(text[:-1]), str):
+        if text.endswith("%") and not isinstance(percent := canonical_value(text[:-1]), str):
             text = f"{percent / 100:.15g}"  # A spreadsheet shows as 64% what others save as 0.64.
-        return np.nan if text in NO_WORD else self._by_meaning.get(meaning_of(text), np.nan)
+        return (
+            np.nan
+            if text in ALWAYS_MISSING
+            else self._by_canonical_value.get(canonical_value(text), np.nan)
+        )
 
 
 def count_levels(cells: Cells) -> Any:
@@ -83,73 +87,82 @@ def count_levels(cells: Cells) -> Any:
 
 
 def are_identifiers(n_distinct: int, n_rows: int) -> bool:
-    """Say whether a column has so many values that they are names or keys."""
+    """Return whether a column has so many values that they are names or keys."""
     return n_distinct >= max(MIN_IDENTIFIERS, n_rows / 2)
 
 
 def keep_levels(
-    name: Any, counts: Any, n_rows: int, *, is_text: bool, n_forgotten: int = 0
+    name: Any, counts: Any, n_rows: int, *, is_text: bool, n_dropped: int = 0
 ) -> tuple[Array, int]:
-    """Return the categories that are worth a bin, sorted and as text, and how many rows have one.
+    """Return the categories to keep, sorted and as text, and the number of rows that have one.
 
-    Args:
-        counts: As from `count_levels`, perhaps without the `n_forgotten` rarest values.
-        is_text: Whether spaces, slips and words for missing are to be tidied away.
+    Parameters
+    ----------
+    name : object
+        The name of the column, for notes.
+    counts : Series
+        The result of `count_levels`.
+    n_rows : int
+        The number of rows in the table.
+    is_text : bool
+        Whether to strip spaces, merge misspellings and drop the words that mean missing.
+    n_dropped : int, default=0
+        The number of rare values that have already been dropped from `counts`.
     """
-    spelt: dict[str, int] = {}
+    by_text: dict[str, int] = {}
     for value, count in zip(counts.index.tolist(), counts.tolist(), strict=True):
         text = value if type(value) is str else as_text(value)
-        text = _tidy(text) if is_text else text
-        spelt[text] = spelt.get(text, 0) + count
+        text = _normalise(text) if is_text else text
+        by_text[text] = by_text.get(text, 0) + count
     if is_text:
         # Among codes such as EU and AS, NA is one more code.
-        words = (text for text in spelt if text not in NO_WORD)
-        are_codes = not spelt.keys() <= NO_WORD and all(map(_CODE.fullmatch, words))
-        for marker in NO_WORD - {"NA"} if are_codes else NO_WORD:
-            spelt.pop(marker, None)
-        for slip, usual in find_slips(name, spelt).items():
-            spelt[usual] += spelt.pop(slip)
+        words = (text for text in by_text if text not in ALWAYS_MISSING)
+        are_codes = not by_text.keys() <= ALWAYS_MISSING and all(map(_CODE.fullmatch, words))
+        for marker in ALWAYS_MISSING - {"NA"} if are_codes else ALWAYS_MISSING:
+            by_text.pop(marker, None)
+        for variant, usual in find_misspellings(name, by_text).items():
+            by_text[usual] += by_text.pop(variant)
     # In a column of names or keys, a value seen once teaches nothing, and keeping it would put
     # the training rows into the model.
-    least = 1 + are_identifiers(len(spelt) + n_forgotten, n_rows)
-    kept = [text for text, count in spelt.items() if count >= least]
+    min_count = 1 + are_identifiers(len(by_text) + n_dropped, n_rows)
+    kept = [text for text, count in by_text.items() if count >= min_count]
     if len(kept) > MAX_LEVELS:
-        kept = sorted(kept, key=spelt.__getitem__, reverse=True)[:MAX_LEVELS]
-    return np.array(sorted(kept), dtype=object), sum(map(spelt.__getitem__, kept))
+        kept = sorted(kept, key=by_text.__getitem__, reverse=True)[:MAX_LEVELS]
+    return np.array(sorted(kept), dtype=object), sum(map(by_text.__getitem__, kept))
 
 
-def find_slips(name: Any, counts: dict[str, int]) -> dict[str, str]:
-    """Among few words, map slips such as "Male" and "male." to the commoner "male"."""
+def find_misspellings(name: Any, counts: dict[str, int]) -> dict[str, str]:
+    """In a column of few words, map variants such as "Male" and "male." to the commoner "male"."""
     if len(counts) > MAX_KEYWORDS:
         return {}
     spellings: dict[str | float, list[str]] = {}
     for word in sorted(counts, key=lambda word: (-counts[word], word)):
         if _KEYWORD.fullmatch(word):
-            spellings.setdefault(meaning_of(word), []).append(word)
-    # Capitals here and there within words, as in AaBb and AABb, are meant.
+            spellings.setdefault(canonical_value(word), []).append(word)
+    # Capitals within words, as in AaBb and AABb, are deliberate.
     if any(sum(map(_has_mixed_case, words)) > 1 for words in spellings.values()):
         return {}
-    slips = {slip: usual for usual, *others in spellings.values() for slip in others}
-    if slips:
-        changes = ", ".join(f"{slip!r} as {usual!r}" for slip, usual in slips.items())
+    corrections = {variant: usual for usual, *others in spellings.values() for variant in others}
+    if corrections:
+        changes = ", ".join(f"{variant!r} as {usual!r}" for variant, usual in corrections.items())
         note(f"Column {name!r}: Read {changes}.")
-    return slips
+    return corrections
 
 
-def meaning_of(text: str) -> str | float:
+def canonical_value(text: str) -> str | float:
     """Return what stays the same when a value is typed again or saved in another format."""
     text = unicodedata.normalize("NFKC", text).strip().casefold()
     try:
         return int(text) if text.lstrip("+-").isdecimal() else float(text)
     except ValueError:
-        return _TRUTH.get(text, text.removesuffix("."))
+        return _BOOLEANS.get(text, text.removesuffix("."))
 
 
 def _has_mixed_case(word: str) -> bool:
     return word not in (word.lower(), word.upper(), word.title(), word.capitalize())
 
 
-def _tidy(text: str) -> str:
+def _normalise(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     return text.strip()
@@ -160,16 +173,23 @@ def _tidy(text: str) -> str:
 class ColumnFormat:
     """What a column holds, and what its text means.
 
-    Attributes:
-        kind: A "time" is a time of day or a duration. "text" is categories whose spelling is
-            tidied, whereas a "category" has that type and is taken as it is.
-        decimal: The decimal mark, if anything showed it.
-        unit: What is written beside the numbers.
-        is_fraction: Whether 80% is 0.8, as in a spreadsheet, and not 80.
-        day_first: Whether 01/02/2024 is in February, if anything showed it.
-        order: The levels of an "ordered" column, lowest first.
-        ranks: The numbers that stand for them.
-        was_text: Whether the table that the members saw had text in this column.
+    Attributes
+    ----------
+    kind : {"number", "date", "time", "ordered", "category", "text"}
+        A "time" is a time of day or a duration. "text" is categories whose spelling is
+        normalised, whereas a "category" came with that dtype and is taken as it is.
+    decimal : str or None
+        The decimal mark, if it is known.
+    unit : str
+        What is written beside the numbers.
+    is_fraction : bool
+        Whether 80% is 0.8, as in a spreadsheet, rather than 80.
+    day_first : bool or None
+        Whether 01/02/2024 is in February, if that is known.
+    order, ranks : tuple
+        The levels of an "ordered" column, lowest first, and the numbers that encode them.
+    was_text : bool
+        Whether this column was still text in the table that the members were given.
     """
 
     kind: Kind = "number"
@@ -187,7 +207,7 @@ class ColumnFormat:
 
     @cached_property
     def levels(self) -> Levels:
-        """Finds the ranks of an ordered column."""
+        """The lookup from the levels of an ordered column to their ranks."""
         return Levels(np.array(self.order, object), self.ranks)
 
     def with_order_of(self, column: Any) -> Self:
@@ -206,17 +226,17 @@ class ColumnFormat:
         return replace(self, order=tuple(dict(by_rank)), ranks=tuple(dict(by_rank).values()))
 
     def read(self, cells: Cells, *, basis: Basis = "inferred") -> Array:
-        """Return a column that is not categorical as numbers, or refuse a cell.
+        """Return the values as numbers, or raise `InputError` at a cell that cannot be read.
 
-        `basis` says, for that message, why the column should have this kind.
+        This does not apply to categorical formats.
         """
         if self.kind == "ordered":
             return self.with_order_of(cells.column).levels.encode(cells.column)
-        if cells.stored and (cells.stored[0] == "date") == (self.kind == "date"):
-            return cells.stored[1]
-        is_plain = self.kind == "number" and cells.plain is not None
+        if cells.typed_column and (cells.typed_column[0] == "date") == (self.kind == "date"):
+            return cells.typed_column[1]
+        is_plain = self.kind == "number" and cells.plain_numbers is not None
         if is_plain and (self.decimal == "." or not cells.has_points):
-            return np.asarray(cells.plain)
+            return np.asarray(cells.plain_numbers)
         values = self.read_distinct(cells)
         if (is_bad := np.isnan(values) & cells.is_filled).any():
             if basis == "inferred":
@@ -224,12 +244,12 @@ class ColumnFormat:
                     f"but otherwise holds {self.kind}s. Correct or empty it, or say that the "
                     'column holds categories: --categorical, or astype("category") in Python.'
                 )
-                raise cells.refuse(is_bad, problem)
+                raise cells.error_at(is_bad, problem)
             wanted = f"{self.kind} in {self.unit}" if self.unit else self.kind
             problem = f"where a {wanted} is needed. Correct or empty it."
-            raise cells.refuse(is_bad, problem, held=f"{self.kind}s" * (basis == "training"))
+            raise cells.error_at(is_bad, problem, f"{self.kind}s" if basis == "training" else "")
         self._refuse_ambiguous(cells)
-        return cells.spread(values)
+        return cells.per_row(values)
 
     def read_distinct(self, cells: Cells) -> Array:
         """Return the number for each distinct value, or NaN if it is none of this kind."""
@@ -238,9 +258,9 @@ class ColumnFormat:
             return cells.dates[self.day_first is not False]
         if self.kind == "time":
             return np.asarray(np.fmax(cells.times, typed["number"]))
-        by_mark, units = cells.amounts
+        by_decimal_mark, units = cells.amounts
         has_unit = units == self.unit
-        values = np.where(has_unit | (units == ""), by_mark[self.decimal or "."], np.nan)
+        values = np.where(has_unit | (units == ""), by_decimal_mark[self.decimal or "."], np.nan)
         percents = typed["percent"]
         if self.is_fraction:
             values[has_unit] /= 100
@@ -250,7 +270,7 @@ class ColumnFormat:
 
     def _refuse_ambiguous(self, cells: Cells) -> None:
         if self.kind == "number" and self.decimal is None:
-            readings = list(cells.amounts.by_mark.values())
+            readings = list(cells.amounts.by_decimal_mark.values())
             problem = "which may mean thousands or decimals. Pass --decimal . or --decimal ,"
         elif self.kind == "date" and self.day_first is None:
             readings = list(cells.dates.values())
@@ -261,7 +281,7 @@ class ColumnFormat:
         else:
             return
         if (is_ambiguous := differ(*readings)).any():
-            raise cells.refuse(is_ambiguous, problem)
+            raise cells.error_at(is_ambiguous, problem)
 
     def convert(self, cells: Cells, *, basis: Basis = "inferred") -> Any:
         """Return a column in the pandas type that suits this format."""
@@ -288,12 +308,12 @@ class _Attached(dict[Any, ColumnFormat]):
 
 
 def attach_formats(frame: Any, formats: dict[Any, ColumnFormat]) -> Any:
-    """Let a converted DataFrame carry how its columns were written, so that a model learns it."""
-    frame.attrs[_KEY] = _Attached(formats)
+    """Record in a converted DataFrame how its columns were written, so that a model keeps that."""
+    frame.attrs[_ATTRS_KEY] = _Attached(formats)
     return frame
 
 
 def attached_formats(frame: Any) -> dict[Any, ColumnFormat]:
     """Return what `attach_formats` gave a DataFrame, or the one that it was taken from."""
-    formats: dict[Any, ColumnFormat] = frame.attrs.get(_KEY, {})
+    formats: dict[Any, ColumnFormat] = frame.attrs.get(_ATTRS_KEY, {})
     return formats

@@ -1,7 +1,4 @@
-"""What some rows show of a column's kind. It adds up over batches, in bounded memory.
-
-Choosing each column's format from the evidence of all its rows.
-"""
+"""Choosing the format of each column from evidence about all of its rows."""
 
 import re
 import warnings
@@ -21,15 +18,15 @@ import pyarrow.compute as pc
 from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.formats import MAX_LEVELS, ColumnFormat, are_identifiers, differ
 from ensemble_core.data.columns.parsing import (
+    ALWAYS_MISSING,
+    DECIMAL_MARKS,
     ISO_DATE,
-    MARKS,
-    MISSING,
-    NO_WORD,
+    MISSING_NUMBER,
     as_text,
     count_with_comma,
     matches,
+    null_out,
     parse_dates,
-    without,
 )
 from ensemble_core.runtime.arrays import Array
 
@@ -39,26 +36,32 @@ EXACT_INTEGERS = 2**53  # From here on, floats cannot tell all whole numbers apa
 _TYPED_EXAMPLES = 64
 _ONLY_DECIMAL = re.compile(r"-?0\.\d+|-?\d+\.(\d\d?|\d{4,})")
 
-MOSTLY = 0.9  # With this share of numbers or dates, the rest of a column are mistakes.
+MIN_READABLE_SHARE = 0.9  # With this share of numbers or dates, the rest of a column are mistakes.
 _ISO_START = re.compile(r"\d{4}")
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Counts and examples from one column.
+    """Counts and examples from one column. Batches can be merged, in bounded memory.
 
-    Attributes:
-        n_filled: How many cells are not missing.
-        n_read: How many could be read in each way: ("number", mark, unit), ("date", day_first)
-            or ("time",).
-        seen: Which of these there were: "text"; "marker", a word for missing that could be a
-            category; "percent" cells; "comma"; "padded" digits; an "ambiguous" number or date;
-            a "category" type.
-        lengths: Two of the lengths of the text, if it has more than one.
-        values: The first distinct values.
-        words: The first distinct values that cannot be read in any way.
-        long: The first distinct whole numbers that may be too long for a float.
-        orders: The levels of each categorical type; () for one without an order.
+    Attributes
+    ----------
+    n_filled : int
+        The number of cells that are not missing.
+    n_read : Counter
+        How many cells can be read in each way: ("number", decimal mark, unit),
+        ("date", day_first) or ("time",).
+    seen : frozenset of str
+        Which of these occur: "text"; "marker", a word for missing that could be a category;
+        "percent" cells; "comma"; zero-"padded" digits; an "ambiguous" number or date; and the
+        "category" dtype.
+    lengths : tuple of int
+        Up to two different lengths of the text.
+    values, words, long : tuple
+        The first distinct values; those that cannot be read in any way; and the whole numbers
+        that may be too long for a float.
+    orders : frozenset of tuple
+        The levels of each categorical dtype, or () for one that has no order.
     """
 
     n_filled: int = 0
@@ -72,13 +75,13 @@ class Evidence:
 
     @classmethod
     def of(cls, cells: Cells, *, is_kind_known: bool = False) -> Self:
-        """Look at every cell. If the kind is known, only how it is written is of interest."""
+        """Inspect every cell. If the kind is known, only find out how the values are written."""
         column = cells.column
         if isinstance(column.dtype, pd.CategoricalDtype) and not is_kind_known:
             return cls._of_categorical(column)
-        if cells.stored:
-            return cls._of_typed(column, *cells.stored)
-        if cells.plain is not None and (quick := cls._of_plain(cells, is_kind_known)):
+        if cells.typed_column:
+            return cls._of_typed(column, *cells.typed_column)
+        if cells.plain_numbers is not None and (quick := cls._of_plain(cells, is_kind_known)):
             return quick
         return cls._of_any(cells)
 
@@ -97,23 +100,23 @@ class Evidence:
     def _of_typed(cls, column: Any, kind: str, values: Array) -> Self:
         n_filled = int(np.count_nonzero(values == values))
         ways: dict[str, list[tuple[Any, ...]]] = {
-            "number": [("number", mark, "") for mark in MARKS],
+            "number": [("number", mark, "") for mark in DECIMAL_MARKS],
             "date": [("date", True), ("date", False)],
             "time": [("time",)],
         }
         head = (values if kind == "number" else column.array)[:_TYPED_EXAMPLES]
         head = head[~np.isnan(values[:_TYPED_EXAMPLES])]
         long: tuple[int, ...] = ()
-        if kind == "number" and column.dtype.kind not in "bf" and has_long(values):
+        if kind == "number" and column.dtype.kind not in "bf" and has_long_integers(values):
             is_long = (values >= EXACT_INTEGERS) | (values <= -EXACT_INTEGERS)
-            long = _whole(column[is_long].unique()[: MAX_LEVELS + 1].tolist())
+            long = _exact_integers(column[is_long].unique()[: MAX_LEVELS + 1].tolist())
         n_read = Counter(dict.fromkeys(ways[kind], n_filled))
         return cls(n_filled, n_read, values=tuple(dict.fromkeys(head.tolist())), long=long)
 
     @classmethod
     def _of_plain(cls, cells: Cells, is_kind_known: bool) -> Self | None:
-        """Return what `_of_any` would, more quickly; None where that takes a closer look."""
-        text, values = cells.all_text, np.asarray(cells.plain)
+        """A fast `_of_any` for text of plain numbers. It returns None where it cannot decide."""
+        text, values = cells.all_text, np.asarray(cells.plain_numbers)
         is_filled = values == values
         n_filled = n_by_comma = int(np.count_nonzero(is_filled))
         seen = {"text"}
@@ -127,14 +130,14 @@ class Evidence:
         n_read = Counter({("number", ".", ""): n_filled, ("number", ",", ""): n_by_comma})
         if is_kind_known:
             return cls(n_filled, n_read, frozenset(seen))
-        if not n_filled or has_long(values):
+        if not n_filled or has_long_integers(values):
             return None
         examples = pd.unique(values[: 4 * MAX_EXAMPLES])
         if len(examples) <= MAX_EXAMPLES and len(values) > 4 * MAX_EXAMPLES:
             examples = pd.unique(values)
         examples = examples[examples == examples][:MAX_EXAMPLES]
-        lengths = _lengths(text if n_filled == len(text) else without(text, MISSING))
-        if len(examples) <= FEW_VALUES or len(lengths) == 1:  # Otherwise zeros make no codes.
+        lengths = _lengths(text if n_filled == len(text) else null_out(text, MISSING_NUMBER))
+        if len(examples) <= FEW_VALUES or len(lengths) == 1:  # Leading zeros may mean codes.
             digits = text.filter(pc.and_(pc.starts_with(text, "0"), pc.ascii_is_decimal(text)))
             if max(_lengths(digits), default=1) > 1:
                 return None
@@ -143,12 +146,12 @@ class Evidence:
     @classmethod
     def _of_any(cls, cells: Cells) -> Self:
         counts, typed, text = cells.counts, cells.typed, cells.text
-        by_mark, units = cells.amounts
+        by_decimal_mark, units = cells.amounts
         is_percent = ~np.isnan(typed["percent"])
         is_number = ~np.isnan(typed["number"]) | is_percent
         is_word = cells.is_filled.copy()
         n_read = Counter[tuple[Any, ...]]()
-        for mark, values in by_mark.items():
+        for mark, values in by_decimal_mark.items():
             if (is_read := ~np.isnan(values) | is_number).any():
                 codes, found = pd.factorize(np.where(is_percent, "%", units)[is_read])
                 for unit, total in zip(found, np.bincount(codes, counts[is_read]), strict=True):
@@ -160,11 +163,12 @@ class Evidence:
             is_word &= np.isnan(values)
         seen = {
             "text": cells.all_text is not None or cells.stripped.null_count < len(text),
-            "marker": without(cells.stripped, NO_WORD).null_count < text.null_count,
+            "marker": null_out(cells.stripped, ALWAYS_MISSING).null_count < text.null_count,
             "percent": is_percent.any(),
             "comma": pc.match_substring(text, ",").true_count,
             "padded": matches(text, r"^0\d+$").any(),
-            "ambiguous": differ(*by_mark.values()).any() or differ(*cells.dates.values()).any(),
+            "ambiguous": differ(*by_decimal_mark.values()).any()
+            or differ(*cells.dates.values()).any(),
         }
         is_long = matches(text, r"^[-+]?\d{16,300}$") | (np.abs(typed["number"]) >= EXACT_INTEGERS)
         return cls(
@@ -174,21 +178,21 @@ class Evidence:
             _lengths(text),
             tuple(cells.some_values(np.flatnonzero(cells.is_filled)[:MAX_EXAMPLES])),
             tuple(cells.some_values(np.flatnonzero(is_word)[:MAX_EXAMPLES])),
-            _whole(cells.some_values(np.flatnonzero(is_long)[: MAX_LEVELS + 1])),
+            _exact_integers(cells.some_values(np.flatnonzero(is_long)[: MAX_LEVELS + 1])),
         )
 
     def merge(self, later: Self) -> Self:
         """Return the evidence of these rows and some later ones."""
-        if self == _NOTHING:
+        if self == _NO_EVIDENCE:
             return later
         return type(self)(
             self.n_filled + later.n_filled,
             self.n_read + later.n_read,
             self.seen | later.seen,
-            _first(self.lengths, later.lengths, 2),
-            _first(self.values, later.values, MAX_EXAMPLES),
-            _first(self.words, later.words, MAX_EXAMPLES),
-            _first(self.long, later.long, MAX_LEVELS + 1),
+            _first_distinct(self.lengths, later.lengths, 2),
+            _first_distinct(self.values, later.values, MAX_EXAMPLES),
+            _first_distinct(self.words, later.words, MAX_EXAMPLES),
+            _first_distinct(self.long, later.long, MAX_LEVELS + 1),
             self.orders | later.orders,
         )
 
@@ -202,11 +206,11 @@ class Evidence:
         return not self.n_filled and "marker" not in self.seen
 
 
-_NOTHING = Evidence()
+_NO_EVIDENCE = Evidence()
 
 
-def has_long(values: Array) -> bool:
-    """Say whether some numbers are so large that floats may have merged them."""
+def has_long_integers(values: Array) -> bool:
+    """Return whether some numbers are so large that floats may have merged them."""
     if not values.size:
         return False
     least, most = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
@@ -219,8 +223,8 @@ def _are_dates_or_times(levels: Any) -> bool:
     if isinstance(levels[0], str) and not ISO_DATE.fullmatch(levels[0]):
         return False
     cells = Cells(pd.Series(levels))
-    if cells.stored:
-        return cells.stored[0] != "number"
+    if cells.typed_column:
+        return cells.typed_column[0] != "number"
     return not all(np.isnan(v[cells.is_filled]).any() for v in (cells.dates[True], cells.times))
 
 
@@ -229,12 +233,14 @@ def _lengths(text: Any) -> tuple[int, ...]:
     return tuple(set(extremes.values()) - {None})
 
 
-def _whole(values: list[Any]) -> tuple[int, ...]:
+def _exact_integers(values: list[Any]) -> tuple[int, ...]:
     exact = (v for v in values if isinstance(v, str | Integral | Decimal))
     return tuple({int(v): None for v in exact if not isinstance(v, Decimal) or v.is_finite()})
 
 
-def _first(earlier: tuple[Any, ...], later: tuple[Any, ...], limit: int) -> tuple[Any, ...]:
+def _first_distinct(
+    earlier: tuple[Any, ...], later: tuple[Any, ...], limit: int
+) -> tuple[Any, ...]:
     if len(earlier) >= limit or not later:
         return earlier
     return tuple(islice(dict.fromkeys(earlier + later), limit))
@@ -242,18 +248,12 @@ def _first(earlier: tuple[Any, ...], later: tuple[Any, ...], limit: int) -> tupl
 
 @dataclass(frozen=True)
 class Hints:
-    """What is known of a table besides the cells of the columns that are read.
+    """What is known about a table's notation, apart from the columns being read."""
 
-    Attributes:
-        decimal, day_first: What the user said.
-        other_decimal: The mark that cells elsewhere in the file show.
-        separator: What separates a file's cells, "" in a workbook, or None for a typed table.
-    """
-
-    decimal: str | None = None
-    day_first: bool | None = None
-    other_decimal: str | None = None
-    separator: str | None = None
+    decimal: str | None = None  # As the user gave it.
+    day_first: bool | None = None  # As the user gave it.
+    other_decimal: str | None = None  # The decimal mark that other cells of the file use.
+    separator: str | None = None  # The file's separator; "" in a workbook, None in a typed table.
 
 
 def choose_formats(
@@ -263,53 +263,63 @@ def choose_formats(
 ) -> dict[Any, ColumnFormat]:
     """Return the format of each column.
 
-    A column in `known` keeps that kind and unit, and the rest unless these cells show otherwise.
+    A column in `known` keeps its kind and unit. It also keeps its decimal mark and its order of
+    day and month, unless the evidence contradicts them.
     """
     hints, known = hints or Hints(), known or {}
-    formats = {name: known.get(name) or _choose_kind(own) for name, own in evidence.items()}
+    formats = {name: known.get(name) or _choose_kind(seen) for name, seen in evidence.items()}
     shown = {
-        name: _best_mark(evidence[name], own.unit)
-        for name, own in formats.items()
-        if own.kind == "number"
+        name: _best_decimal_mark(evidence[name], fmt.unit)
+        for name, fmt in formats.items()
+        if fmt.kind == "number"
     }
-    marks = set(shown.values()) - {None}
-    common = hints.decimal or (marks.pop() if len(marks) == 1 else None)
-    common = common or (None if marks else hints.other_decimal)
-    for name, own in formats.items():
-        if own.kind == "number" and "text" in evidence[name].seen:
-            mark = shown[name] or common or _likely_mark(evidence[name], hints, own.decimal)
-            formats[name] = replace(own, decimal=mark)
-        elif own.kind == "date":
-            choices = (_best_order(evidence[name]), hints.day_first, own.day_first)
+    # A column that does not show its decimal mark follows the others, if they agree.
+    candidates = set(shown.values()) - {None} or {hints.other_decimal}
+    common = hints.decimal or (candidates.pop() if len(candidates) == 1 else None)
+    for name, fmt in formats.items():
+        if fmt.kind == "number" and "text" in evidence[name].seen:
+            mark = shown[name] or common or _likely_decimal_mark(evidence[name], hints, fmt.decimal)
+            formats[name] = replace(fmt, decimal=mark)
+        elif fmt.kind == "date":
+            choices = (_best_day_first(evidence[name]), hints.day_first, fmt.day_first)
             day_first = next((choice for choice in choices if choice is not None), None)
-            formats[name] = replace(own, day_first=day_first)
+            formats[name] = replace(fmt, day_first=day_first)
     return formats
 
 
-def warn_of_merged(name: Any, evidence: Evidence, chosen: ColumnFormat) -> None:
-    """Name a column whose values are too long for floats, and too many to be categories."""
-    if chosen.kind == "number" and _floats_merge(evidence):
-        warnings.warn(
-            f"Column {name!r} has whole numbers of more than 15 digits, and some that differ are "
-            "read as the same. Leave it out if they are keys; else subtract the smallest.",
-            stacklevel=2,
-        )
+def warn_of_merged(
+    evidence: Mapping[Any, Evidence],
+    formats: Mapping[Any, ColumnFormat],
+    names: list[Any] | None = None,
+) -> None:
+    """Warn of columns whose integers are too long for floats, and too many to be categories.
+
+    `names` gives the names of the columns if the mappings are keyed by position.
+    """
+    for key, fmt in formats.items():
+        if fmt.kind == "number" and key in evidence and _merge_as_floats(evidence[key]):
+            name = key if names is None else names[key]
+            warnings.warn(
+                f"Column {name!r} has whole numbers of more than 15 digits, and some that differ "
+                "are read as the same. Leave it out if they are keys; else subtract the smallest.",
+                stacklevel=2,
+            )
 
 
-def read_again(column: Any, known: ColumnFormat) -> Array:
-    """Return as numbers a column that had a known format in training, whatever its type is now."""
+def read_as_in_training(column: Any, known: ColumnFormat) -> Array:
+    """Read a column as numbers in the format that it had in training, whatever its dtype is now."""
     cells = Cells(column)
-    if cells.stored or known.kind == "ordered":
+    if cells.typed_column or known.kind == "ordered":
         return known.read(cells, basis="training")
-    if known.kind == "number" and known.decimal != "," and cells.plain is not None:
-        return cells.plain
+    if known.kind == "number" and known.decimal != "," and cells.plain_numbers is not None:
+        return cells.plain_numbers
     if known.kind == "date" and _starts_with_iso(column):
         seconds = parse_dates(column.astype("string"))
         if np.isnan(seconds).sum() == column.isna().sum():
             return seconds
     evidence = {column.name: Evidence.of(cells, is_kind_known=True)}
-    (own,) = choose_formats(evidence, known={column.name: known}).values()
-    return own.read(cells, basis="training")
+    (fmt,) = choose_formats(evidence, known={column.name: known}).values()
+    return fmt.read(cells, basis="training")
 
 
 def _starts_with_iso(column: Any) -> bool:
@@ -320,36 +330,36 @@ def _starts_with_iso(column: Any) -> bool:
 
 
 def _choose_kind(evidence: Evidence) -> ColumnFormat:
-    """Return a format that lacks only what other columns may have to settle."""
+    """Choose a column's format, apart from the notation that other columns may help to decide."""
     was_text = "text" in evidence.seen
     if "category" in evidence.seen:
         order = () if evidence.values else _common_order(evidence.orders)
         ranks = tuple(map(float, range(len(order))))
         return ColumnFormat("ordered" if order else "category", order=order, ranks=ranks)
     is_few = len(evidence.values) <= FEW_VALUES
-    # Zeros in front belong to the values, as in postcodes, unless they look like a slip.
+    # Leading zeros are part of the values, as in postcodes, unless they look like a typo.
     are_codes = "padded" in evidence.seen and (is_few or len(evidence.lengths) == 1)
     text = ColumnFormat("text", was_text=True)
     if are_codes or (was_text and not evidence.n_filled):
         return text
-    number, day_first = number_format(evidence), _best_order(evidence)
+    number, day_first = number_format(evidence), _best_day_first(evidence)
     n_read = {
         number: _n_numbers(evidence, number.decimal or ".", number.unit),
         ColumnFormat("date", day_first=day_first): evidence.n_read["date", day_first is not False],
         ColumnFormat("time"): evidence.n_read["time",],
     }
     best = max(n_read, key=n_read.__getitem__)
-    # Reading will refuse the mistakes, with their place.
+    # A few unreadable cells do not make the column text: reading it will report where they are.
     if n_read[best] < evidence.n_filled and not _are_mistakes(evidence, best, n_read[best]):
         return text
-    if best.kind == "number" and _floats_merge(evidence):
+    if best.kind == "number" and _merge_as_floats(evidence):
         n_long = len(evidence.long)
         if n_long <= MAX_LEVELS and not are_identifiers(n_long, evidence.n_filled):
             return text
     return replace(best, was_text=was_text)
 
 
-def _floats_merge(evidence: Evidence) -> bool:
+def _merge_as_floats(evidence: Evidence) -> bool:
     return len(set(map(float, evidence.long))) < len(evidence.long)
 
 
@@ -372,26 +382,26 @@ def number_format(evidence: Evidence) -> ColumnFormat:
     unit = max(sorted(totals), key=totals.__getitem__, default="")
     unit = "" if unit.isalpha() and len(evidence.values) <= FEW_VALUES else unit
     is_fraction = unit == "%" and "percent" in evidence.seen
-    return ColumnFormat("number", _best_mark(evidence, unit), unit, is_fraction)
+    return ColumnFormat("number", _best_decimal_mark(evidence, unit), unit, is_fraction)
 
 
 def _n_numbers(evidence: Evidence, mark: str, unit: str) -> int:
     # A spreadsheet may show only some cells of a column as percentages.
     units = {unit, "", "%" if "percent" in evidence.seen else ""}
-    return sum(evidence.n_read["number", mark, own] for own in units)
+    return sum(evidence.n_read["number", mark, accepted] for accepted in units)
 
 
-def _best_mark(evidence: Evidence, unit: str) -> str | None:
-    point, comma = (_n_numbers(evidence, mark, unit) for mark in MARKS)
+def _best_decimal_mark(evidence: Evidence, unit: str) -> str | None:
+    point, comma = (_n_numbers(evidence, mark, unit) for mark in DECIMAL_MARKS)
     return None if point == comma else "." if point > comma else ","
 
 
-def _best_order(evidence: Evidence) -> bool | None:
+def _best_day_first(evidence: Evidence) -> bool | None:
     day, month = evidence.n_read["date", True], evidence.n_read["date", False]
     return None if day == month else day > month
 
 
-def _likely_mark(evidence: Evidence, hints: Hints, earlier: str | None) -> str | None:
+def _likely_decimal_mark(evidence: Evidence, hints: Hints, earlier: str | None) -> str | None:
     """Return the mark by which to read 1,234 or 1.234, unless that would be a guess."""
     has_comma = "comma" in evidence.seen
     if "ambiguous" not in evidence.seen:
@@ -405,10 +415,10 @@ def _likely_mark(evidence: Evidence, hints: Hints, earlier: str | None) -> str |
 
 
 def _are_mistakes(evidence: Evidence, best: ColumnFormat, n_read: int) -> bool:
-    """Say whether the unread cells are few, among the rows or among the distinct values."""
+    """Return whether the unreadable cells are few, among the rows or among the distinct values."""
     if n_read <= FEW_VALUES:
         return False
     examples = Cells(pd.Series([*evidence.values, *evidence.words], dtype=object))
     is_read = ~np.isnan(best.read_distinct(examples))
     shares = is_read.mean(), n_read / evidence.n_filled
-    return bool(is_read.sum() > FEW_VALUES and max(shares) >= MOSTLY)
+    return bool(is_read.sum() > FEW_VALUES and max(shares) >= MIN_READABLE_SHARE)

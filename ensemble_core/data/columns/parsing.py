@@ -1,8 +1,10 @@
-"""Cells of text: which of them mean that a value is missing, and quick tests on Arrow arrays.
+"""Parsing text as people write it, vectorised over Arrow arrays.
 
-Numbers as people write them: 1,234.5 or 1.234,5 or (12) or $5 or 70 kg, and true and false.
+- Missing values: NA, ?, #N/A and so on.
+- Numbers: 1,234.5 or 1.234,5 or (12) or $5 or 70 kg, and true and false.
+- Dates and times: 2024-01-31, 1/31/24 3:00 PM, 31 Jan 2024 or 13:45.
 
-Dates and times as people write them: 2024-01-31, 1/31/24 3:00 PM, 31 Jan 2024, 13:45.
+Where text is ambiguous, every reading is returned, and `inference` chooses between them.
 """
 
 import re
@@ -16,23 +18,25 @@ import pyarrow.compute as pc
 
 from ensemble_core.runtime.arrays import Array
 
-NO_WORD = frozenset({"", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A"})
+ALWAYS_MISSING = frozenset(
+    {"", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A"}
+)
 # These could be categories, so they are missing only among numbers and dates.
-MISSING = NO_WORD | {
+MISSING_NUMBER = ALWAYS_MISSING | {
     *("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "-", "--", ".", "\\N"),
     *("na", "n.a.", "NAN", "NaT", "None", "none", "missing", "Missing", "unknown", "Unknown"),
 }
 
-MARKS = (".", ",")
+DECIMAL_MARKS = (".", ",")
 _GROUPED = r"^-?(?:[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+|\d*)(?:[{1}]\d*)?(?:[eE][-+]?\d+)?$"
 _DIGITS = {".": _GROUPED.format(",", "."), ",": _GROUPED.format(".", ",")}
-_START = r"^[-+($€£¥ .,]*\d"
+_NUMBER_START = r"^[-+($€£¥ .,]*\d"
 _AMOUNT = (
     r"^(?P<sign>[-+(]?)(?P<before>[$€£¥]?) ?(?P<inner>-?)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?"
     r"(?:[eE][-+]?\d+)?)(?P<close>[-)]?) ?(?P<after>(?:[%$€£¥°\pL][\pL/]{0,7}[23]?)?)$"
 )
-_WORDS = {"true": 1, "false": 0, "inf": np.inf, "-inf": -np.inf}
-_WORDS |= {"infinity": np.inf, "-infinity": -np.inf}
+_NUMBER_WORDS = {"true": 1, "false": 0, "inf": np.inf, "-inf": -np.inf}
+_NUMBER_WORDS |= {"infinity": np.inf, "-infinity": -np.inf}
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
 _MONTH = r"((19|20)\d\d-\d\d|[A-Za-z]{3,9} (19|20)\d\d)$"
@@ -41,11 +45,19 @@ _DATE_LIKE = r"^(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4}|"
 _DATE_LIKE += f"{_MONTH}|{_RUN_TOGETHER})"
 _DAY_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y")
-_CLEAR = ("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y")
+_UNAMBIGUOUS_DATES = (
+    "%d.%m.%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+)
 _MONTHS = ("%b %Y", "%B %Y")
 _SHORT_YEAR = r"^\d\d\.\d\d\.\d\d( |$)"  # Without the zeros, 1.2.10 is rather a version.
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-_SHAPES = {"Y": r"\d{4}", "b": "[A-Za-z]{3}", "B": "[A-Za-z]{4,9}", "p": "[AaPp][Mm]"}
+_FIELD_PATTERNS = {"Y": r"\d{4}", "b": "[A-Za-z]{3}", "B": "[A-Za-z]{4,9}", "p": "[AaPp][Mm]"}
 _CLOCK = (
     r"^(?:(?P<days>-?\d+) days?,? ?\+?)?(?:(?P<hours>\d{1,3}):(?P<minutes>[0-5]\d)"
     r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))? ?(?P<half>[AaPp][Mm])?)?$"
@@ -63,39 +75,36 @@ def matches(text: Any, pattern: str) -> Array:
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
-def without(text: Any, markers: frozenset[str]) -> Any:
-    """Return Arrow text with these spellings made null."""
-    if not markers or not (is_marker := pc.is_in(text, _as_arrow(markers))).true_count:
+def null_out(text: Any, markers: frozenset[str]) -> Any:
+    """Return Arrow text in which the cells that equal one of the markers are null."""
+    if not markers or not (is_marker := pc.is_in(text, _arrow_words(markers))).true_count:
         return text
     # Not if_else, which garbles a slice of text in some releases of Arrow.
     return text.take(pa.array(np.arange(len(text)), mask=np.asarray(is_marker)))
 
 
 @cache
-def _as_arrow(words: frozenset[str]) -> Any:
+def _arrow_words(words: frozenset[str]) -> Any:
     return pa.array(list(words), pa.large_string())
 
 
 class Amounts(NamedTuple):
-    """Some text read as numbers.
+    """Some text read as numbers."""
 
-    Attributes:
-        by_mark: The values under each decimal mark; NaN for what is no number then.
-        units: What is written beside each number, or "".
-    """
-
-    by_mark: dict[str, Array]
-    units: Array
+    by_decimal_mark: dict[str, Array]  # The values under each mark; NaN where that fails.
+    units: Array  # What is written beside each number, or "".
 
 
 def read_amounts(text: Any) -> Amounts:
     """Read Arrow text in every way that it could be meant."""
     if pc.string_is_ascii(text).false_count:
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\N{MINUS SIGN}", "-")
-    word = pc.index_in(pc.ascii_lower(text), pa.array(list(_WORDS), text.type)).fill_null(-1)
-    values = np.array([*_WORDS.values(), np.nan]).take(np.asarray(word))
-    amounts = Amounts({mark: values.copy() for mark in MARKS}, np.full(len(text), "", object))
-    if (is_likely := matches(text, _START)).any():
+    word = pc.index_in(pc.ascii_lower(text), pa.array(list(_NUMBER_WORDS), text.type)).fill_null(-1)
+    values = np.array([*_NUMBER_WORDS.values(), np.nan]).take(np.asarray(word))
+    amounts = Amounts(
+        {mark: values.copy() for mark in DECIMAL_MARKS}, np.full(len(text), "", object)
+    )
+    if (is_likely := matches(text, _NUMBER_START)).any():
         parts = pc.extract_regex(text.filter(pa.array(is_likely)), _AMOUNT)
         sign, before, inner, digits, close, after = (p.cast(pa.string()) for p in parts.flatten())
         signs = pc.binary_join_element_wise(sign, inner, close, "")
@@ -103,14 +112,14 @@ def read_amounts(text: Any) -> Amounts:
         factors[~matches(signs, r"^([-+]?|\(\))$")] = np.nan
         units = pc.binary_join_element_wise(before, after, "").fill_null("")
         amounts.units[is_likely] = np.asarray(units)
-        for mark in MARKS:
-            amounts.by_mark[mark][is_likely] = factors * _magnitudes(digits, mark)
+        for mark in DECIMAL_MARKS:
+            amounts.by_decimal_mark[mark][is_likely] = factors * _magnitudes(digits, mark)
     return amounts
 
 
-def shown_mark(text: Any) -> str | None:
-    """Return the decimal mark, if some cells can be numbers only with it and none without."""
-    point, comma = (matches(text, _DIGITS[mark]) & matches(text, r"\d$") for mark in MARKS)
+def detect_decimal_mark(text: Any) -> str | None:
+    """Return the decimal mark that some cells require, or None if both or neither is required."""
+    point, comma = (matches(text, _DIGITS[mark]) & matches(text, r"\d$") for mark in DECIMAL_MARKS)
     if (has_point := (point & ~comma).any()) == (comma & ~point).any():
         return None
     return "." if has_point else ","
@@ -138,9 +147,14 @@ def read_dates(text: Any) -> dict[bool, Array]:
     )
     if (is_iso == is_likely).all():
         return {True: seconds, False: seconds}
-    seconds = _filled(seconds, text, (*_CLEAR, *_MONTHS, "%d%b%Y"))
-    seconds = _filled(seconds, pc.if_else(matches(text, _SHORT_YEAR), text, None), ("%d.%m.%y",))
-    return {True: _filled(seconds, text, _DAY_FIRST), False: _filled(seconds, text, _MONTH_FIRST)}
+    seconds = _fill_dates(seconds, text, (*_UNAMBIGUOUS_DATES, *_MONTHS, "%d%b%Y"))
+    seconds = _fill_dates(
+        seconds, pc.if_else(matches(text, _SHORT_YEAR), text, None), ("%d.%m.%y",)
+    )
+    return {
+        True: _fill_dates(seconds, text, _DAY_FIRST),
+        False: _fill_dates(seconds, text, _MONTH_FIRST),
+    }
 
 
 def read_times(text: Any) -> Array:
@@ -156,28 +170,28 @@ def read_times(text: Any) -> Array:
     return times
 
 
-def parse_dates(values: Any, form: str = "ISO8601") -> Array:
-    """Return a Series of dates, or of text in one form, as seconds since 1970; else NaN.
+def parse_dates(values: Any, date_format: str = "ISO8601") -> Array:
+    """Convert a Series of dates, or of text in one format, to seconds since 1970, or else NaN.
 
     A time without a zone is taken as UTC.
     """
-    dates = pd.to_datetime(values, format=form, utc=True, errors="coerce")
+    dates = pd.to_datetime(values, format=date_format, utc=True, errors="coerce")
     instants = dates.dt.tz_localize(None).to_numpy("datetime64[us]")
     return np.asarray((instants - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
 
 
-def _filled(seconds: Array, text: Any, days: tuple[str, ...]) -> Array:
-    """Read each cell by the form that it has: midnight is often written without a time."""
+def _fill_dates(seconds: Array, text: Any, days: tuple[str, ...]) -> Array:
+    """Fill in the cells that have one of these date formats, with or without a time of day."""
     seconds = seconds.copy()
     for day in days:
-        if not matches(text, f"^{_shape(day)}( |$)").any():
+        if not matches(text, f"^{_pattern_of(day)}( |$)").any():
             continue
-        for form in (day + time for time in _TIMES):
-            if (fits := matches(text, f"^{_shape(form)}$")).any():
-                seconds[fits] = parse_dates(text.filter(pa.array(fits)).to_pandas(), form)
+        for date_format in (day + time for time in _TIMES):
+            if (fits := matches(text, f"^{_pattern_of(date_format)}$")).any():
+                seconds[fits] = parse_dates(text.filter(pa.array(fits)).to_pandas(), date_format)
     return seconds
 
 
-def _shape(form: str) -> str:
-    pattern = form.replace(".", r"\.").replace(" ", " +")
-    return re.sub("%(.)", lambda field: _SHAPES.get(field[1], r"\d\d?"), pattern)
+def _pattern_of(date_format: str) -> str:
+    pattern = date_format.replace(".", r"\.").replace(" ", " +")
+    return re.sub("%(.)", lambda field: _FIELD_PATTERNS.get(field[1], r"\d\d?"), pattern)

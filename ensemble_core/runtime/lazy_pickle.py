@@ -1,4 +1,4 @@
-"""An object on its way to other processes."""
+"""Sending objects to Dask workers so that errors in unpickling reach the user."""
 
 import pickle
 from threading import Lock
@@ -10,7 +10,7 @@ _opening = Lock()
 
 
 class LazyPickle:
-    """Is pickled once, and unpickled once in each process, when a task opens it.
+    """An object that is pickled at once, and unpickled only when a task calls `open`.
 
     Dask would unpickle the object outside any task, where a missing plugin ends the worker's
     connection instead of raising an error.
