@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 from ensemble_combiners.pool import Pool
 from ensemble_core import build
 from ensemble_core.kit import Outputs
-from ensemble_plugins.learners.gaussian_process import _surprise
+from ensemble_plugins.learners.gaussian_process import _negative_log_likelihood
 from ensemble_plugins.learners.target_encoded import _sums_before
 
 
@@ -31,8 +31,10 @@ def test_the_gradient_of_the_evidence_matches_finite_differences():
     rng = np.random.default_rng(0)
     arrays = rng.normal(size=(30, 3)), rng.normal(size=(30, 2)), rng.uniform(0.5, 2, 30)
     logs = rng.normal(size=4) / 2
-    numeric = approx_fprime(logs, lambda at: _surprise(at, *arrays)[0], 1e-6)
-    np.testing.assert_allclose(_surprise(logs, *arrays)[1], numeric, rtol=1e-3, atol=1e-4)
+    numeric = approx_fprime(logs, lambda at: _negative_log_likelihood(at, *arrays)[0], 1e-6)
+    np.testing.assert_allclose(
+        _negative_log_likelihood(logs, *arrays)[1], numeric, rtol=1e-3, atol=1e-4
+    )
 
 
 def test_the_process_finds_the_column_that_matters_and_agrees_with_scikit_learn():
@@ -41,7 +43,7 @@ def test_the_process_finds_the_column_that_matters_and_agrees_with_scikit_learn(
     y = np.sin(2 * X[:, 1]) + rng.normal(0, 0.1, 150)
     model = build("gaussian_process", "regression").fit(X[:100], y[:100])
     assert model.scales_[1] > 5 * np.delete(model.scales_, 1).max()
-    points, mean = model.space_.points(X) * model.scales_, y[:100].mean()
+    points, mean = model.standardiser_.points(X) * model.scales_, y[:100].mean()
     peer = GaussianProcessRegressor(Matern(3**0.5, "fixed", nu=1.5), alpha=model.noise_)
     expected = peer.fit(points[:100], y[:100] - mean).predict(points[100:]) + mean
     np.testing.assert_allclose(model.predict(X[100:]), expected, atol=1e-4)

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from ensemble_core import CommitteeClassifier, build, load
 from ensemble_core.kit import InputError
-from ensemble_plugins.learners.centres import GRID, _group
+from ensemble_plugins.learners.nearest_centres import GRID, _cluster
 
 WIDTH = 7
 
@@ -42,8 +42,11 @@ def n_rows_held(model, X, tmp_path):
     found = list(objects_in(load(tmp_path / "model"), {}))
     views = [X]
     for own in found:
-        if hasattr(own, "space_"):
-            views += [own.space_.points(X), own.space_.points(X) * getattr(own, "scales_", 1)]
+        if hasattr(own, "standardiser_"):
+            views += [
+                own.standardiser_.points(X),
+                own.standardiser_.points(X) * getattr(own, "scales_", 1),
+            ]
         if hasattr(own, "encoder_"):
             views += [own.encoder_.scaled(X), own.encoder_.scaled(X, squash=True)]
     arrays = [own for own in found if isinstance(own, np.ndarray) and own.dtype.kind == "f"]
@@ -82,7 +85,7 @@ def test_the_search_finds_the_rows_of_a_learner_that_is_made_of_them(name, tmp_p
 def test_the_networks_knots_are_no_rows_values():
     X, y = table(900, "regression")
     model = build({"use": "mlp", "max_iter": 1}, "regression").fit(X, y)
-    ramps, outlier = model.ramps_, model.space_.numbers(X[:1])[0]
+    ramps, outlier = model.piecewise_linear_, model.standardiser_.numbers(X[:1])[0]
     assert len(ramps.columns) >= 2 * WIDTH
     assert (ramps.starts + ramps.widths < outlier[ramps.columns] - 0.5).all()
 
@@ -91,14 +94,14 @@ def test_the_networks_knots_are_no_rows_values():
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_every_row_is_in_one_group_of_five_or_more(n_rows, container):
     points = np.random.default_rng(0).normal(size=(n_rows, 12)).astype(np.float32)
-    sizes = np.bincount(_group(container(points)))
+    sizes = np.bincount(_cluster(container(points)))
     assert sizes.min() >= 5 and sizes.max() < 10 and sizes.sum() == n_rows
 
 
 def test_a_heavy_row_is_not_its_own_centre():
     X, y = table(200, "classification")
     model = build("nearest_centres").fit(X, y, np.where(np.arange(200) == 0, 1e6, 1))
-    assert cdist(model.space_.points(X[:1]), model.centres_).min() > 10 * GRID
+    assert cdist(model.standardiser_.points(X[:1]), model.centres_).min() > 10 * GRID
 
 
 @pytest.mark.parametrize("kernel_model", ["svm", "gaussian_process"])

@@ -14,8 +14,9 @@ from sklearn.svm import SVR
 
 from ensemble_core import build, load
 from ensemble_core.runtime.threads import thread_limit
-from ensemble_plugins.learners import blocks, dual, search
-from ensemble_plugins.learners.spans import FENCE, measure, scale_dense
+from ensemble_plugins.learners import matrices
+from ensemble_plugins.learners.knn import NeighbourSearch
+from ensemble_plugins.learners.preprocessing import MAX_SCALED, fit_scaling, scale_dense
 
 NETWORK = {"use": "mlp", "hidden_layer_sizes": 8, "random_state": 0}
 PROCESS = {"use": "gaussian_process", "tuning_samples": 50, "max_samples": 200}
@@ -43,7 +44,7 @@ def test_a_sparse_table_gives_the_model_of_its_dense_copy(learner, n_columns):
     for model in models:
         assert_allclose(model.predict_proba(X_new), model.predict_proba(X_new.toarray()), atol=1e-5)
         assert model.score(X_new, y_new) > 0.7
-    if learner is not NETWORK or n_columns < blocks.WIDE:  # Its inputs are then not centred.
+    if learner is not NETWORK or n_columns < matrices.WIDE:  # Its inputs are then not centred.
         assert_allclose(*(model.predict_proba(X_new) for model in models), atol=2e-3)
 
 
@@ -79,11 +80,11 @@ def test_a_wide_sparse_table_is_never_made_dense(learner, tmp_path):
 def test_zeros_are_no_outliers_in_a_table_that_is_mostly_zeros():
     X, _ = words(2_000, 200)
     X = X.toarray()
-    assert np.abs(scale_dense(X, measure(X)[0], 0.0)).max() < 10
+    assert np.abs(scale_dense(X, fit_scaling(X)[0], 0.0)).max() < 10
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_spans_and_scaling_match_the_obvious_code(dtype):
+def test_scaling_matches_the_obvious_code(dtype):
     X = np.random.default_rng(0).standard_cauchy((700, 9)).round(1).astype(dtype)
     X[:4, 2] = np.nan, np.inf, -np.inf, 1e30
     distinct = [np.unique(column[np.isfinite(column)]).astype(float) for column in X.T]
@@ -91,10 +92,10 @@ def test_spans_and_scaling_match_the_obvious_code(dtype):
     marks = [own[[cut, -1 - cut, 0, -1]] for own, cut in zip(distinct, cuts, strict=True)]
     low, high, lowest, highest = np.transpose(marks)
     for matrix in (X, sparse.csr_array(X)):
-        spans, has_gaps = measure(matrix)
+        spans, has_gaps = fit_scaling(matrix)
         assert_allclose(spans, [(low + high) / 2, (high - low) / 2.56, lowest, highest], atol=1e-12)
         assert np.flatnonzero(has_gaps).tolist() == [2]
-    expected = ((X.clip(lowest, highest) - spans[0]) / spans[1]).clip(-FENCE, FENCE)
+    expected = ((X.clip(lowest, highest) - spans[0]) / spans[1]).clip(-MAX_SCALED, MAX_SCALED)
     assert_allclose(scale_dense(X, spans, np.nan), expected)
 
 
@@ -102,7 +103,7 @@ def test_spans_and_scaling_match_the_obvious_code(dtype):
 def test_blocks_and_threads_change_nothing(learner, monkeypatch):
     X, y = make_classification(600, 8, n_informative=5, n_classes=3, random_state=0)
     whole = build(learner).fit(X, y).predict_proba(X)
-    monkeypatch.setattr(blocks, "CELLS_PER_BLOCK", 1)
+    monkeypatch.setattr(matrices, "CELLS_PER_BLOCK", 1)
     outputs = []
     for n_threads in (1, 3):
         with thread_limit(n_threads):
@@ -127,20 +128,31 @@ def test_single_precision_copes_with_repeated_columns_and_no_penalty(task):
 @pytest.mark.parametrize(
     ("width", "layout"), [(2, np.asarray), (20, np.asarray), (20, sparse.csr_array)]
 )
-def test_the_tree_and_the_tiles_find_the_nearest(width, layout):
-    points = np.random.default_rng(0).normal(size=(2 * search.TILE + 9, width)).astype(np.float32)
+def test_the_tree_and_brute_force_find_the_nearest(width, layout):
+    points = np.random.default_rng(0).normal(size=(4_000, width)).astype(np.float32)
     queries = points[-30:] + np.float32(0.1)
-    nearest, distances = search.Search(layout(points)).nearest(layout(queries), 5)
+    nearest, distances = NeighbourSearch(layout(points)).nearest(layout(queries), 5)
     assert_array_equal(nearest, cdist(queries, points).argsort()[:, :5])
     assert_allclose(distances, np.sort(cdist(queries, points))[:, :5], rtol=1e-3)
 
 
-def test_working_sets_reach_the_solution_of_libsvm():
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_the_earliest_of_equally_near_points_wins_in_any_batch(layout):
+    points = (np.random.default_rng(0).random((900, 12)) < 0.3) * np.float32(0.7)
+    distances = cdist(points[:300] > 0, points > 0)
+    expected, search = distances.argsort(kind="stable")[:, :5], NeighbourSearch(layout(points))
+    nearest, found = search.nearest(layout(points[:300]), 5)
+    assert_array_equal(nearest, expected)
+    assert_array_equal(search.nearest(layout(points[7:8]), 5)[0], expected[7:8])
+    assert_allclose(found, 0.7 * np.sort(distances)[:, :5], rtol=1e-6)
+
+
+def test_a_weighted_machine_predicts_as_libsvm_does():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(dual.MAX_WHOLE + 300, 4))
+    X = rng.normal(size=(500, 4))
     y, weight = np.sin(X[:, 0] * X[:, 1]) + rng.normal(0, 0.2, len(X)), rng.uniform(0.5, 2, len(X))
     model = build({"use": "svm", "C": 3}, "regression").fit(X, y, weight)
-    points, mean, scale = model.space_.points(X), model.target_mean_, model.target_scale_
+    points, mean, scale = model.standardiser_.points(X), model.target_mean_, model.target_scale_
     peer = SVR(C=3, gamma=model.gamma_).fit(points, (y - mean) / scale, weight)
     assert_allclose(model.predict(X), peer.predict(points) * scale + mean, atol=0.005)
 

@@ -10,7 +10,7 @@ from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.svm import SVC, SVR
 
 from ensemble_core import build
-from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Adam, Network
+from ensemble_plugins.learners.mlp import EMBEDDING_WIDTH, Adam, Network
 
 WEIGHT = np.random.default_rng(0).uniform(0.2, 2, 300)
 
@@ -23,8 +23,8 @@ def classes(n_classes):
 @pytest.mark.parametrize("few_columns", [0, 400])
 @pytest.mark.parametrize(("options", "atol"), [({}, 2e-3), ({"tol": 1e-12}, 1e-5)])
 def test_logistic_regression(n_classes, few_columns, options, atol, monkeypatch):
-    monkeypatch.setattr("ensemble_plugins.learners.design.N_HEAVIEST", 4)
-    monkeypatch.setattr("ensemble_plugins.learners.design.FEW_COLUMNS", few_columns)
+    monkeypatch.setattr("ensemble_plugins.learners.linear.BLOCK_COLUMNS", 4)
+    monkeypatch.setattr("ensemble_plugins.learners.linear.FEW_COLUMNS", few_columns)
     X, y = classes(n_classes)
     level = np.random.default_rng(0).integers(3, size=300) + y
     frame = pd.DataFrame(X).assign(level=pd.Categorical(level))
@@ -66,7 +66,7 @@ def test_neighbours(k, weights):
     X, y = make_regression(300, 4, random_state=0)
     model = build({"use": "knn", "n_neighbors": k, "weights": weights}, "regression")
     model.fit(X, y, WEIGHT)
-    distances = cdist(model.space_.points(X + 0.1), model.space_.points(X))
+    distances = cdist(model.standardiser_.points(X + 0.1), model.standardiser_.points(X))
     votes = WEIGHT / (distances if weights == "distance" else 1)
     votes = votes * (distances.argsort().argsort() < k)
     np.testing.assert_allclose(model.predict(X + 0.1), votes @ y / votes.sum(axis=1), atol=1e-4)
@@ -77,7 +77,7 @@ def test_neighbours(k, weights):
 def test_support_vector_margins(kernel, n_classes):
     X, y = classes(n_classes)
     model = build({"use": "svm", "kernel": kernel}).fit(X, y, WEIGHT)
-    points = model.space_.points(X)
+    points = model.standardiser_.points(X)
     peer = SVC(kernel=kernel, gamma=model.gamma_, decision_function_shape="ovo")
     expected = peer.fit(points, y, WEIGHT).decision_function(points)
     margins = model._margins(points)[:, *np.triu_indices(n_classes, 1)]
@@ -90,7 +90,7 @@ def test_support_vector_regression():
     X, y = make_regression(300, 4, random_state=0)
     y = (y - y.mean()) / y.std()
     model = build("svm", "regression").fit(X, y)
-    points = model.space_.points(X)
+    points = model.standardiser_.points(X)
     expected = SVR(gamma=model.gamma_).fit(points, y).predict(points)
     np.testing.assert_allclose(model.predict(X), expected, atol=0.01)
 

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from ensemble_core import build
 from ensemble_core.kit import Dataset, InputError, ValidationPlan
-from ensemble_plugins.learners.distinct import merge_repeats
+from ensemble_plugins.learners.preprocessing import merge_duplicates
 
 CASES = [
     (name, task)
@@ -142,7 +142,7 @@ def test_inner_validation_keeps_groups_whole(name, monkeypatch):
 
 
 def test_the_network_learns_from_the_latest_rows_too():
-    from ensemble_core.data.timeline import Timeline
+    from ensemble_core.data.dataset import Timeline
 
     X = np.random.default_rng(0).normal(size=(500, 2))
     X[:, 1] = np.arange(500) >= 450
@@ -169,9 +169,9 @@ def test_absurd_parameters_are_refused_by_name(spec, message):
 def test_merging_repeats_keeps_other_targets_and_groups_apart():
     X = np.array([[1, np.nan]] * 4 + [[0, 5]])
     data = Dataset.check(X, [0, 0, 1, 0, 0], "classification", [1, 2, 4, 8, 16])
-    assert sorted(merge_repeats(data).weight) == [4, 11, 16]
+    assert sorted(merge_duplicates(data).weight) == [4, 11, 16]
     grouped = replace(data, groups=np.array([0, 0, 0, 1, 1]))
-    assert sorted(merge_repeats(grouped).weight) == [3, 4, 8, 16]
+    assert sorted(merge_duplicates(grouped).weight) == [3, 4, 8, 16]
 
 
 def test_the_network_learns_sharp_steps():

@@ -1,4 +1,4 @@
-"""What the learners with standard preprocessing share."""
+"""The base class of the learners that work on a numeric matrix, and helpers for all learners."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,20 +7,32 @@ from typing import Any
 import numpy as np
 
 from ensemble_core.kit import Array, Dataset, Learner, Seed, Table, deferred
-from ensemble_plugins.learners.blocks import Matrix, by_blocks, cells_of
+from ensemble_plugins.learners.matrices import Matrix, map_blocks, matrix_of
 
 optimize = deferred("scipy.optimize")
 
-MIN_ROWS = 5  # A model keeps no mean of fewer distinct rows, since that would give them away.
+# A model never stores the mean of fewer distinct rows than this, because that would reveal them.
+MIN_ROWS_PER_MEAN = 5
+
+# The ends of the "Attributes" sections of the learners' docstrings.
+LEARNER_ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
+        The sorted labels. Only a classifier has them.
+    schema_, n_features_in_, feature_names_in_
+        The columns seen in training, their number, and their names if they had any."""
+MATRIX_LEARNER_ATTRIBUTES = f"""is_constant_ : bool
+        Whether the target had a single value. If so, the attributes above are not set.
+    present_ : ndarray of shape (n_classes,)
+        For a classifier, whether each class occurred in training. The others get probability 0.
+    target_mean_, target_scale_ : float
+        For a regressor, the mean and standard deviation by which the target was standardised.
+    {LEARNER_ATTRIBUTES}"""
 
 
 class MatrixLearner(Learner):
-    """A learner that sees only positive weights, two or more classes and a standardised target.
+    """A learner that fits a cleaned dataset and predicts a block of rows at a time.
 
-    Attributes:
-        present_: For each class, whether training had it. The others get probability 0.
-        target_mean_, target_scale_: The units of a regression target.
-        is_constant_: Whether the target had one value, so that there was nothing to learn.
+    A subclass implements `learn_matrix` and `predict_matrix`. It never sees a row of weight 0, a
+    class without rows or a constant target, and a regression target is standardised for it.
     """
 
     reads_sparse = True
@@ -33,11 +45,11 @@ class MatrixLearner(Learner):
         """Return probabilities (n_rows, n_classes) or predictions (n_rows, 1) for a block."""
         raise NotImplementedError
 
-    def get_ready(self) -> None:
-        """Derive from the fitted state what prediction needs and a model file does not hold."""
+    def prepare_prediction(self) -> None:
+        """Compute what prediction needs but a model file does not hold. Runs after loading too."""
 
     def cells_per_row(self) -> int:
-        """Return roughly how many numbers `predict_matrix` holds per row, beyond its input."""
+        """Return roughly how many temporary numbers `predict_matrix` needs for each row."""
         return 0
 
     def learn(self, data: Dataset) -> None:
@@ -54,61 +66,73 @@ class MatrixLearner(Learner):
             data = replace(data, y=(data.y - self.target_mean_) / self.target_scale_)
         if not self.is_constant_:
             self.learn_matrix(data)
-            self.get_ready()
+            self.prepare_prediction()
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         if not state.get("is_constant_", True):
-            self.get_ready()
+            self.prepare_prediction()
 
     def predict_prepared(self, table: Table) -> Array:
         if "regression" in self.tasks:
-            return self._answers(table, 1)[:, 0] * self.target_scale_ + self.target_mean_
+            return self._predict_blocks(table, 1)[:, 0] * self.target_scale_ + self.target_mean_
         n_present = int(np.count_nonzero(self.present_))
         if n_present == len(self.present_) > 1:
-            return self._answers(table, n_present)
+            return self._predict_blocks(table, n_present)
         proba = np.zeros((table.n_rows, len(self.present_)))
-        proba[:, self.present_] = 1 if self.is_constant_ else self._answers(table, n_present)
+        proba[:, self.present_] = 1 if self.is_constant_ else self._predict_blocks(table, n_present)
         return proba
 
-    def _answers(self, table: Table, width: int) -> Array:
-        answers = np.zeros((table.n_rows, width))
+    def _predict_blocks(self, table: Table, n_outputs: int) -> Array:
+        outputs = np.zeros((table.n_rows, n_outputs))
         if self.is_constant_:
-            return answers
-        return by_blocks(self.predict_matrix, cells_of(table), answers, self.cells_per_row())
+            return outputs
+        return map_blocks(self.predict_matrix, matrix_of(table), outputs, self.cells_per_row())
+
+
+def _mean_and_scale(y: Array, weight: Array | None) -> tuple[float, float]:
+    mean = float(np.average(y, weights=weight))
+    largest = np.abs(y - mean).max()  # Dividing by this keeps the squares from overflowing.
+    variance = np.average(((y - mean) / largest) ** 2, weights=weight)
+    return mean, float(largest * max(np.sqrt(variance), 1e-6))
 
 
 def weights_of(data: Dataset) -> Array:
-    """Return the weight of each row, also when none were given."""
+    """Return the weight of each row, which is 1 if no weights were given."""
     return np.ones(data.n_rows) if data.weight is None else data.weight
 
 
-def generator(seed: Seed) -> np.random.Generator:
-    """Return the generator for a `random_state`. NumPy takes a `RandomState` only from 2.2."""
+def relative_weights(data: Dataset) -> Array:
+    """Return the weight of each row, scaled to a mean of 1."""
+    weight = weights_of(data)
+    return np.asarray(weight / weight.mean())
+
+
+def targets_of(data: Dataset) -> Array:
+    """Return a regression target as one column, or a 0/1 column for each class."""
+    column = data.y[:, None]
+    return np.asarray(column if data.classes is None else column == range(len(data.classes)), float)
+
+
+def make_rng(seed: Seed) -> np.random.Generator:
+    """Return the generator for a `random_state`. NumPy accepts a `RandomState` only from 2.2."""
     if isinstance(seed, np.random.RandomState):
         seed = seed.randint(2**31 - 1)
     return np.random.default_rng(seed)
 
 
 def fit_slope(
-    proba_at: Callable[[float], Array], data: Dataset, usual: float, spread: float
+    proba_at: Callable[[float], Array], data: Dataset, prior_slope: float, prior_spread: float
 ) -> float:
-    """Return the slope whose probabilities best fit some rows.
+    """Return the calibration slope whose probabilities have the least log loss on some rows.
 
-    Its prior is log-normal around `usual`, so a few rows move it only a little.
+    The slope has a log-normal prior around `prior_slope`, so a few rows move it only a little.
     """
-    weight = weights_of(data) / weights_of(data).mean()
+    weight = relative_weights(data)
 
     def loss(log_ratio: float) -> float:
-        of_truth = proba_at(usual * np.exp(log_ratio))[np.arange(data.n_rows), data.y]
-        return float((log_ratio / spread) ** 2 / 2 - weight @ np.log(of_truth + 1e-15))
+        likelihood = proba_at(prior_slope * np.exp(log_ratio))[np.arange(data.n_rows), data.y]
+        return float((log_ratio / prior_spread) ** 2 / 2 - weight @ np.log(likelihood + 1e-15))
 
     best = optimize.minimize_scalar(loss, bounds=(-5, 3), options={"xatol": 0.01})
-    return float(usual * np.exp(best.x))
-
-
-def _mean_and_scale(y: Array, weight: Array | None) -> tuple[float, float]:
-    mean = float(np.average(y, weights=weight))
-    reach = np.abs(y - mean).max()  # Squares of huge or tiny units would leave the floats.
-    variance = np.average(((y - mean) / reach) ** 2, weights=weight)
-    return mean, float(reach * max(np.sqrt(variance), 1e-6))
+    return float(prior_slope * np.exp(best.x))

@@ -1,4 +1,4 @@
-"""Monotonic constraints, from the user's columns to those that a learner sees."""
+"""Reading the user's monotonic constraints."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,17 +8,20 @@ import numpy as np
 from ensemble_core.kit import InputError, Table
 
 
-def directions(wanted: Any, table: Table, parameter: str = "monotonic_cst") -> tuple[int, ...]:
+def monotonic_directions(
+    constraints: Any, table: Table, parameter: str = "monotonic_cst"
+) -> tuple[int, ...]:
     """Return -1, 0 or 1 for each column of a table, given them in order or by name."""
-    schema, (whole, positions) = table.schema, table.origin  # A sampler may have left some out.
-    if isinstance(wanted, Mapping):
-        by_position = np.zeros(whole.n_columns)
-        by_position[whole.positions(wanted, parameter)] = list(wanted.values())
-        wanted = by_position[positions]
-    elif len(wanted) == whole.n_columns != schema.n_columns:
-        wanted = np.take(wanted, positions)
-    if len(wanted) != schema.n_columns or not np.isin(wanted, (-1, 0, 1)).all():
+    # The user names columns of the full table, but a sampler may have left some of them out.
+    schema, (full_schema, positions) = table.schema, table.origin
+    if isinstance(constraints, Mapping):
+        by_position = np.zeros(full_schema.n_columns)
+        by_position[full_schema.positions(constraints, parameter)] = list(constraints.values())
+        constraints = by_position[positions]
+    elif len(constraints) == full_schema.n_columns != schema.n_columns:
+        constraints = np.take(constraints, positions)
+    if len(constraints) != schema.n_columns or not np.isin(constraints, (-1, 0, 1)).all():
         raise InputError(f"{parameter} needs -1, 0 or 1 for each of {schema.n_columns} columns.")
-    if np.any(wanted * schema.n_levels):
+    if np.any(constraints * schema.n_levels):
         raise InputError(f"{parameter} cannot apply to a column of categories.")
-    return tuple(map(int, wanted))
+    return tuple(map(int, constraints))

@@ -1,30 +1,58 @@
-"""Differences of correlated columns: the slanted directions that trees cut badly."""
+"""Differences of correlated columns. They help trees, which can only cut along one column."""
 
 import numpy as np
 
 from ensemble_core.kit import Array, Classifier, Count, Dataset, LearnerSpec, Regressor, Seed
 from ensemble_plugins.learners.base import weights_of
-from ensemble_plugins.learners.blocks import by_blocks, sample_size
-from ensemble_plugins.learners.deriving import Deriving
-from ensemble_plugins.learners.encoding import Encoder
+from ensemble_plugins.learners.derived_columns import (
+    DERIVED_COLUMNS_ATTRIBUTES,
+    DerivedColumnsLearner,
+)
+from ensemble_plugins.learners.matrices import map_blocks
+from ensemble_plugins.learners.preprocessing import Encoder, sample_size
 
-MIN_DISTINCT = 10  # A column with fewer values is more a code than a measure.
-MIN_SKEW = 1.0
+MIN_DISTINCT = 10  # A column with fewer distinct values is probably a code, and is skipped.
+MIN_SKEW = 1.0  # A positive column that is more skewed is replaced by its logarithm.
 PAIRS_PER_COLUMN = 2
-MAX_COLUMNS = 1_000  # Of those whose correlations are measured.
+MAX_COLUMNS = 1_000  # Correlations are measured among this many columns at most.
 
 
-class _Contrasts(Deriving):
-    """A learner that also sees the differences of the most correlated numeric columns.
+class _Contrasts(DerivedColumnsLearner):
+    __doc__: str | None = f"""A learner that also sees differences of correlated numeric columns.
 
-    The columns are standardised first. A positive one with a long tail is taken as its
-    logarithm, so its differences are ratios. The target plays no part. A column with a monotonic
-    constraint is in no difference.
+    The columns are standardised first. A positive column with a long tail is replaced by its
+    logarithm, so its differences are ratios. The target is not used to choose the pairs. A column
+    with a monotonic constraint is never part of a difference.
 
-    Args:
-        learner: What learns from the columns and their differences.
-        max_pairs: The most differences. There are at most twice as many as columns.
-        random_state: Seeds the learner, unless it has a seed of its own.
+    Parameters
+    ----------
+    learner : learner spec, default="boosting"
+        The learner that is fitted to the columns and their differences.
+    max_pairs : int, default=48
+        The maximum number of differences. There are also at most twice as many as columns.
+    random_state : int, RandomState, Generator or None, default=None
+        The seed for the inner learner, unless that has one already.
+
+    Attributes
+    ----------
+    pairs_ : ndarray of shape (n_pairs, 2)
+        The two columns of each difference, as positions in `encoder_.numeric`.
+    slopes_ : ndarray of shape (n_pairs,)
+        The factor by which the second column is multiplied before it is subtracted.
+    is_logged_ : ndarray of bool
+        Whether each column of `encoder_.numeric` enters as its logarithm.
+    encoder_ : Encoder
+        The scaling of the numeric columns.
+    {DERIVED_COLUMNS_ATTRIBUTES}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import build
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = build(dict(use="contrasts", learner="tree"))
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     def __init__(
@@ -40,57 +68,57 @@ class _Contrasts(Deriving):
         matrix, weight = data.table.matrix[sample], weights_of(data)[sample]
         scaled = encoder.scaled(matrix)
         n_distinct = (np.diff(np.sort(scaled, axis=0), axis=0) > 0).sum(axis=0) + 1
-        measures = np.flatnonzero((n_distinct >= MIN_DISTINCT) & is_free[encoder.numeric])
-        measures = measures[:MAX_COLUMNS]
-        values, _ = _standardised(scaled.take(measures, axis=1), weight)
+        candidates = np.flatnonzero((n_distinct >= MIN_DISTINCT) & is_free[encoder.numeric])
+        candidates = candidates[:MAX_COLUMNS]
+        values, _ = _standardised(scaled.take(candidates, axis=1), weight)
         skew = weight @ (values * values * values) / weight.sum()
         self.is_logged_ = np.zeros(len(encoder.numeric), bool)
-        self.is_logged_[measures] = (encoder.lowest[measures] > 0) & (skew > MIN_SKEW)
+        self.is_logged_[candidates] = (encoder.lowest[candidates] > 0) & (skew > MIN_SKEW)
 
-        values, spreads = _standardised(self._values(matrix, measures), weight)
-        first, second = np.triu_indices(len(measures), 1)
+        values, spreads = _standardised(self._values(matrix, candidates), weight)
+        first, second = np.triu_indices(len(candidates), 1)
         correlations = ((values.T * weight) @ values)[first, second] / weight.sum()
-        n_pairs = min(self.max_pairs, PAIRS_PER_COLUMN * len(measures))
+        n_pairs = min(self.max_pairs, PAIRS_PER_COLUMN * len(candidates))
         best = np.argsort(-np.abs(correlations).round(9), kind="stable")[:n_pairs]
         first, second = first[best], second[best]
-        self.pairs_ = measures[np.column_stack([first, second])]
+        self.pairs_ = candidates[np.column_stack([first, second])]
         self.slopes_ = np.sign(correlations[best]) * spreads[first] / spreads[second]
         self.kept_ = np.arange(data.table.schema.n_columns)
         self.origins_ = encoder.numeric[self.pairs_]
         return self.derive(data.table.matrix)
 
     def derive(self, matrix: Array) -> Array:
-        used, places = np.unique(self.pairs_.ravel(), return_inverse=True)
+        used, positions = np.unique(self.pairs_.ravel(), return_inverse=True)
 
         def differences(block: Array) -> Array:
             values = self._values(block, used)
-            first, second = values[:, places[::2]], values[:, places[1::2]]
+            first, second = values[:, positions[::2]], values[:, positions[1::2]]
             # Rounding keeps equal differences equal, whatever the units of the columns.
             return np.asarray(first - self.slopes_ * second).round(9)
 
-        return by_blocks(differences, matrix, np.empty((len(matrix), len(self.pairs_))))
+        return map_blocks(differences, matrix, np.empty((len(matrix), len(self.pairs_))))
 
     def _values(self, matrix: Array, chosen: Array) -> Array:
         """Return some of the encoder's numeric columns, scaled or as logarithms."""
         encoder, is_logged = self.encoder_, self.is_logged_[chosen]
         values, logged = encoder.scaled(matrix)[:, chosen], chosen[is_logged]
-        inside = matrix[:, encoder.numeric[logged]].clip(
+        clipped = matrix[:, encoder.numeric[logged]].clip(
             encoder.lowest[logged], encoder.highest[logged]
         )
-        values[:, is_logged] = np.log(inside) - np.log(encoder.highest[logged])
+        values[:, is_logged] = np.log(clipped) - np.log(encoder.highest[logged])
         return np.asarray(values)
 
 
 class ContrastsClassifier(Classifier, _Contrasts):
-    """A classifier on the columns and their differences."""
+    __doc__ = _Contrasts.__doc__
 
 
 class ContrastsRegressor(Regressor, _Contrasts):
-    """A regressor on the columns and their differences."""
+    __doc__ = _Contrasts.__doc__
 
 
 def _standardised(values: Array, weight: Array) -> tuple[Array, Array]:
-    """Return columns of mean 0 and variance 1, with 0 where missing, and their spreads."""
+    """Return columns of mean 0 and variance 1, with 0 where missing, and the former spreads."""
     is_known = ~np.isnan(values)
     total = np.maximum(weight @ is_known, np.finfo(float).tiny)
     centred = np.where(is_known, values - weight @ np.nan_to_num(values) / total, 0)

@@ -1,7 +1,7 @@
 """XGBoost, LightGBM and CatBoost by name. Each is imported only when it is used."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -28,10 +28,10 @@ from ensemble_core.kit import (
     storable,
     suggestion,
 )
-from ensemble_plugins.learners.base import generator
-from ensemble_plugins.learners.blocks import cells_of, is_wide_and_sparse
-from ensemble_plugins.learners.constraints import directions
-from ensemble_plugins.learners.encoding import level_codes
+from ensemble_plugins.learners.base import LEARNER_ATTRIBUTES, make_rng
+from ensemble_plugins.learners.constraints import monotonic_directions
+from ensemble_plugins.learners.matrices import is_wide_and_sparse, matrix_of
+from ensemble_plugins.learners.preprocessing import level_codes
 
 Library = Literal["xgboost", "lightgbm", "catboost"]
 _PREFIXES: dict[Library, str] = {"xgboost": "XGB", "lightgbm": "LGBM", "catboost": "CatBoost"}
@@ -41,15 +41,32 @@ _LARGEST = 1e37  # XGBoost refuses infinity, and works in single precision.
 
 
 class LibraryLearner(Learner):
-    """Gives a library what it expects: classes from 0, categories as codes, columns by position.
+    __doc__: str | None = f"""An estimator of XGBoost, LightGBM or CatBoost, as a learner.
 
-    Attributes:
-        model_: The library's estimator; None if the training rows had a single target.
-        categories_: The positions of the columns that it takes as categories, if the user named
-            some. Text columns always are.
+    The library gets classes numbered from 0, categories as codes, and columns by position.
+
+    Parameters
+    ----------
+    library : "xgboost", "lightgbm" or "catboost"
+        The library.
+    parameters : dict
+        The parameters of its estimator.
+    random_state : int, RandomState, Generator or None, default=None
+        The library's seed.
+
+    Attributes
+    ----------
+    model_ : estimator or None
+        The library's fitted estimator, or None if the target had a single value.
+    seen_ : ndarray
+        The class codes that occurred in training. In regression, the two lowest targets.
+    categories_ : list of int
+        The positions of the columns that the user named as categories. Text columns always are.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The library's importances.
+    {LEARNER_ATTRIBUTES}
     """
 
-    categories_: Sequence[int] = ()
     reads_sparse = True
 
     def __init__(
@@ -60,16 +77,17 @@ class LibraryLearner(Learner):
         self.random_state = random_state
 
     def as_table(self) -> dict[str, Any]:
-        """Return the spec that `to_config` writes, since only the preset has a name."""
+        """Return the spec that `to_config` writes, since only the preset is registered."""
         return {"use": self.library, "options": self.parameters, "random_state": self.random_state}
 
     def learn(self, data: Dataset) -> None:
         data = data.without_empty_rows()
         self.seen_ = np.unique(data.y)[: 2 if data.classes is None else None]
         self.model_: Any = None
+        self.categories_: list[int] = []
         if len(self.seen_) == 1:
             return
-        rng = generator(self.random_state)
+        rng = make_rng(self.random_state)
         seed = self.random_state if isinstance(self.random_state, int) else rng.integers(2**31 - 1)
         given = self._by_position(self._by_class_code(self.parameters, data), data.table)
         self.categories_ = [column for name in _CATEGORIES for column in given.pop(name, ())]
@@ -94,12 +112,14 @@ class LibraryLearner(Learner):
             if not isinstance(weights, Mapping):
                 labels = given.get("class_names") or data.classes.tolist()
                 if len(weights) != len(labels):
-                    raise InputError(f"{name} needs a weight for each of {len(labels)} classes.")
+                    raise InputError(f"{name} needs a weight for by_code of {len(labels)} classes.")
                 weights = dict(zip(labels, weights, strict=True))
-            each = replace(data, y=self.seen_, weight=None).with_class_weight(dict(weights)).weight
-            assert each is not None
+            by_code = (
+                replace(data, y=self.seen_, weight=None).with_class_weight(dict(weights)).weight
+            )
+            assert by_code is not None
             given[name] = (
-                each.tolist() if name == "class_weights" else dict(enumerate(each.tolist()))
+                by_code.tolist() if name == "class_weights" else dict(enumerate(by_code.tolist()))
             )
         given.pop("class_names", None)
         return given
@@ -109,18 +129,18 @@ class LibraryLearner(Learner):
         given, positions = dict(parameters), table.origin[1].tolist()
 
         def among(columns: Any, name: str) -> list[int]:
-            wanted = table.origin[0].positions(columns, name).tolist()
-            return [positions.index(column) for column in wanted if column in positions]
+            chosen = table.origin[0].positions(columns, name).tolist()
+            return [positions.index(column) for column in chosen if column in positions]
 
         for name, value in parameters.items():
             if value is None or isinstance(value, str):
                 if name in _CATEGORIES:  # LightGBM's "auto" is what happens anyway.
                     del given[name]
             elif name == "monotone_constraints":
-                wanted = directions(value, table, name)
-                given[name] = wanted if self.library == "xgboost" else list(wanted)
+                chosen = monotonic_directions(value, table, name)
+                given[name] = chosen if self.library == "xgboost" else list(chosen)
             elif name == "interaction_constraints":
-                sets = [own for columns in value if (own := among(columns, name))]
+                sets = [kept for columns in value if (kept := among(columns, name))]
                 given[name] = str(sets) if self.library == "xgboost" else sets
             elif name in (*_CATEGORIES, "ignored_features"):
                 given[name] = among(value, name)
@@ -151,28 +171,28 @@ class LibraryLearner(Learner):
         categorical = self._categorical(table)
         if self.library == "xgboost":
             types = ["c" if n_levels else "q" for n_levels in table.schema.n_levels]
-            own: dict[str, Any] = {}
+            settings: dict[str, Any] = {}
             if categorical:
-                own |= {"enable_categorical": True, "feature_types": types}
+                settings |= {"enable_categorical": True, "feature_types": types}
             if is_wide_and_sparse(table):  # To XGBoost, what a sparse matrix leaves out is missing.
-                own["missing"] = 0.0
-            return own, {"verbose": False}
+                settings["missing"] = 0.0
+            return settings, {"verbose": False}
         is_quiet = not _VERBOSITY & {k for k, v in self.parameters.items() if v is not None}
         if self.library == "lightgbm":
             return {"verbose": -1} if is_quiet else {}, {"categorical_feature": categorical}
-        own = {"allow_writing_files": False, "cat_features": categorical or None}
-        return own | ({"verbose": False} if is_quiet else {}), {}
+        settings = {"allow_writing_files": False, "cat_features": categorical or None}
+        return settings | ({"verbose": False} if is_quiet else {}), {}
 
     def _categorical(self, table: Table) -> list[int]:
         return sorted({*np.flatnonzero(table.schema.n_levels).tolist(), *self.categories_})
 
     def _keeps_sparse(self, table: Table) -> bool:
-        """Return whether the library would take a table as it takes its dense copy, and gain."""
+        """Return whether a table should stay sparse, and gives the same model if it does."""
         return is_wide_and_sparse(table) and getattr(self.model_, "missing", 0) == 0
 
     def _features(self, table: Table) -> Any:
         is_sparse = self._keeps_sparse(table)
-        X = sparse.csr_matrix(cells_of(table)) if is_sparse else table.matrix
+        X = sparse.csr_matrix(matrix_of(table)) if is_sparse else table.matrix
         if self.library == "xgboost" and not np.isinf(self.model_.missing):
             return _finite(X)
         categorical = self._categorical(table)
@@ -195,16 +215,16 @@ def _finite(X: Any) -> Any:
 
 @storable(name="library_classifier")
 class LibraryClassifier(Classifier, LibraryLearner):
-    pass
+    __doc__ = LibraryLearner.__doc__
 
 
 @storable(name="library_regressor")
 class LibraryRegressor(Regressor, LibraryLearner):
-    pass
+    __doc__ = LibraryLearner.__doc__
 
 
 def installed_libraries() -> dict[str, Callable[..., Any]]:
-    """Return a preset for each library that could be imported."""
+    """Return a preset for by_code library that could be imported."""
     return {library: _preset(library) for library in _PREFIXES if find_spec(library)}
 
 
@@ -225,12 +245,38 @@ def _preset(library: Library) -> Callable[..., Any]:
             )
         learner = LibraryClassifier if task == "classification" else LibraryRegressor
         parameters = (options or {}) | named
-        # Under whatever name it comes, the seed is one that bagging and boosting can replace.
+        # Every spelling of the seed becomes `random_state`, which bagging and boosting can replace.
         seeds = [parameters.pop(name, None) for name in names.seed]
-        seed = next((own for own in (*seeds, random_state) if own is not None), None)
+        seed = next((seed for seed in (*seeds, random_state) if seed is not None), None)
         return learner(library, parameters, seed)
 
-    preset.__doc__ = f"Boosted trees from {library}, with its scikit-learn parameters."
+    preset.__doc__ = f"""Boosted trees from {library}, with its scikit-learn parameters.
+
+    Parameters
+    ----------
+    task : "classification" or "regression"
+        Supplied by the ensemble.
+    options : dict, optional
+        Native parameters of the library. They are passed on without a check.
+    random_state : int, RandomState, Generator or None, default=None
+        The library's seed.
+    **named
+        Parameters of the library's scikit-learn estimator.
+
+    Returns
+    -------
+    LibraryClassifier or LibraryRegressor
+        The learner. After fitting, its `model_` is the library's estimator.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import build
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = build(dict(use="{library}", n_estimators=10))
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
+    """
     return preset
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field
+from scipy import sparse
 
 from ensemble_core.kit import (
     Array,
@@ -19,66 +22,98 @@ from ensemble_core.kit import (
     Regressor,
     Seed,
     ValidationPlan,
+    kernel,
     probabilities,
     seconds_left,
+    storable,
 )
-from ensemble_plugins.learners.base import MatrixLearner, generator, weights_of
-from ensemble_plugins.learners.blocks import Matrix, cells_of, joined
-from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Adam, Network
-from ensemble_plugins.learners.ramps import Ramps
-from ensemble_plugins.learners.space import MAX_ONE_HOT, Space, level_code
+from ensemble_plugins.learners.base import (
+    MATRIX_LEARNER_ATTRIBUTES,
+    MIN_ROWS_PER_MEAN,
+    MatrixLearner,
+    make_rng,
+    targets_of,
+    weights_of,
+)
+from ensemble_plugins.learners.matrices import Matrix, hstack, matrix_of
+from ensemble_plugins.learners.preprocessing import MAX_ONE_HOT, Standardiser, category_vectors
 
-Split = tuple[Array, Array]
+Split = tuple[Array, Array]  # The training rows and the held-out rows.
 Width = Annotated[int, Field(ge=1, le=65_536)]
 
-MIN_LEVEL_ROWS = 5  # Rarer levels share an embedding: their own would only memorise.
-MIN_BATCHES, MAX_BATCHES = 8, 256  # Per epoch.
+EMBEDDING_WIDTH = 8
+MIN_ROWS_PER_EMBEDDING = 5  # Rarer categories share one embedding, so that none is memorised.
+MIN_BATCHES, MAX_BATCHES = 8, 256  # In one epoch.
 MIN_VALIDATION_ROWS, MAX_VALIDATION_ROWS = 10, 10_000
-MIN_VALIDATION_EVENTS = 4  # Held-back rows outside the commonest class.
-N_FOLDS = 4  # Where one split would hold back too few of either.
-DAMPINGS = (1.0, 0.5, 0.25, 0.1)  # Folds also choose how far to move from the constant.
+MIN_MINORITY_ROWS = 4  # Held-out rows outside the commonest class.
+N_FOLDS = 4  # Folds are used where a single split would hold out too few rows.
+DAMPINGS = (1.0, 0.5, 0.25, 0.1)  # The folds also choose how far to move from the best constant.
+
+MAX_BINS_PER_COLUMN, MAX_BINS = 32, 256  # These and the next are for the piecewise-linear encoding.
+MIN_ROWS_PER_BIN = 300
+MAX_BINNING_ROWS = 50_000
+BIN_HEIGHT = 0.5
 
 
-class _Run:
-    """A network in training on some rows, and the running average of its parameters."""
+class _MLP(MatrixLearner):
+    __doc__: str | None = f"""A neural network with ReLU layers, trained by Adam.
 
-    def __init__(
-        self,
-        rows: Array,
-        size: int,
-        n_levels: int,
-        widths: list[int],
-        decay: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.rows, self.size = rows, size
-        self.n_batches = int(np.clip(len(rows) // size, MIN_BATCHES, MAX_BATCHES))
-        parameters, self.network = Network.zeros(n_levels, widths)
-        self._slopes, self._gradient = Network.zeros(n_levels, widths)
-        self.average, self.averaged = Network.zeros(n_levels, widths)
-        for layer in self.network.weights:
-            layer[:] = rng.uniform(-1, 1, layer.shape) / np.sqrt(max(len(layer), 1))
-        self._adam = Adam(parameters, self.average, decay, memory=self.n_batches)
+    The classifier minimises log loss, and the regressor squared error. The fitted network is a
+    running average of the parameters, taken at the best epoch.
 
-    def step(self, inputs: list[Matrix], levels: Array, error: Array, rate: float) -> None:
-        self.network.backward(inputs, levels, error, self._gradient)
-        self._adam.step(self._slopes, rate)
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int, default=(128, 128)
+        The width of each hidden layer.
+    alpha : float, default=0.3
+        The decoupled weight decay.
+    batch_size : int or "auto", default="auto"
+        The number of rows in a step. "auto" grows with the table, from 32 to 256.
+    learning_rate_init : float, default=0.007
+        Adam's first step size. It is halved when progress stalls.
+    max_iter : int, default=100
+        The maximum number of epochs. An epoch is one pass, but between 8 and 256 batches.
+    early_stopping : bool, default=True
+        Whether progress is measured on held-out rows. If not, it is measured on training rows.
+    validation_fraction : float, default=0.1
+        The share of rows to hold out, up to 10,000 rows. If that gives too few rows, progress is
+        cross-validated and the network learns from all rows.
+    n_iter_no_change : int, default=6
+        Stop after this many epochs without progress.
+    tol : float, default=0.001
+        The relative decrease of the loss that counts as progress.
+    random_state : int, RandomState, Generator or None, default=None
+        The seed for the first weights, the split and the batches.
 
+    Attributes
+    ----------
+    network_ : Network
+        The embeddings, weights and biases.
+    n_iter_ : int
+        The number of epochs that ran.
+    standardiser_ : Standardiser
+        The preprocessing.
+    piecewise_linear_ : PiecewiseLinearEncoding
+        Extra inputs for the numeric columns, through which the network can learn sharp steps.
+    embedding_of_slot_ : dict of int to ndarray
+        For each column with more than 32 categories, the row of each category's embedding.
+    {MATRIX_LEARNER_ATTRIBUTES}
 
-class _Perceptron(MatrixLearner):
-    """A ReLU network. What is kept is a running average of the parameters, at its best epoch.
+    References
+    ----------
+    Kingma and Ba (2014), "Adam: a method for stochastic optimization".
 
-    Args:
-        hidden_layer_sizes: The width of each hidden layer.
-        alpha: Decoupled weight decay.
-        batch_size: Rows per step; "auto" grows with the table, from 32 to 256.
-        learning_rate_init: Adam's step size, which is halved when progress stalls.
-        max_iter: The most epochs. An epoch is one pass, but between 8 and 256 batches.
-        early_stopping: Whether progress is measured on held-back rows or on the training rows.
-        validation_fraction: The share of rows held back, up to 10,000 rows. If those would be too
-            few to judge by, progress is cross-validated and the network learns from all rows.
-        n_iter_no_change: Stop after this many epochs without progress.
-        tol: The relative fall of the loss that counts as progress.
+    Gorishniy, Rubachev and Babenko (2022), "On embeddings for numerical features in tabular deep
+    learning".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import build
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = build(dict(use="mlp", hidden_layer_sizes=32, random_state=0))
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     def __init__(
@@ -106,144 +141,170 @@ class _Perceptron(MatrixLearner):
         self.random_state = random_state
 
     def _link(self, scores: Array) -> Array:
+        """Turn the network's scores into probabilities or predictions."""
         raise NotImplementedError
 
     def _losses(self, scores: Array, targets: Array) -> Array:
+        """Return the loss of each row."""
         raise NotImplementedError
 
     def _constant(self, targets: Array, weight: Array) -> Array:
-        """Return the scores of the best constant."""
+        """Return the scores of the best constant prediction."""
         raise NotImplementedError
 
-    def get_ready(self) -> None:
-        # In float32 a row's answer would depend visibly on the rows beside it.
+    def prepare_prediction(self) -> None:
+        # In float32, a row's prediction would depend visibly on the other rows in the batch.
         self._network = self.network_.in_double_precision()
 
     def cells_per_row(self) -> int:
         widths = [len(weight) for weight in self.network_.weights]
-        return sum(widths[self.space_.is_sparse :])
+        return sum(widths[1:] if self.standardiser_.is_sparse else widths)
 
     def predict_matrix(self, matrix: Matrix) -> Array:
-        signals = self._forward(self._network, self._numbers(matrix), self._levels(matrix))
-        return self._link(signals[-1])
+        *_, scores = self._forward(self._network, self._numbers(matrix), self._levels(matrix))
+        return self._link(scores)
 
-    def _forward(self, network: Network, numbers: Matrix, levels: Array) -> list[Array]:
-        # Ramps are made a batch at a time: for all rows they would take many times the table.
-        ramps = [self.ramps_(numbers)] if len(self.ramps_.columns) else []
-        return network.forward(joined([numbers, *ramps], network.weights[0].dtype), levels)
+    def _forward(self, network: "Network", numbers: Matrix, levels: Array) -> list[Array]:
+        # The encoding is made one batch at a time, since it is many times as large as the table.
+        encoded = [self.piecewise_linear_(numbers)] if len(self.piecewise_linear_.columns) else []
+        return network.forward(hstack([numbers, *encoded], network.weights[0].dtype), levels)
 
     def learn_matrix(self, data: Dataset) -> None:
-        rng = generator(self.random_state)
-        self.space_, data = Space.of(data)
-        n_levels = self._assign_embeddings(matrix := cells_of(data.table))
-        numbers, levels = self.space_.map(self._numbers, matrix), self._levels(matrix)
-        self.ramps_ = Ramps.of(numbers[:, : len(self.space_.encoder.numeric)])
-        is_regression = data.classes is None
-        targets = data.y[:, None] if is_regression else data.y[:, None] == range(data.y.max() + 1)
-        targets, weight = targets.astype(np.float32), weights_of(data)
-        trials, is_kept = self._trials(data, rng)
-        dampings = DAMPINGS[: 1 if len(trials) == 1 else None]
+        rng = make_rng(self.random_state)
+        self.standardiser_, data = Standardiser.from_data(data)
+        matrix = matrix_of(data.table)
+        n_levels = self._assign_embeddings(matrix)
+        numbers, levels = self.standardiser_.in_blocks(self._numbers, matrix), self._levels(matrix)
+        n_numeric = len(self.standardiser_.encoder.numeric)
+        self.piecewise_linear_ = PiecewiseLinearEncoding.from_numbers(numbers[:, :n_numeric])
+        targets, weight = targets_of(data).astype(np.float32), weights_of(data)
+        splits, needs_all_rows = self._splits(data, rng)
 
-        n_inputs = numbers.shape[1] + len(self.ramps_.columns) + EMBEDDING_WIDTH * levels.shape[1]
+        n_inputs = numbers.shape[1] + len(self.piecewise_linear_.columns)
+        n_inputs += EMBEDDING_WIDTH * levels.shape[1]
         widths = [n_inputs, *np.ravel(self.hidden_layer_sizes).tolist(), targets.shape[1]]
-        # One network for each trial and, unless a trial's is kept, one for all rows, in step.
-        sides = [train for train, _ in trials] + [np.arange(data.n_rows)] * (not is_kept)
-        runs = [
-            _Run(rows, self._batch_size(len(rows)), n_levels, widths, self.alpha, rng)
-            for rows in sides
+        # Each split trains a network, and perhaps one more trains on all rows. They take their
+        # epochs together, and the last one is kept.
+        row_sets = [train for train, _ in splits] + [np.arange(data.n_rows)] * needs_all_rows
+        trainers = [
+            _Trainer(rows, self._batch_size(len(rows)), n_levels, widths, self.alpha, rng)
+            for rows in row_sets
         ]
-        constants = [self._constant(targets[rows], weight[rows]) for rows in sides]
-        total = sum(weight[held].sum() for _, held in trials)
+        damping = self._train(trainers, splits, numbers, levels, targets, weight, rng)
+        self.network_ = trainers[-1].averaged_network
+        self.network_.weights[-1] *= damping
+        self.network_.biases[-1] *= damping
+        self.network_.biases[-1] += (1 - damping) * self._constant(targets, weight)
 
-        def held_loss(scores: list[Array], damping: float) -> float:
-            own = zip(scores, constants, trials, strict=False)
-            return sum(
-                float(weight[held] @ self._losses(flat + damping * (found - flat), targets[held]))
-                for found, flat, (_, held) in own
-            ) / float(total)
+    def _train(
+        self,
+        trainers: list["_Trainer"],
+        splits: list[Split],
+        numbers: Matrix,
+        levels: Array,
+        targets: Array,
+        weight: Array,
+        rng: np.random.Generator,
+    ) -> float:
+        """Train until progress stops, and leave the last trainer at the best epoch.
 
-        least_loss, best, best_damping = np.inf, runs[-1].average.copy(), 0.0
+        Return the best damping: 1 keeps the network's scores, and 0 replaces them by a constant.
+        """
+        held_out = [held for _, held in splits]
+        constants = [self._constant(targets[train], weight[train]) for train, _ in splits]
+        held_out_weight = float(sum(weight[held].sum() for held in held_out))
+
+        def held_out_loss(scores: list[Array], damping: float) -> float:
+            total = 0.0
+            for found, constant, held in zip(scores, constants, held_out, strict=True):
+                damped = constant + damping * (found - constant)
+                total += float(weight[held] @ self._losses(damped, targets[held]))
+            return total / held_out_weight
+
+        dampings = DAMPINGS if len(splits) > 1 else DAMPINGS[:1]
+        best_loss, best_parameters, best_damping = np.inf, trainers[-1].average.copy(), 0.0
         rate, n_stalled = self.learning_rate_init, 0
-        for self.n_iter_ in range(1, self.max_iter + 1):  # noqa: B020
-            for run in runs:
-                for rows in _batches(run.rows, weight[run.rows], run.n_batches, run.size, rng):
-                    *inputs, scores = self._forward(run.network, numbers[rows], levels[rows])
-                    error = (self._link(scores) - targets[rows]) / len(rows)
-                    run.step(inputs, levels[rows], error, rate)
-            found = [
-                self._forward(run.averaged, numbers[held], levels[held])[-1]
-                for run, (_, held) in zip(runs, trials, strict=False)
+        for epoch in range(1, self.max_iter + 1):
+            self.n_iter_ = epoch
+            for trainer in trainers:
+                for rows in trainer.batches(weight, rng):
+                    *inputs, output = self._forward(trainer.network, numbers[rows], levels[rows])
+                    error = (self._link(output) - targets[rows]) / len(rows)
+                    trainer.step(inputs, levels[rows], error, rate)
+            scores = [
+                self._forward(trainer.averaged_network, numbers[held], levels[held])[-1]
+                for trainer, held in zip(trainers, held_out, strict=False)
             ]
-            loss, damping = min((held_loss(found, own), own) for own in dampings)
-            n_stalled = 0 if loss < least_loss * (1 - self.tol) - 1e-5 else n_stalled + 1
-            if loss < least_loss:
-                best, least_loss, best_damping = runs[-1].average.copy(), loss, damping
+            loss, damping = min((held_out_loss(scores, damping), damping) for damping in dampings)
+            n_stalled = 0 if loss < best_loss * (1 - self.tol) - 1e-5 else n_stalled + 1
+            if loss < best_loss:
+                best_loss, best_parameters, best_damping = (
+                    loss,
+                    trainers[-1].average.copy(),
+                    damping,
+                )
             if n_stalled >= self.n_iter_no_change or seconds_left() <= 0:
                 break
             if n_stalled % 3 == 2:
                 rate /= 2
-        # The network has to beat a constant, which is a damping of 0.
-        if not least_loss < held_loss([np.zeros_like(targets[held]) for _, held in trials], 0.0):
-            best_damping = 0.0
-        runs[-1].average[:], self.network_ = best, runs[-1].averaged
-        self.network_.weights[-1] *= best_damping
-        self.network_.biases[-1] *= best_damping
-        self.network_.biases[-1] += (1 - best_damping) * self._constant(targets, weight)
+        trainers[-1].average[:] = best_parameters
+        constant_loss = held_out_loss([np.zeros_like(targets[held]) for held in held_out], 0.0)
+        return best_damping if best_loss < constant_loss else 0.0
 
     def _batch_size(self, n_rows: int) -> int:
         if self.batch_size == "auto":
             return int(np.clip(n_rows // 32, 32, 256))
         return min(self.batch_size, n_rows)
 
-    def _trials(self, data: Dataset, rng: np.random.Generator) -> tuple[list[Split], bool]:
-        """Return the splits that measure progress, and whether the one split's network is kept."""
+    def _splits(self, data: Dataset, rng: np.random.Generator) -> tuple[list[Split], bool]:
+        """Return the splits that measure progress, and whether to also train on all rows."""
         plan = ValidationPlan(data)
         if self.early_stopping:
             share = min(self.validation_fraction, MAX_VALIDATION_ROWS / data.n_rows)
             train, held = plan.hold_back(share, rng)
             counts = np.bincount(data.y[held]) if data.classes is not None else np.zeros(0)
-            n_events = len(held) - counts.max(initial=0)
-            if len(held) >= MIN_VALIDATION_ROWS and n_events >= MIN_VALIDATION_EVENTS:
-                # Where the latest rows are held back, the model must still learn from them.
-                return [(train, held)], plan.times is None
+            n_minority = len(held) - counts.max(initial=0)
+            if len(held) >= MIN_VALIDATION_ROWS and n_minority >= MIN_MINORITY_ROWS:
+                # If the latest rows are held out, the final model must still learn from them.
+                return [(train, held)], plan.times is not None
             if data.n_rows >= MIN_VALIDATION_ROWS:
-                with suppress(InputError):  # There are too few groups or times for folds.
-                    return plan.folds(N_FOLDS, rng), False
-        return [(np.arange(data.n_rows), rng.permutation(data.n_rows)[:MAX_VALIDATION_ROWS])], True
+                with suppress(InputError):  # There may be too few groups or times for folds.
+                    return plan.folds(N_FOLDS, rng), True
+        return [(np.arange(data.n_rows), rng.permutation(data.n_rows)[:MAX_VALIDATION_ROWS])], False
 
     def _assign_embeddings(self, matrix: Matrix) -> int:
-        """Number the levels of the columns that are too many to one-hot; return how many."""
+        """Give embeddings to the columns with too many categories to one-hot. Return how many."""
         self.embedding_of_slot_: dict[int, Array] = {}
         n_levels = 0
-        for column, slots in enumerate(self.space_.encoder.slots(matrix)):
+        for column, slots in enumerate(self.standardiser_.encoder.slots(matrix)):
             if slots.max() > MAX_ONE_HOT:
-                is_common = np.bincount(slots) >= MIN_LEVEL_ROWS
+                is_common = np.bincount(slots) >= MIN_ROWS_PER_EMBEDDING
                 self.embedding_of_slot_[column] = n_levels + is_common.cumsum() * is_common
                 n_levels += 1 + int(is_common.sum())
         return n_levels
 
     def _numbers(self, matrix: Matrix) -> Matrix:
-        """Return the network's float32 inputs, without the ramps and the embeddings."""
-        encoder = self.space_.encoder
-        codes = [
-            level_code(slots, encoder.n_slots[column])
+        """Return the standardised numbers and the one-hot categories, as float32."""
+        encoder = self.standardiser_.encoder
+        one_hots = [
+            category_vectors(slots, encoder.n_slots[column])
             for column, slots in enumerate(encoder.slots(matrix))
             if column not in self.embedding_of_slot_
         ]
-        return joined([self.space_.numbers(matrix), *codes], np.float32)
+        return hstack([self.standardiser_.numbers(matrix), *one_hots], np.float32)
 
     def _levels(self, matrix: Matrix) -> Array:
-        """Return the numbers of each row's embeddings."""
-        slots = self.space_.encoder.slots(matrix) if self.embedding_of_slot_ else []
-        levels = [own[slots[column]] for column, own in self.embedding_of_slot_.items()]
+        """Return the positions of each row's embeddings, (n_rows, n_embedded_columns)."""
+        slots = self.standardiser_.encoder.slots(matrix) if self.embedding_of_slot_ else []
+        levels = [lookup[slots[column]] for column, lookup in self.embedding_of_slot_.items()]
         return np.array(levels, np.intp).reshape(len(levels), matrix.shape[0]).T.copy()
 
 
-class PerceptronClassifier(Classifier, _Perceptron):
-    """A neural network that minimises log loss."""
+class MLPClassifier(Classifier, _MLP):
+    __doc__ = _MLP.__doc__
 
     def _link(self, scores: Array) -> Array:
-        # Probabilities far below this would be subnormal in float32, and slow.
+        # Far smaller probabilities would be subnormal in float32, and slow.
         return np.maximum(probabilities(scores), 1e-13).astype(scores.dtype, copy=False)
 
     def _losses(self, scores: Array, targets: Array) -> Array:
@@ -253,8 +314,8 @@ class PerceptronClassifier(Classifier, _Perceptron):
         return np.asarray(np.log(np.average(targets, axis=0, weights=weight) + 1e-6), np.float32)
 
 
-class PerceptronRegressor(Regressor, _Perceptron):
-    """A neural network that minimises squared error."""
+class MLPRegressor(Regressor, _MLP):
+    __doc__ = _MLP.__doc__
 
     def _link(self, scores: Array) -> Array:
         return scores
@@ -266,12 +327,193 @@ class PerceptronRegressor(Regressor, _Perceptron):
         return np.asarray(np.average(targets, axis=0, weights=weight), np.float32)
 
 
-def _batches(
-    rows: Array, weight: Array, n_batches: int, size: int, rng: np.random.Generator
-) -> Iterator[Array]:
-    """Draw rows by weight, as evenly as can be: uneven weights within a batch would be noise."""
-    order = rng.permutation(len(rows))
-    ends, n_draws = np.cumsum(weight[order]), n_batches * size
-    marks = (np.arange(n_draws) + rng.random()) * (ends[-1] / n_draws)
-    drawn = rows[order[np.searchsorted(ends[:-1], marks)]]
-    return iter(rng.permutation(drawn).reshape(n_batches, size))
+@storable(name="piecewise_linear_encoding")
+@dataclass(frozen=True, eq=False)
+class PiecewiseLinearEncoding:
+    """One input for each bin of each column. It rises across its bin and is flat on both sides.
+
+    Attributes
+    ----------
+    columns : ndarray of shape (n_bins,)
+        The column of each bin.
+    starts, widths : ndarray of shape (n_bins,)
+        The lower edge and the width of each bin.
+    offsets : ndarray of shape (n_bins,)
+        What is subtracted from each input to bring its mean near 0.
+    """
+
+    columns: Array
+    starts: Array
+    widths: Array
+    offsets: Array
+
+    @classmethod
+    def from_numbers(cls, numbers: Array) -> Self:
+        """Cut each column of float32 numbers into as many bins as the rows can support."""
+        n_rows, n_columns = numbers.shape
+        n_bins = min(MAX_BINS_PER_COLUMN, MAX_BINS // max(n_columns, 1), n_rows // MIN_ROWS_PER_BIN)
+        sample = numbers[:: 1 + n_rows // MAX_BINNING_ROWS]
+        bins = []
+        for column, values in enumerate(sample.T if n_bins > 1 else ()):
+            edges = _bin_edges(values, n_bins)
+            for start, width in zip(edges[:-1], np.diff(edges), strict=True):
+                bins.append((column, start, width, BIN_HEIGHT * np.mean(values > start)))
+        columns, starts, widths, offsets = np.array(bins, np.float32).reshape(-1, 4).T.copy()
+        return cls(columns.astype(np.intp), starts, widths, offsets)
+
+    def __call__(self, numbers: Array) -> Array:
+        """Return the inputs, (n_rows, n_bins)."""
+        heights: Array = numbers.take(self.columns, axis=1)
+        heights -= self.starts
+        heights *= BIN_HEIGHT / self.widths
+        heights.clip(0, BIN_HEIGHT, out=heights)
+        heights -= self.offsets
+        return heights
+
+
+def _bin_edges(values: Array, n_bins: int) -> Array:
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= 2:
+        return distinct[:0]
+    # Rows and distinct values count equally, so that one common value cannot take all the edges.
+    ends = np.cumsum(counts + len(values) / len(distinct))
+    chosen = np.searchsorted(ends[:-1], np.linspace(0, ends[-1], n_bins + 1))
+    # A value that few rows have would reveal them, so the mean of the nearest rows replaces it.
+    size = MIN_ROWS_PER_MEAN
+    firsts = ((counts.cumsum() - counts)[chosen] - size // 2).clip(0, len(values) - size)
+    means = np.sort(values)[firsts[:, None] + np.arange(size)].mean(axis=1)
+    return np.unique(np.where(counts[chosen] < size, means, distinct[chosen]))
+
+
+@storable(name="network")
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Dense layers whose inputs are some numbers and the embeddings of some categories.
+
+    Attributes
+    ----------
+    embeddings : ndarray of shape (n_levels, EMBEDDING_WIDTH)
+        A vector for each category.
+    weights, biases : list of ndarray
+        The parameters of each layer.
+    """
+
+    embeddings: Array
+    weights: list[Array]
+    biases: list[Array]
+
+    @classmethod
+    def zeros(cls, n_levels: int, widths: list[int]) -> tuple[Array, Self]:
+        """Return a float32 vector of zeros, and a network whose arrays are views of it."""
+        shapes = [(n_levels, EMBEDDING_WIDTH), *pairwise(widths), *((1, n) for n in widths[1:])]
+        ends = np.cumsum([rows * columns for rows, columns in shapes])
+        vector = np.zeros(ends[-1], np.float32)
+        pieces = zip(np.split(vector, ends[:-1]), shapes, strict=True)
+        views = [piece.reshape(shape) for piece, shape in pieces]
+        return vector, cls(views[0], views[1 : len(widths)], views[len(widths) :])
+
+    def in_double_precision(self) -> Self:
+        return replace(self, weights=[weight.astype(np.float64) for weight in self.weights])
+
+    def forward(self, numbers: Matrix, levels: Array) -> list[Array]:
+        """Return the input of each layer and, last, the output, in the precision of `numbers`."""
+        if levels.size:
+            numbers = np.hstack([numbers, self.embeddings[levels].reshape(len(levels), -1)])
+        activations = [numbers]
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            if len(activations) > 1:
+                np.maximum(activations[-1], 0, out=activations[-1])
+            activations.append(activations[-1] @ weight)
+            activations[-1] += bias
+        return activations
+
+    def backward(self, inputs: list[Matrix], levels: Array, error: Array, gradient: Self) -> None:
+        """Backpropagate `error`, the loss's gradient by the output, and write to `gradient`."""
+        ones = np.ones((1, len(error)), error.dtype)
+        for layer in reversed(range(len(self.weights))):
+            if sparse.issparse(inputs[layer]):
+                gradient.weights[layer][:] = inputs[layer].T @ error
+            else:
+                np.matmul(inputs[layer].T, error, out=gradient.weights[layer])
+            np.matmul(ones, error, out=gradient.biases[layer])
+            if layer:
+                error = np.dot(error, self.weights[layer].T)
+                error *= inputs[layer] > 0
+        if levels.size:
+            error = error @ self.weights[0][-levels.shape[1] * EMBEDDING_WIDTH :].T
+            gradient.embeddings.fill(0)
+            cells = levels[:, :, None] * EMBEDDING_WIDTH + np.arange(EMBEDDING_WIDTH)
+            np.add.at(gradient.embeddings.ravel(), cells.ravel(), error.ravel())
+
+
+class _Trainer:
+    """Trains one network on some rows, and keeps a running average of its parameters."""
+
+    def __init__(
+        self,
+        rows: Array,
+        batch_size: int,
+        n_levels: int,
+        widths: list[int],
+        decay: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._rows, self._batch_size = rows, batch_size
+        self._n_batches = int(np.clip(len(rows) // batch_size, MIN_BATCHES, MAX_BATCHES))
+        parameters, self.network = Network.zeros(n_levels, widths)
+        self._gradient, self._gradient_by_layer = Network.zeros(n_levels, widths)
+        self.average, self.averaged_network = Network.zeros(n_levels, widths)
+        for layer in self.network.weights:
+            layer[:] = rng.uniform(-1, 1, layer.shape) / np.sqrt(max(len(layer), 1))
+        self._adam = Adam(parameters, self.average, decay, memory=self._n_batches)
+
+    def batches(self, weight: Array, rng: np.random.Generator) -> Iterator[Array]:
+        """Return the batches of one epoch.
+
+        Rows are drawn in proportion to their weights, by systematic sampling. Weighting the rows
+        inside a batch instead would make the gradient noisier.
+        """
+        rows = self._rows[rng.permutation(len(self._rows))]
+        ends, n_draws = np.cumsum(weight[rows]), self._n_batches * self._batch_size
+        positions = (np.arange(n_draws) + rng.random()) * (ends[-1] / n_draws)
+        drawn = rows[np.searchsorted(ends[:-1], positions)]
+        return iter(rng.permutation(drawn).reshape(self._n_batches, self._batch_size))
+
+    def step(self, inputs: list[Matrix], levels: Array, error: Array, rate: float) -> None:
+        self.network.backward(inputs, levels, error, self._gradient_by_layer)
+        self._adam.step(self._gradient, rate)
+
+
+class Adam:
+    """Adam with decoupled weight decay. It also averages the parameters over `memory` steps."""
+
+    def __init__(self, parameters: Array, average: Array, decay: float, memory: float) -> None:
+        self._vectors = parameters, average, np.zeros_like(parameters), np.zeros_like(parameters)
+        self._decay, self._memory, self._n_steps = decay, memory, 0
+
+    def step(self, gradient: Array, rate: float) -> None:
+        self._n_steps += 1
+        unbiased = rate * np.sqrt(1 - 0.99**self._n_steps) / (1 - 0.9**self._n_steps)
+        blend = max(1 / self._memory, 1 / self._n_steps)
+        factors = np.float32(unbiased), np.float32(1 - rate * self._decay), np.float32(blend)
+        _adam_step(*self._vectors, gradient, *factors)
+
+
+@kernel
+def _adam_step(
+    parameters: Array,
+    average: Array,
+    mean: Array,
+    square: Array,
+    gradient: Array,
+    rate: np.float32,
+    shrink: np.float32,
+    blend: np.float32,
+) -> None:
+    # The floor keeps the moments of dead units from decaying into slow subnormal numbers.
+    floor, epsilon = np.float32(1e-20), np.float32(1e-8)
+    for i in range(len(parameters)):
+        mean[i] += np.float32(0.1) * (gradient[i] - mean[i]) + floor
+        square[i] += np.float32(0.01) * (gradient[i] * gradient[i] - square[i]) + floor
+        parameters[i] = shrink * parameters[i] - rate * mean[i] / (np.sqrt(square[i]) + epsilon)
+        average[i] += blend * (parameters[i] - average[i])

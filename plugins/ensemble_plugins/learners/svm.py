@@ -1,10 +1,10 @@
-"""Support vector machines: for classes, one against one, and for numbers."""
+"""Support vector machines. Scikit-learn's LIBSVM trains them, and we keep only plain arrays."""
 
-from itertools import combinations
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, FiniteFloat
+from scipy import sparse
 
 from ensemble_core.kit import (
     Array,
@@ -16,23 +16,57 @@ from ensemble_core.kit import (
     Positive,
     Regressor,
     ValidationPlan,
+    deferred,
 )
-from ensemble_plugins.learners.base import MatrixLearner, fit_slope, weights_of
-from ensemble_plugins.learners.blocks import Matrix, row_blocks, side_by_side
-from ensemble_plugins.learners.distinct import thin
-from ensemble_plugins.learners.dual import solve_dual
-from ensemble_plugins.learners.space import Anchors, Space, squared_norms
+from ensemble_plugins.learners.base import (
+    MATRIX_LEARNER_ATTRIBUTES,
+    MatrixLearner,
+    fit_slope,
+    weights_of,
+)
+from ensemble_plugins.learners.matrices import (
+    Matrix,
+    ReferencePoints,
+    dense,
+    map_threads,
+    row_blocks,
+    squared_norms,
+)
+from ensemble_plugins.learners.preprocessing import Standardiser, priority_sample
+
+svm = deferred("sklearn.svm")
 
 Kernel = Literal["rbf", "linear", "poly"]
 Gamma = Positive | Literal["scale"]
 Degree = Annotated[int, Field(ge=1, le=100)]
+
 CALIBRATION_SHARE = 0.2
 MAX_CALIBRATION_ROWS = 2_000
-USUAL_SLOPE = 2.0  # Of log-odds against margins.
+PRIOR_SLOPE = 2.0  # The log-odds for a margin of 1.
+
+_PARAMETERS = """C : float, default=1.0
+        The cost of a row on the wrong side of the margin. A smaller value regularises more.
+    kernel : "rbf", "linear" or "poly", default="rbf"
+        The kernel, which is applied to the standardised columns.
+    gamma : float or "scale", default="scale"
+        The kernel's coefficient. "scale" is 1 over the total variance of the columns.
+    degree : int, default=3
+        The degree of the "poly" kernel.
+    coef0 : float, default=0.0
+        The constant term of the "poly" kernel.
+    max_samples : int or None, default=10000
+        Train on a sample of about this many rows at most, since time grows with their square."""
+_ATTRIBUTES = f"""support_vectors_ : ndarray or sparse array of shape (n_vectors, n_coordinates)
+        The standardised training rows that the model is made of.
+    gamma_ : float
+        The value of `gamma` that was used.
+    standardiser_ : Standardiser
+        The preprocessing.
+    {MATRIX_LEARNER_ATTRIBUTES}"""
 
 
-class _Machine(MatrixLearner):
-    """A kernel expansion over support vectors."""
+class _SVM(MatrixLearner):
+    """The kernel and the training that the classifier and the regressor share."""
 
     support_vectors_: Matrix
     dual_coef_: Array
@@ -54,28 +88,30 @@ class _Machine(MatrixLearner):
         self.coef0 = coef0
         self.max_samples = max_samples
 
-    def get_ready(self) -> None:
-        self._anchors = Anchors(self.space_.checked(self.support_vectors_))
+    def prepare_prediction(self) -> None:
+        self.standardiser_.check_width(self.support_vectors_)
+        self._references = ReferencePoints(self.support_vectors_)
 
     def cells_per_row(self) -> int:
-        return len(self.dual_coef_.T) + 4 * len(self.intercepts_) + self.space_.cells_per_point
+        n_vectors, n_pairs = self.dual_coef_.shape[1], len(self.intercepts_)
+        return int(n_vectors + 4 * n_pairs + self.standardiser_.cells_per_point)
 
     @property
     def has_spectrum(self) -> bool:
-        """Whether `random_features` can stand in for this model."""
+        """Whether `random_features` can approximate this model."""
         return self.kernel == "rbf"
 
     def spectrum(self, n_directions: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the factors, by coordinate and by draw, from normal draws to frequencies."""
+        """Return the factors, per coordinate and per draw, from normal draws to frequencies."""
         width = self.support_vectors_.shape[1]
         return np.full(width, np.sqrt(2 * self.gamma_)), np.ones(n_directions)
 
     def _prepare(self, data: Dataset) -> tuple[Dataset, Matrix]:
-        """Set up the space and the kernel, and return the rows to train on and their points."""
-        self.space_, data = Space.of(data)
+        """Fit the preprocessing and `gamma_`. Return the rows to train on, and their points."""
+        self.standardiser_, data = Standardiser.from_data(data)
         if self.max_samples is not None:
-            data = thin(data, self.max_samples)
-        points = self.space_.points_of(data)
+            data = priority_sample(data, self.max_samples)
+        points = self.standardiser_.points_of(data)
         mean = points.mean(axis=0)
         variance = squared_norms(points).mean(dtype=np.float64) - mean @ mean
         self.gamma_ = float(1 / max(variance, 1e-3) if self.gamma == "scale" else self.gamma)
@@ -85,94 +121,137 @@ class _Machine(MatrixLearner):
                 raise InputError("The polynomial kernel overflows; lower gamma, coef0 or degree.")
         return data, points
 
-    def _similarities(self, points: Matrix, anchors: Anchors) -> Array:
+    def _train(self, solver: Any, points: Matrix, y: Array, weight: Array) -> None:
+        """Fit an `SVC` or `SVR` with this model's parameters, and copy its arrays."""
+        solver.set_params(
+            C=self.C, kernel=self.kernel, gamma=self.gamma_, degree=self.degree, coef0=self.coef0
+        )
+        if sparse.issparse(points):  # LIBSVM needs 32-bit indices. This constructor narrows them.
+            arrays = points.data, points.indices, points.indptr
+            solver.fit(sparse.csr_matrix(arrays, points.shape, copy=True), y, weight)
+        else:
+            solver.fit(points, y, weight)
+        self.support_vectors_ = points[solver.support_]
+        self.dual_coef_, self.intercepts_ = dense(solver.dual_coef_), solver.intercept_
+
+    def _kernel_matrix(self, points: Matrix) -> Array:
+        """Return the kernel between some points and the support vectors."""
         if self.kernel == "linear":
-            return anchors.dots(points)
+            return self._references.dots(points)
         if self.kernel == "poly":
-            return (self.gamma_ * anchors.dots(points) + self.coef0) ** self.degree
-        exponents = anchors.squared_distances(points)
+            return (self.gamma_ * self._references.dots(points) + self.coef0) ** self.degree
+        exponents = self._references.squared_distances(points)
         exponents *= -self.gamma_
         np.maximum(exponents, -60, out=exponents)  # Subnormal numbers are slow.
         return np.asarray(np.exp(exponents, out=exponents))
 
 
-class SupportVectorClassifier(Classifier, _Machine):
-    """One machine for each pair of classes, with probabilities calibrated on held-back rows.
+class SVMClassifier(Classifier, _SVM):
+    __doc__ = f"""A support vector machine with probabilities calibrated on held-out rows.
 
-    Args:
-        C, kernel, gamma, degree, coef0: As in scikit-learn's `SVC`, on the scaled columns.
-        max_samples: Train on about this many rows at most, since time grows with their square.
+    There is one machine for each pair of classes.
 
-    Attributes:
-        class_ends_: Where each class's support vectors end.
-        dual_coef_: Each vector's coefficient against each other class, (n_classes - 1, n_vectors).
-        intercepts_: Of each pair, whose margin is positive for its first class.
+    Parameters
+    ----------
+    {_PARAMETERS}
+
+    Attributes
+    ----------
+    dual_coef_ : ndarray of shape (n_classes - 1, n_vectors)
+        Each support vector's coefficient against each other class.
+    class_ends_ : ndarray of shape (n_classes,)
+        Where each class's support vectors end.
+    intercepts_ : ndarray of shape (n_pairs,)
+        The intercept of each pair. A positive margin favours the pair's first class.
+    slope_ : float
+        The factor that turns margins into log-odds.
+    {_ATTRIBUTES}
+
+    References
+    ----------
+    Chang and Lin (2011), "LIBSVM: a library for support vector machines".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import build
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = build(dict(use="svm", C=3.0))
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     def learn_matrix(self, data: Dataset) -> None:
         data, points = self._prepare(data)
         train, held = ValidationPlan(data).hold_back(CALIBRATION_SHARE, np.random.default_rng(0))
-        self.slope_ = USUAL_SLOPE
+        self.slope_ = PRIOR_SLOPE
         if len(held) and len(np.unique(data.y[train])) == data.y.max() + 1:
-            self._separate(data.take(train), points[train])
+            self._train_pairs(data.take(train), points[train])
             held = held[:: 1 + len(held) // (MAX_CALIBRATION_ROWS + 1)]
             self._calibrate(data.take(held), points[held])
-        self._separate(data, points)
+        self._train_pairs(data, points)
 
     def predict_matrix(self, matrix: Matrix) -> Array:
-        return _couple(self.slope_ * self._margins(self.space_.points(matrix)))
+        return _couple(self.slope_ * self._margins(self.standardiser_.points(matrix)))
 
-    def _separate(self, data: Dataset, points: Matrix) -> None:
-        n_classes, limits = data.y.max() + 1, self.C * weights_of(data)
-        rows_of_class = [np.flatnonzero(data.y == code) for code in range(n_classes)]
-        dual_coef = np.zeros((n_classes - 1, data.n_rows))
-
-        def separate(pair: tuple[int, int]) -> float:
-            first, second = pair
-            rows = np.concatenate([rows_of_class[first], rows_of_class[second]])
-            signs = np.where(is_first := data.y[rows] == first, 1.0, -1.0)
-            bounds = np.array([~is_first, is_first]) * signs * limits[rows]
-            own, intercept = solve_dual(points[rows], signs, bounds, 0.0, self._similarities)
-            dual_coef[np.where(is_first, second - 1, first), rows] = own
-            return intercept
-
-        self.intercepts_ = np.array(side_by_side(separate, [*combinations(range(n_classes), 2)]))
-        support = [rows[dual_coef[:, rows].any(axis=0)] for rows in rows_of_class]
-        self.class_ends_, rows = np.cumsum([len(rows) for rows in support]), np.concatenate(support)
-        self.support_vectors_, self.dual_coef_ = points[rows], dual_coef[:, rows]
+    def _train_pairs(self, data: Dataset, points: Matrix) -> None:
+        solver = svm.SVC(random_state=0)
+        self._train(solver, points, data.y, weights_of(data))
+        self.class_ends_ = np.cumsum(solver.n_support_)
+        if len(self.class_ends_) == 2:  # With two classes, scikit-learn reverses the signs.
+            self.dual_coef_, self.intercepts_ = -self.dual_coef_, -self.intercepts_
 
     def _margins(self, points: Matrix) -> Array:
-        """Return how far each class beats each other one, (n_rows, n_classes, n_classes)."""
-        similarities = self._similarities(points, self._anchors)
-        n_classes = len(self.dual_coef_) + 1
-        pull = np.zeros((len(similarities), n_classes, n_classes))
+        """Return each class's margin over each other class, (n_rows, n_classes, n_classes)."""
+        kernel_matrix, n_classes = self._kernel_matrix(points), len(self.dual_coef_) + 1
+        sums = np.zeros((len(kernel_matrix), n_classes, n_classes))
         for code, end in enumerate(self.class_ends_):
-            own = slice(self.class_ends_[code - 1] if code else 0, end)
+            vectors = slice(self.class_ends_[code - 1] if code else 0, end)
             others = np.arange(n_classes) != code
-            pull[:, code, others] = similarities[:, own] @ self.dual_coef_[:, own].T
+            sums[:, code, others] = kernel_matrix[:, vectors] @ self.dual_coef_[:, vectors].T
         first, second = np.triu_indices(n_classes, 1)
-        margins = pull[:, first, second] + pull[:, second, first] + self.intercepts_
-        pull[:, first, second], pull[:, second, first] = margins, -margins
-        return pull
+        margins = sums[:, first, second] + sums[:, second, first] + self.intercepts_
+        sums[:, first, second], sums[:, second, first] = margins, -margins
+        return sums
 
     def _calibrate(self, held: Dataset, points: Matrix) -> None:
-        self.get_ready()
+        self.prepare_prediction()
         blocks = row_blocks(points, self.cells_per_row())
-        margins = side_by_side(lambda rows: self._margins(points[rows]), blocks)
+        margins = map_threads(lambda rows: self._margins(points[rows]), blocks)
 
         def proba_at(slope: float) -> Array:
-            return np.vstack(side_by_side(lambda own: _couple(slope * own), margins))
+            return np.vstack(map_threads(lambda block: _couple(slope * block), margins))
 
-        self.slope_ = fit_slope(proba_at, held, USUAL_SLOPE, spread=1.0)
+        self.slope_ = fit_slope(proba_at, held, PRIOR_SLOPE, prior_spread=1.0)
 
 
-class SupportVectorRegressor(Regressor, _Machine):
-    """Epsilon-insensitive kernel regression.
+class SVMRegressor(Regressor, _SVM):
+    __doc__ = f"""Support vector regression.
 
-    Args:
-        C, kernel, gamma, degree, coef0: As in scikit-learn's `SVR`, on the scaled columns.
-        epsilon: The error that costs nothing, in standard deviations of the target.
-        max_samples: Train on about this many rows at most, since time grows with their square.
+    Parameters
+    ----------
+    {_PARAMETERS}
+    epsilon : float, default=0.1
+        Errors up to this size cost nothing. It is in standard deviations of the target.
+
+    Attributes
+    ----------
+    dual_coef_ : ndarray of shape (1, n_vectors)
+        The coefficient of each support vector.
+    intercepts_ : ndarray of shape (1,)
+        The intercept.
+    {_ATTRIBUTES}
+
+    References
+    ----------
+    Chang and Lin (2011), "LIBSVM: a library for support vector machines".
+
+    Examples
+    --------
+    >>> from ensemble_core import build
+    >>> model = build(dict(use="svm", C=10.0), task="regression")
+    >>> model.fit([[1], [2], [3], [4]], [1, 4, 4, 1]).predict([[1], [2]]).round()
+    array([1., 4.])
     """
 
     def __init__(
@@ -190,18 +269,17 @@ class SupportVectorRegressor(Regressor, _Machine):
 
     def learn_matrix(self, data: Dataset) -> None:
         data, points = self._prepare(data)
-        # The solver's path hangs on the last bits, which differ between units of the target.
-        targets, bounds = data.y.astype(np.float32), np.outer([-self.C, self.C], weights_of(data))
-        own, intercept = solve_dual(points, targets, bounds, self.epsilon, self._similarities)
-        self.support_vectors_, self.dual_coef_ = points[own != 0], own[None, own != 0]
-        self.intercepts_ = np.array([intercept])
+        # The solver's path depends on the target's last bits, which change with its units.
+        targets = data.y.astype(np.float32)
+        solver = svm.SVR(epsilon=self.epsilon)
+        self._train(solver, points, targets, weights_of(data))
 
     def predict_matrix(self, matrix: Matrix) -> Array:
-        similarities = self._similarities(self.space_.points(matrix), self._anchors)
-        return np.asarray(similarities @ self.dual_coef_.T + self.intercepts_)
+        kernel_matrix = self._kernel_matrix(self.standardiser_.points(matrix))
+        return np.asarray(kernel_matrix @ self.dual_coef_.T + self.intercepts_)
 
 
 def _couple(log_odds: Array) -> Array:
-    """Turn pairwise log-odds into probabilities: 1 / p[i] is the sum of all p[j] / p[i]."""
+    """Turn pairwise log-odds into probabilities, using that 1 / p[i] is the sum of p[j] / p[i]."""
     proba = 1 / np.exp(-log_odds.clip(-200, 200)).sum(axis=2)
     return np.asarray(proba / proba.sum(axis=1, keepdims=True))

@@ -1,4 +1,4 @@
-"""Categories as ordered target statistics (Prokhorenkova et al., 2018), for any learner."""
+"""Ordered target encoding of categories, for any learner."""
 
 import numpy as np
 
@@ -12,28 +12,51 @@ from ensemble_core.kit import (
     Seed,
     ValidationPlan,
 )
-from ensemble_plugins.learners.base import MIN_ROWS, weights_of
-from ensemble_plugins.learners.deriving import Deriving
-from ensemble_plugins.learners.encoding import level_codes
+from ensemble_plugins.learners.base import MIN_ROWS_PER_MEAN, relative_weights
+from ensemble_plugins.learners.derived_columns import (
+    DERIVED_COLUMNS_ATTRIBUTES,
+    DerivedColumnsLearner,
+)
+from ensemble_plugins.learners.preprocessing import level_codes
 
 MAX_CLASSES = 10  # Only the commonest classes get a statistic.
 
 
-class _TargetEncoded(Deriving):
-    """A learner that sees each category as its level's mean target and its level's size.
+class _TargetEncoded(DerivedColumnsLearner):
+    __doc__: str | None = f"""A learner that sees each category as its mean target and its size.
 
     In training, a row's mean is taken over the rows before it, in time or else in a random order,
-    and never over its own group or copies. So its target cannot leak into its features. A level
-    of fewer than five rows has no mean, which would give their targets away.
+    and never over its group or its copies. So its target cannot leak into its features. A category
+    with fewer than five distinct rows gets no mean, because that would reveal their targets.
 
-    Args:
-        learner: What learns from the numbers.
-        smoothing: How many rows of the overall mean are mixed into each level.
-        random_state: Seeds the order, and the learner unless it has a seed of its own.
+    Parameters
+    ----------
+    learner : learner spec, default="boosting"
+        The learner that is fitted to the encoded table.
+    smoothing : float, default=5.0
+        Each category's mean is shrunk towards the overall mean, with the weight of this many rows.
+    random_state : int, RandomState, Generator or None, default=None
+        The seed for the order, and for the inner learner unless that has one already.
 
-    Attributes:
-        statistics_: By categorical column, a row for each level and, last, for the
-            missing value: the mean targets less the overall ones, then the size.
+    Attributes
+    ----------
+    statistics_ : dict of int to ndarray
+        For each categorical column, a row for each category and, last, for the missing value. A
+        row holds the mean targets minus the overall means, and then the category's size.
+    {DERIVED_COLUMNS_ATTRIBUTES}
+
+    References
+    ----------
+    Prokhorenkova et al. (2018), "CatBoost: unbiased boosting with categorical features".
+
+    Examples
+    --------
+    >>> from ensemble_core import build
+    >>> X, y = [["Oslo"], ["Rome"]] * 20, range(40)
+    >>> model = build(dict(use="target_encoded", learner="linear"), task="regression").fit(X, y)
+    >>> model.statistics_[0][:2]
+    array([[-0.4, 20. ],
+           [ 0.4, 20. ]])
     """
 
     def __init__(
@@ -48,26 +71,30 @@ class _TargetEncoded(Deriving):
 
     def learn_columns(self, data: Dataset, is_free: Array, rng: np.random.Generator) -> Array:
         plan = ValidationPlan(data)
-        turns = _turns(plan, np.random.default_rng(rng.integers(2**32)))
+        ranks = _ranks(plan, np.random.default_rng(rng.integers(2**32)))
         distinct = slice(None) if plan.copies is None else np.unique(plan.copies, True)[1]
-        amounts, n_levels = _amounts(data), data.table.schema.n_levels
+        terms, n_levels = _terms(data), data.table.schema.n_levels
         self.kept_ = np.flatnonzero(n_levels == 0)
-        self.origins_ = np.flatnonzero(n_levels).repeat(amounts.shape[1])[:, None]
+        self.origins_ = np.flatnonzero(n_levels).repeat(terms.shape[1])[:, None]
         self.statistics_: dict[int, Array] = {}
         blocks: list[Array] = [np.empty((data.n_rows, 0))]
         for column in np.flatnonzero(n_levels).tolist():
             levels = level_codes(data.table.matrix[:, column])
             slots, n_slots = levels % (n_levels[column] + 1), n_levels[column] + 1
-            totals = np.column_stack([np.bincount(slots, own, n_slots) for own in amounts.T])
-            is_common = np.bincount(slots[distinct], minlength=n_slots)[:, None] >= MIN_ROWS
+            totals = np.column_stack([np.bincount(slots, term, n_slots) for term in terms.T])
+            is_common = (
+                np.bincount(slots[distinct], minlength=n_slots)[:, None] >= MIN_ROWS_PER_MEAN
+            )
             means = self._means(totals) * is_common
             self.statistics_[column] = np.column_stack([means, totals[:, -1]])
-            earlier = self._means(_sums_before(amounts, levels, turns)) * is_common[slots]
+            earlier = self._means(_sums_before(terms, levels, ranks)) * is_common[slots]
             blocks += [earlier, totals[levels, -1:]]
         return np.hstack(blocks)
 
     def derive(self, matrix: Array) -> Array:
-        blocks = [own[level_codes(matrix[:, column])] for column, own in self.statistics_.items()]
+        blocks = [
+            table[level_codes(matrix[:, column])] for column, table in self.statistics_.items()
+        ]
         return np.hstack([np.empty((len(matrix), 0)), *blocks])
 
     def _means(self, sums: Array) -> Array:
@@ -75,15 +102,15 @@ class _TargetEncoded(Deriving):
 
 
 class TargetEncodedClassifier(Classifier, _TargetEncoded):
-    """A classifier on its levels' class shares."""
+    __doc__ = _TargetEncoded.__doc__
 
 
 class TargetEncodedRegressor(Regressor, _TargetEncoded):
-    """A regressor on its levels' mean targets."""
+    __doc__ = _TargetEncoded.__doc__
 
 
-def _turns(plan: ValidationPlan, rng: np.random.Generator) -> Array:
-    """Return each row's place in the order. Rows that must stay together share one."""
+def _ranks(plan: ValidationPlan, rng: np.random.Generator) -> Array:
+    """Return each row's rank in the order. Rows that must stay together have the same rank."""
     units = np.arange(plan.data.n_rows) if plan.units is None else plan.units
     if plan.times is None:
         return np.asarray(rng.permutation(units.max() + 1)[units])
@@ -92,9 +119,9 @@ def _turns(plan: ValidationPlan, rng: np.random.Generator) -> Array:
     return np.asarray(np.unique(ends[units], return_inverse=True)[1])
 
 
-def _amounts(data: Dataset) -> Array:
-    """Return each row's centred targets times its weight and, last, that weight."""
-    weight, targets = weights_of(data) / weights_of(data).mean(), data.y[:, None]
+def _terms(data: Dataset) -> Array:
+    """Return the terms of the sums: each row's weighted, centred targets, and then its weight."""
+    weight, targets = relative_weights(data), data.y[:, None]
     if data.classes is not None:
         commonest = np.argsort(-np.bincount(data.y, weight), kind="stable")
         targets = targets == commonest[: 1 if len(commonest) == 2 else MAX_CLASSES]
@@ -102,11 +129,11 @@ def _amounts(data: Dataset) -> Array:
     return np.column_stack([centred * weight[:, None], weight])
 
 
-def _sums_before(amounts: Array, levels: Array, turns: Array) -> Array:
-    """Sum, for each row, the amounts of the rows that have its level and an earlier turn."""
-    keys = levels.astype(np.int64) * (turns.max() + 1) + turns
+def _sums_before(terms: Array, levels: Array, ranks: Array) -> Array:
+    """Sum, for each row, the terms of the rows that have its level and a lower rank."""
+    keys = levels.astype(np.int64) * (ranks.max() + 1) + ranks
     order = np.argsort(keys)
-    running = np.cumsum(np.vstack([0 * amounts[:1], amounts.take(order, axis=0)]), axis=0)
+    running = np.cumsum(np.vstack([0 * terms[:1], terms.take(order, axis=0)]), axis=0)
 
     def before_first_with_same(values: Array) -> Array:
         is_first, firsts = np.diff(values[order], prepend=0) != 0, np.empty_like(order)

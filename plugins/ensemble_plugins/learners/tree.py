@@ -1,4 +1,4 @@
-"""The native histogram tree, and the stump."""
+"""The decision tree and the stump. The core's `Grower` does the growing."""
 
 import copy
 import math
@@ -30,14 +30,18 @@ from ensemble_core.kit import (
     Tree,
     find_leaves,
 )
-from ensemble_plugins.learners.constraints import directions
+from ensemble_plugins.learners.base import LEARNER_ATTRIBUTES
+from ensemble_plugins.learners.constraints import monotonic_directions
+from ensemble_plugins.learners.matrices import WIDE
 
 Auto = Literal["auto"]
 Direction = Literal[-1, 0, 1]
+
+# The grower's names for the criteria, where they differ from scikit-learn's.
 CRITERIA: dict[str, Any] = {"gini": "squared", "squared_error": "squared", "log_loss": "entropy"}
-RANDOM_SHARES = {"best": 0.0, "mixed": 0.8, "random": 1.0}
+RANDOM_SHARES = {"best": 0.0, "mixed": 0.8, "random": 1.0}  # The share of trees with random cuts.
 # What "auto" means where the recipe gives no hint: a fully grown tree.
-ALONE = {
+FULL_TREE = {
     "criterion": "squared",
     "max_depth": None,
     "max_leaf_nodes": None,
@@ -48,50 +52,84 @@ ALONE = {
     "l2_regularization": 0.0,
     "category_smoothing": 0.0,
 }
-WIDE = 500
-SHAPE = ("max_depth", "max_leaf_nodes", "max_features", "splitter")
+# If the user limits a tree's size, these parameters ignore the recipe's hints.
+SHAPE_PARAMETERS = ("max_depth", "max_leaf_nodes", "max_features", "splitter")
 
 
 class HistogramTree(Learner):
-    """A decision tree on binned columns, with missing values and categories taken natively.
+    __doc__: str | None = f"""A decision tree on binned columns, which takes gaps and categories.
 
-    A parameter left at "auto" suits the recipe: alone and in bagging the tree is grown in full,
-    and in boosting the scheme chooses. A limit on size that you set is the only one, and such a
-    tree tries every cut of every column unless you say otherwise.
+    A parameter left at "auto" depends on the recipe. Alone and in bagging, the tree is grown in
+    full. In boosting, the scheme chooses. If you set `max_depth` or `max_leaf_nodes`, that is the
+    only limit on size, and the tree tries every cut of every column unless you say otherwise.
 
-    Args:
-        max_depth: The most splits on the way to a leaf; None for no limit.
-        max_leaf_nodes: The most leaves; the best split is then always made first.
-        min_samples_leaf: The fewest rows in a leaf.
-        min_child_weight: The least weight or, in Newton boosting, Hessian in a leaf.
-        max_features: How many columns each node draws: a count, a share, "sqrt" or "log2".
-        splitter: "random" tries one random cut per column, as extra trees do. With "mixed",
-            four trees in five do that, and the others find the best cuts.
-        criterion: For classes: "gini", "entropy", "error", or "exponential" (Real AdaBoost's).
-        max_bins: The most bins per numeric column. Every category has a bin of its own.
-        bin_weights: With "hessian", boosting places the bin edges anew in every round, by the
-            Hessians or the round's weights. That is several times slower, and helps with few bins.
-        l1_regularization: Shrinks each leaf's gradient sum towards 0 by this much.
-        l2_regularization: Is added to each leaf's weight or Hessian.
-        min_gain: The least fall in the objective that is worth a split.
-        monotonic_cst: -1, 0 or +1 for each column, in order or by name.
-        category_penalty: How much of the gain that noise yields per level is deducted from a
-            category split, so that a column cannot win just by having many levels.
-        category_smoothing: How many rows of the node's mean are mixed into each level when
-            the levels are put in order.
-        random_state: The seed for `max_features` and `splitter`.
+    Parameters
+    ----------
+    max_depth : int, None or "auto", default="auto"
+        The maximum number of splits on the way to a leaf. None means no limit.
+    max_leaf_nodes : int, None or "auto", default="auto"
+        The maximum number of leaves. If it is set, the best split is always made first.
+    min_samples_leaf : int or "auto", default="auto"
+        The minimum number of rows in a leaf.
+    min_child_weight : float or "auto", default="auto"
+        The minimum weight in a leaf or, in Newton boosting, the minimum sum of Hessians.
+    max_features : int, float, "sqrt", "log2", None or "auto", default="auto"
+        The number or share of the columns that each node draws.
+    splitter : "best", "random", "mixed" or "auto", default="auto"
+        "random" tries one random cut in each column, as extra trees do. With "mixed", four trees
+        in five do that, and the others search for the best cuts.
+    criterion : str, default="auto"
+        For classes: "gini", "entropy" (or "log_loss"), "error", or Real AdaBoost's "exponential".
+        For numbers: "squared_error".
+    max_bins : int, default=255
+        The maximum number of bins in a numeric column. Every category has a separate bin.
+    bin_weights : "sample" or "hessian", default="sample"
+        With "hessian", boosting recomputes the bin edges in every round, from the Hessians or the
+        round's weights. That is several times slower, and helps when there are few bins.
+    l1_regularization : float, default=0.0
+        Each leaf's sum of gradients is shrunk towards 0 by this much.
+    l2_regularization : float or "auto", default="auto"
+        Added to each leaf's weight or sum of Hessians.
+    min_gain : float, default=0.0
+        The minimum decrease of the objective for a split to be made.
+    monotonic_cst : sequence or dict, optional
+        -1, 0 or +1 for each column, in order or by name.
+    category_penalty : float, default=1.0
+        A split on categories is charged this multiple of the gain that noise would give them, so
+        that a column cannot win just by having many categories.
+    category_smoothing : float or "auto", default="auto"
+        When categories are sorted for a split, each one's mean is shrunk towards the node's mean,
+        with the weight of this many rows.
+    random_state : int, RandomState, Generator or None, default=None
+        The seed for `max_features` and `splitter`.
 
-    Attributes:
-        tree_: The fitted `Tree`.
-        gains_: The fall in the objective, by column.
-        gain_columns_: The columns that those are of; None for all.
+    Attributes
+    ----------
+    tree_ : Tree
+        The nodes and the leaf values, which are class probabilities or predictions.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of the gain of all splits.
+    gains_ : ndarray
+        The total gain of each column in `gain_columns_`.
+    gain_columns_ : ndarray or None
+        On a wide table, the columns that have any gain. None means all columns.
+    {LEARNER_ATTRIBUTES}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import build
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = build(dict(use="tree", max_depth=2))
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     reads_sparse = True
 
     tree_: Tree
     gains_: Array
-    gain_columns_: Array | None = None
+    gain_columns_: Array | None
 
     def __init__(
         self,
@@ -135,23 +173,23 @@ class HistogramTree(Learner):
     def learn(self, data: Dataset) -> None:
         # Fixed-point sums keep more digits of a target that is centred.
         centre = float(np.average(data.y, weights=data.weight)) if data.classes is None else 0
-        settings = self.settings(data, {}, takes_gradients=False)
-        # A forest's trees hand their growers on, because fresh memory is slow to touch.
-        idle: list[Grower] = data.table.prepared(("growers", self.max_bins, settings), list)
+        settings = self._grower_arguments(data, {}, takes_gradients=False)
+        # The trees of a forest reuse growers, because newly allocated memory is slow at first.
+        idle_growers: list[Grower] = data.table.prepared(("growers", self.max_bins, settings), list)
         try:
-            grower = idle.pop()
+            grower = idle_growers.pop()
         except IndexError:
             grower = Grower(data.table.bins(self.max_bins), *settings)
         load = grower.load(slice(None), data.y - centre, 1.0, data.weight)
         grown = grower.grow([load], np.random.default_rng(self.random_state))
-        idle.append(grower)
+        idle_growers.append(grower)
         grown.tree.values += centre
-        self.adopt(grown.tree, grown.gains)
+        self._set_tree(grown.tree, grown.gains)
 
-    def adopt(self, tree: Tree, gains: Array) -> None:
-        """Become a grown tree."""
+    def _set_tree(self, tree: Tree, gains: Array) -> None:
+        """Store a grown tree as the fitted model."""
         self.tree_, self.gains_, self.gain_columns_ = tree, gains, None
-        if len(gains) > WIDE:  # A number for every column would be most of the model.
+        if len(gains) > WIDE:  # A gain for every column would take more room than the tree.
             self.gain_columns_ = np.flatnonzero(gains)
             self.gains_ = gains[self.gain_columns_]
 
@@ -170,8 +208,7 @@ class HistogramTree(Learner):
 
     def apply(self, X: Any) -> Array:
         """Return the number of each row's leaf."""
-        matrix = self.conform(X).numbers
-        return find_leaves(self.tree_, matrix)
+        return find_leaves(self.tree_, self.conform(X).numbers)
 
     @property
     def feature_importances_(self) -> Array:
@@ -179,18 +216,18 @@ class HistogramTree(Learner):
         shares: Array = self.gains_ / (self.gains_.sum() or 1)
         if self.gain_columns_ is None:
             return shares
-        of_all = np.zeros(self.n_features_in_)
-        of_all[self.gain_columns_] = shares
-        return of_all
+        importances = np.zeros(self.n_features_in_)
+        importances[self.gain_columns_] = shares
+        return importances
 
-    def settings(
+    def _grower_arguments(
         self, data: Dataset, hints: Mapping[str, Any], *, takes_gradients: bool
     ) -> tuple[Growth, Any, int]:
         """Return a `Grower`'s arguments after the bins, with the hints in place of "auto"."""
-        given = {name: getattr(self, name) for name in ALONE if getattr(self, name) != "auto"}
+        given = {name: getattr(self, name) for name in FULL_TREE if getattr(self, name) != "auto"}
         if given.keys() & {"max_depth", "max_leaf_nodes"}:
-            given = {name: ALONE[name] for name in SHAPE} | given
-        settings = {name: hints.get(name, alone) for name, alone in ALONE.items()} | given
+            given = {name: FULL_TREE[name] for name in SHAPE_PARAMETERS} | given
+        settings = {name: hints.get(name, default) for name, default in FULL_TREE.items()} | given
         criterion = settings.pop("criterion")
         criterion, n_classes = CRITERIA.get(criterion, criterion), 0
         if data.classes is not None:
@@ -215,10 +252,10 @@ class HistogramTree(Learner):
     def _directions(self, table: Table, n_classes: int) -> tuple[int, ...]:
         if self.monotonic_cst is None:
             return ()
-        wanted = directions(self.monotonic_cst, table)
-        if any(wanted) and n_classes > 2:
+        directions = monotonic_directions(self.monotonic_cst, table)
+        if any(directions) and n_classes > 2:
             raise InputError("monotonic_cst has no meaning with more than two classes.")
-        return wanted
+        return directions
 
 
 def _count_features(max_features: Any, n_columns: int) -> int | None:
@@ -230,7 +267,7 @@ def _count_features(max_features: Any, n_columns: int) -> int | None:
 
 
 class TreeSolver:
-    """Sums boosting's problems straight into histograms."""
+    """Grows boosting's trees directly from the gradients or targets of each shard."""
 
     def __init__(self, learner: HistogramTree, data: Dataset, hints: Mapping[str, Any]) -> None:
         self._learner, self._data, self._hints = learner, data, hints
@@ -241,19 +278,20 @@ class TreeSolver:
     ) -> Solution:
         data = self._data
         grower = self._grower(problem, run, weight)
+        # Targets that are not residuals are centred, for the same reason as in `learn`.
         is_raw = self._hints.get("raw_targets", False)
-        centre = run.mean(lambda rows: problem.values(rows)[0]) if is_raw else 0.0  # As in `learn`.
+        centre = run.mean(lambda rows: problem.values(rows)[0]) if is_raw else 0.0
 
         def load(rows: Rows) -> Any:
             multiplier = None if weight is None else weight[rows.here]
-            target, own_weight = problem.values(rows)
+            target, row_weight = problem.values(rows)
             target = target - centre if centre else target
-            return grower.load(rows.here, target, own_weight, multiplier)
+            return grower.load(rows.here, target, row_weight, multiplier)
 
         grown = grower.grow(run.each(load), rng, wants_leaves=True)
         grown.tree.values += centre
         member = copy.copy(self._learner)
-        member.adopt(grown.tree, grown.gains)
+        member._set_tree(grown.tree, grown.gains)
         return Solution(member.mark_fitted(data.table.schema, data.classes), grown.leaves)
 
     def _grower(self, problem: Problem, run: Run, weight: Array | None) -> Grower:
@@ -263,21 +301,41 @@ class TreeSolver:
             table = table.reweighted(hessian if weight is None else hessian * weight)
             self._growers.clear()
         if is_newton not in self._growers:
-            settings = learner.settings(self._data, self._hints, takes_gradients=is_newton)
+            settings = learner._grower_arguments(self._data, self._hints, takes_gradients=is_newton)
             self._growers[is_newton] = Grower(table.bins(learner.max_bins), *settings)
         return self._growers[is_newton]
 
 
 class TreeClassifier(Classifier, HistogramTree):
-    """A histogram tree whose leaves hold class shares."""
+    __doc__ = HistogramTree.__doc__
 
 
 class TreeRegressor(Regressor, HistogramTree):
-    """A histogram tree whose leaves hold numbers."""
+    __doc__ = HistogramTree.__doc__
 
 
 def stump(task: str, **parameters: Any) -> dict[str, Any]:
-    """A tree with one split. It takes the other parameters of `tree`."""
+    """A tree with one split.
+
+    Parameters
+    ----------
+    task : "classification" or "regression"
+        Supplied by the ensemble.
+    **parameters
+        Any parameters of `tree` except `max_depth`.
+
+    Returns
+    -------
+    dict
+        The spec of the tree.
+
+    Examples
+    --------
+    >>> from ensemble_core import build
+    >>> model = build("stump", task="regression").fit([[1], [2], [3], [4]], [0, 0, 8, 8])
+    >>> model.predict([[0], [9]])
+    array([0., 8.])
+    """
     if "max_depth" in parameters:
         raise InputError("A stump has one split; use 'tree' to set max_depth.")
     return {"use": "tree", "max_depth": 1, **parameters}

@@ -66,7 +66,7 @@ def race(work, spec, peer, make_split):
     if work == "fit":
         return split.race({name: partial(clone, model) for name, model in models.items()})
 
-    def answers(model):
+    def predictions(model):
         predict = model.predict if split.is_regression else model.predict_proba
         if work == "1,000 single rows":
             return np.concatenate([predict(split.X_test[row : row + 1]) for row in range(1_000)])
@@ -78,7 +78,7 @@ def race(work, spec, peer, make_split):
         model.fit(split.X, split.y)
     loss = root_mean_squared_error if split.is_regression else log_loss
     return Race(
-        {name: partial(answers, model) for name, model in models.items()},
+        {name: partial(predictions, model) for name, model in models.items()},
         lambda given: loss(split.y_test[: len(given)], given),
         "test RMSE" if split.is_regression else "test log loss",
     )
@@ -146,7 +146,6 @@ def cases(folder):
             fit,
         ),
     ]:
-        least = 2 if split.args[0] >= 10_000 else 1
         for work in works:
             prepare = partial(race, work, spec, peer, split)
-            yield Case(f"learners: {name}, {work}", prepare, {"scikit-learn": least}, repeats=2)
+            yield Case(f"learners: {name}, {work}", prepare, {"scikit-learn": 1}, repeats=2)
