@@ -1,16 +1,18 @@
-"""The built-in combiners."""
+"""The built-in combiners.
 
-from ensemble_combiners.average import Average
+To add one, subclass `kit.WeightedSum` (see `voting.py`) or `kit.Combiner` (see `Median` in
+`averaging.py`), and give it a name in `ensemble_combiners` below.
+"""
+
+from ensemble_combiners import migrations as migrations
+from ensemble_combiners.averaging import Average, Median
 from ensemble_combiners.greedy import Greedy
 from ensemble_combiners.hedge import Hedge
-from ensemble_combiners.majority import Majority
-from ensemble_combiners.median import Median
-from ensemble_combiners.plurality import Plurality
 from ensemble_combiners.pool import Pool
 from ensemble_combiners.prune import Prune
 from ensemble_combiners.soft import Soft
 from ensemble_combiners.stacking import Stacking
-from ensemble_combiners.weighted import Weighted
+from ensemble_combiners.voting import Majority, Plurality, Weighted
 from ensemble_core.kit import Parts, hookimpl
 
 

@@ -1,4 +1,4 @@
-"""Forward selection with replacement (Caruana, Niculescu-Mizil, Crew & Ksikes, 2004)."""
+"""Greedy ensemble selection: forward selection with replacement."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,8 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from ensemble_combiners._search import has_other_metric, loss_of
-from ensemble_combiners._squares import error_products
+from ensemble_combiners.weights import error_products, has_other_metric, loss_of
 from ensemble_core.kit import (
     Array,
     MetricSpec,
@@ -21,22 +20,48 @@ from ensemble_core.kit import (
     resolve_metric,
 )
 
-# Given how often each member has been chosen, the loss with each one chosen once more.
-Trial = Callable[[Array], Array]
+# A function from how often each member has been chosen to the loss after adding each once more.
+NextLosses = Callable[[Array], Array]
 Steps = Annotated[int, Field(ge=1, le=100_000)]
 
 _TIE = 1e-12
 _FACTORS = 16  # This many probabilities of at least 1e-15 can be multiplied without underflow.
-_LANES = 256
+_LANES = 256  # This many products are kept side by side, so that the loop vectorises.
 
 
 class Greedy(WeightedSum):
-    """Adds, again and again, the member that most helps the mean, and keeps the best prefix.
+    """Repeatedly adds the member that most improves the mean, and keeps the best step.
 
-    Args:
-        n_steps: How many members to add, counting repeats.
-        metric: What to judge by; by default the ensemble's metric, or else log loss or squared
-            error.
+    A member can be added more than once. Its weight is the share of the steps that chose it.
+
+    Parameters
+    ----------
+    n_steps : int, default=50
+        The number of members to add, counting repeats.
+    metric : metric spec, optional
+        What to optimise. The default is the ensemble's metric, or else log loss or squared error.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_members,)
+        The weight of each member.
+    labels_ : ndarray or None
+        The classes, or None in regression.
+
+    References
+    ----------
+    Caruana, Niculescu-Mizil, Crew and Ksikes (2004), "Ensemble selection from libraries of
+    models".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import CommitteeClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> members = ["linear", "naive_bayes", "stump"]
+    >>> model = CommitteeClassifier(members, combiner="greedy", random_state=0)
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     follows_metric = True
@@ -53,65 +78,65 @@ class Greedy(WeightedSum):
         if self.metric is not None:
             outputs = replace(outputs, metric=resolve_metric(self.metric, self.labels_))
         if has_other_metric(outputs):
-            trial = _by_any_metric(outputs)
+            next_losses = _by_any_metric(outputs)
         else:
-            trial = _by_log_loss(outputs) if outputs.n_classes else _by_squared_error(outputs)
+            next_losses = _by_log_loss(outputs) if outputs.n_classes else _by_squared_error(outputs)
         counts, best = np.zeros(outputs.n_members), np.inf
         self.weights_ = np.full(outputs.n_members, 1 / outputs.n_members)
         for step in range(1, self.n_steps + 1):
-            losses = np.nan_to_num(trial(counts), nan=np.inf, posinf=np.inf)
-            least = losses.min()
-            counts[(losses <= least + _TIE * abs(least)).argmax()] += 1
-            if least + _TIE * abs(least) < best:
-                best, self.weights_ = least, counts / step
+            losses = np.nan_to_num(next_losses(counts), nan=np.inf, posinf=np.inf)
+            lowest = losses.min()
+            counts[(losses <= lowest + _TIE * abs(lowest)).argmax()] += 1
+            if lowest + _TIE * abs(lowest) < best:
+                best, self.weights_ = lowest, counts / step
 
 
-def _by_any_metric(outputs: Outputs) -> Trial:
-    def trial(counts: Array) -> Array:
+def _by_any_metric(outputs: Outputs) -> NextLosses:
+    def next_losses(counts: Array) -> Array:
         total, size = outputs.of_members(counts > 0).total(counts[counts > 0]), counts.sum() + 1
-        return np.array([loss_of(outputs, (total + v) / size) for v in outputs.values])
+        return np.array([loss_of(outputs, (total + added) / size) for added in outputs.values])
 
-    return trial
+    return next_losses
 
 
-def _by_squared_error(outputs: Outputs) -> Trial:
+def _by_squared_error(outputs: Outputs) -> NextLosses:
     products = error_products(outputs)
 
-    def trial(counts: Array) -> Array:
+    def next_losses(counts: Array) -> Array:
         overlap = products @ counts
         return np.asarray(
             (counts @ overlap + 2 * overlap + products.diagonal()) / (counts.sum() + 1) ** 2
         )
 
-    return trial
+    return next_losses
 
 
-def _by_log_loss(outputs: Outputs) -> Trial:
-    # Each step reads all of this, so single precision halves its time.
+def _by_log_loss(outputs: Outputs) -> NextLosses:
+    # Each step reads this whole array, so single precision halves the time.
     likelihood = np.empty((outputs.n_members, outputs.n_rows), np.float32)
     true_class = np.arange(outputs.n_rows) * outputs.n_classes + outputs.y
-    for own, proba in zip(likelihood, outputs.values, strict=True):
-        np.maximum(proba.take(true_class), 1e-15, out=own, casting="same_kind")
+    for row, proba in zip(likelihood, outputs.values, strict=True):
+        np.maximum(proba.take(true_class), 1e-15, out=row, casting="same_kind")
     blocks = np.array_split(likelihood, n_threads())
     is_weighted = np.ptp(outputs.weight) > 0
     total, counted = np.zeros(outputs.n_rows), np.zeros(outputs.n_members)
 
     def log_sums(block: Array) -> Array:
         if is_weighted:
-            return np.array([np.log(total + own) @ outputs.weight for own in block])
+            return np.array([np.log(total + row) @ outputs.weight for row in block])
         products = np.empty(-(-len(total) // (_FACTORS * _LANES)) * _LANES)
         sums = np.empty(len(block))
         _sum_logs(block, total, products, sums)
         return sums
 
-    def trial(counts: Array) -> Array:
+    def next_losses(counts: Array) -> Array:
         for member in np.flatnonzero(counts > counted):
             total[:] += likelihood[member]
         counted[:] = counts
         sums = np.concatenate(parallel_map(log_sums, blocks))
         return np.asarray(np.log(counts.sum() + 1) - sums / outputs.weight.sum())
 
-    return trial
+    return next_losses
 
 
 @kernel
@@ -121,10 +146,11 @@ def _sum_logs(likelihood: Array, total: Array, products: Array, sums: Array) -> 
         for lane in range(len(products)):
             products[lane] = 1.0
         for start in range(0, len(total), _LANES):
-            own, shared = likelihood[member, start : start + _LANES], total[start : start + _LANES]
+            added = likelihood[member, start : start + _LANES]
+            so_far = total[start : start + _LANES]
             lanes = products[start // (_FACTORS * _LANES) * _LANES :]
-            for lane in range(len(own)):
-                lanes[lane] *= shared[lane] + own[lane]
+            for lane in range(len(added)):
+                lanes[lane] *= so_far[lane] + added[lane]
         log_sum = 0.0
         for product in products:
             log_sum += np.log(product)

@@ -1,14 +1,17 @@
-"""A vote on probabilities (Zhou, 2012)."""
+"""A vote on the members' probabilities."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from ensemble_combiners._competence import LocalCompetence
-from ensemble_combiners._search import best_weights, has_other_metric, is_clearly_better
-from ensemble_combiners._squares import nonnegative_fit
+from ensemble_combiners.weights import (
+    best_weights,
+    has_other_metric,
+    is_clearly_better,
+    nonnegative_fit,
+)
 from ensemble_core.kit import (
     Array,
     Count,
@@ -17,6 +20,7 @@ from ensemble_core.kit import (
     OutputKind,
     Outputs,
     Roster,
+    Table,
     WeightedSum,
     calibrated,
     deferred,
@@ -25,24 +29,61 @@ from ensemble_core.kit import (
 )
 
 optimize = deferred("scipy.optimize")
+neighbors = deferred("sklearn.neighbors")
 
 ClassWeights = list[list[float]] | dict[str, list[float]]
 Learned = Literal["optimal", "per_class", "local"]
+_MAX_LEVELS = 32  # Local weights ignore a column with more categories.
 
 
 class Soft(WeightedSum):
     """The weighted mean of the members' probabilities.
 
-    Args:
-        weights: By default the recipe's: equal, except in boosting. Or one for each member; a
-            row for each member with one for each class; a function from X to (n_rows,
-            n_members); "optimal", for the least held-out log loss or the ensemble's metric;
-            "per_class", by least squares for each class; or "local", each member's accuracy on
-            the nearest held-out rows.
-        crisp: Count each member's label as probability 1, for members that are not comparable.
-        calibration: Recalibrate every member on held-out rows. Without it, only members that
-            have scores but no probabilities are, by Platt's method.
-        n_neighbors: The number of rows that "local" looks at.
+    Parameters
+    ----------
+    weights : list, dict, str or callable, optional
+        By default they are equal, or boosting's coefficients. The other choices are:
+
+        - a weight for each member, or a row for each member with a weight for each class;
+        - a function from X to weights of shape (n_rows, n_members);
+        - "optimal", which minimises the held-out log loss or the ensemble's metric;
+        - "per_class", which fits each class's weights by least squares;
+        - "local", which is each member's accuracy on the nearest held-out rows.
+    crisp : bool, default=False
+        Whether to give each member's label probability 1. Use it if the members' probabilities
+        are not comparable.
+    calibration : "platt" or "isotonic", optional
+        Recalibrate every member on held-out rows. By default, only members that have scores but no
+        probabilities are calibrated, by Platt's method.
+    n_neighbors : int, default=10
+        The number of rows that "local" looks at.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_members,) or (n_members, n_classes)
+        The weight of each member.
+    curves_ : list
+        With `calibration`, each member's calibration curves.
+    competence_ : dict of str to ndarray
+        With "local", the standardised held-out rows, and which members were right on each.
+
+    References
+    ----------
+    Zhou (2012), on soft voting.
+
+    Ting and Witten (1999), on weights for each class.
+
+    Woods, Kegelmeyer and Bowyer (1997), on local accuracy.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import CommitteeClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> members = ["linear", "naive_bayes", "stump"]
+    >>> model = CommitteeClassifier(members, combiner="soft", random_state=0)
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     tasks = ("classification",)
@@ -119,7 +160,7 @@ class Soft(WeightedSum):
         else:
             assert outputs.table is not None
             is_right = proba.argmax(axis=2) == y
-            self.competence_ = vars(LocalCompetence.learn(outputs.table, is_right.T, weight))
+            self.competence_ = vars(_LocalAccuracy.learn(outputs.table, is_right.T, weight))
 
     def combine(self, outputs: Outputs) -> Array:
         proba = self._probabilities(outputs)
@@ -131,8 +172,8 @@ class Soft(WeightedSum):
             if by_row.shape != proba.shape[1::-1] or not ((by_row >= 0) & (by_row < np.inf)).all():
                 raise InputError("The weights function must give (n_rows, n_members) weights >= 0.")
         else:
-            competence = LocalCompetence(**self.competence_)
-            by_row = outputs.table.map_rows(lambda rows: competence.at(rows, self.n_neighbors))
+            accuracy = _LocalAccuracy(**self.competence_)
+            by_row = outputs.table.map_rows(lambda rows: accuracy.at(rows, self.n_neighbors))
         return shares(np.einsum("rm,mrk->rk", shares(by_row.copy()), proba))
 
     def _probabilities(self, outputs: Outputs) -> Array:
@@ -140,9 +181,8 @@ class Soft(WeightedSum):
             return np.asarray(outputs.values[..., None] == np.arange(outputs.n_classes), np.float64)
         if not self.calibration:
             return outputs.values
-        proba = np.array(
-            [calibrated(*own) for own in zip(outputs.values, self.curves_, strict=True)]
-        )
+        pairs = zip(outputs.values, self.curves_, strict=True)
+        proba = np.array([calibrated(scores, curves) for scores, curves in pairs])
         return proba if outputs.present is None else proba * outputs.present[..., None]
 
 
@@ -151,14 +191,50 @@ def _likeliest_mixture(likelihood: Array, weight: Array) -> Array:
     likelihood, weight = np.maximum(likelihood, 1e-15), weight / weight.sum()
 
     def loss(weights: Array) -> tuple[float, Array]:
-        # Adding the sum leaves only bounds to keep: at the optimum it comes out as 1.
+        # With the sum added to the loss, it is 1 at the optimum without being constrained.
         mixed = weights @ likelihood + 1e-30
         return weights.sum() - weight @ np.log(mixed), 1 - likelihood @ (weight / mixed)
 
     start = np.full(len(likelihood), 1 / len(likelihood))
-    for _ in range(10):  # EM steps cannot overshoot into a corner, as a first line search can.
+    # A first line search could overshoot into a corner, so a few EM steps come before it.
+    for _ in range(10):
         start *= 1 - loss(start)[1]
     best = optimize.minimize(
         loss, start, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(start)
     ).x
     return np.asarray(best / best.sum())
+
+
+@dataclass
+class _LocalAccuracy:
+    """Held-out rows as standardised points, and which members were right on each of them."""
+
+    centre: Array
+    scale: Array
+    points: Array
+    is_right: Array
+    weight: Array
+
+    @classmethod
+    def learn(cls, table: Table, is_right: Array, weight: Array) -> Self:
+        numbers = np.ma.masked_invalid(table.matrix[:, table.schema.n_levels == 0])
+        centre, scale = np.ma.filled(numbers.mean(axis=0), 0), np.ma.filled(numbers.std(axis=0), 0)
+        scale = np.where(scale > 0, scale, np.inf)
+        return cls(centre, scale, _points(table, centre, scale), is_right, weight)
+
+    def at(self, table: Table, n_neighbors: int) -> Array:
+        """Return each member's accuracy near each row, (n_rows, n_members)."""
+        search = neighbors.NearestNeighbors(
+            n_neighbors=min(n_neighbors, len(self.points)), algorithm="brute"
+        )
+        points = _points(table, self.centre, self.scale)
+        near = search.fit(self.points).kneighbors(points, return_distance=False)
+        return np.asarray(np.einsum("rn,rnm->rm", self.weight[near], self.is_right[near]))
+
+
+def _points(table: Table, centre: Array, scale: Array) -> Array:
+    matrix, n_levels = table.matrix, table.schema.n_levels
+    parts = [np.nan_to_num((matrix[:, n_levels == 0] - centre) / scale, posinf=0, neginf=0)]
+    for column in np.flatnonzero((n_levels > 0) & (n_levels <= _MAX_LEVELS)):
+        parts.append(matrix[:, [column]] == np.arange(n_levels[column]))
+    return np.hstack([*parts, np.zeros((table.n_rows, 1))])  # At least one column.

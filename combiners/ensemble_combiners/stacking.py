@@ -1,4 +1,4 @@
-"""A learner over the members' outputs (Wolpert, 1992; Breiman, 1996)."""
+"""Stacking: a learner that is fitted to the members' outputs."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,9 +8,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
-from ensemble_combiners._search import best_weights, has_other_metric, loss_of
-from ensemble_combiners._squares import nonnegative_fit
 from ensemble_combiners.pool import Pool
+from ensemble_combiners.weights import best_weights, has_other_metric, loss_of, nonnegative_fit
 from ensemble_core.kit import (
     Array,
     Dataset,
@@ -33,27 +32,59 @@ from ensemble_core.kit import (
 
 linear_model = deferred("sklearn.linear_model")
 
-LEAST_PROBABILITY = 1e-4  # A member that says 0 must not get an unbounded say.
+MIN_PROBABILITY = 1e-4  # Keeps the logarithm of a probability of 0 finite.
 
 
 class Stacking(WeightedSum):
     """Fits a meta-learner to the members' held-out outputs.
 
-    Args:
-        meta: Any learner. The default can reproduce any one member, so it does not lose to the
-            best: a `pool` of the probabilities, or non-negative least squares.
-        levels: Further layers between the members and `meta`, each given like a committee's
-            `members`. All layers use the same folds.
-        passthrough: Give every layer the features too.
-        log_odds: Give the first layer centred logarithms of the probabilities. The default
-            `meta` is then logistic regression.
+    Parameters
+    ----------
+    meta : learner spec, optional
+        The meta-learner. The default is a `pool` for classes, and non-negative least squares for
+        numbers. Both can reproduce any single member.
+    levels : list, optional
+        Further layers between the members and `meta`, each given like a committee's `members`.
+        All layers use the same folds.
+    passthrough : bool, default=False
+        Whether every layer also gets the features.
+    log_odds : bool, default=False
+        Whether the first layer gets the centred logarithms of the probabilities. The default
+        `meta` is then logistic regression.
 
-    Attributes:
-        pool_: The default `meta` for classes, or None.
-        curves_: For that, by position, the calibration of members that have no probabilities.
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_members,)
+        Each member's influence under a default meta-learner, and otherwise all ones.
+    meta_, columns_ : estimator, Schema
+        The fitted meta-learner and its columns, unless it is a default one.
+    pool_ : Pool or None
+        The default meta-learner for classes.
+    curves_ : dict of int to list
+        For the pool, the calibration curves of the members that have no probabilities.
+    coef_, intercept_ : ndarray
+        The default meta-learner with `log_odds`.
+    seed_ : int
+        The seed for the meta-learner.
+    labels_ : ndarray or None
+        The classes, or None in regression.
+
+    References
+    ----------
+    Wolpert (1992), "Stacked generalization".
+
+    Breiman (1996), on stacking with non-negative weights.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import CommitteeClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> members = ["linear", "naive_bayes", "stump"]
+    >>> model = CommitteeClassifier(members, combiner="stacking", random_state=0)
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
-
-    pool_: Pool | None = None
 
     def __init__(
         self,
@@ -87,12 +118,15 @@ class Stacking(WeightedSum):
     def follows_metric(self) -> bool:  # type: ignore[override]
         return self._meta_spec() is None and (self.labels_ is None or not self.log_odds)
 
+    def learner_task(self, task: Task) -> Task:
+        return task
+
     def check_parts(self, task: Task) -> None:
         if (spec := self._meta_spec()) is not None:
             resolve("learner", spec, task)
 
     def _meta_spec(self, n_folds: int = 5) -> Any:
-        """Return the learner over the outputs, or None for the default one."""
+        """Return the spec of the meta-learner, or None for the default one."""
         if not self.levels:
             return "linear" if self.meta is None and self.passthrough else self.meta
         rest = Stacking(self.meta, self.levels[1:], self.passthrough)
@@ -101,24 +135,27 @@ class Stacking(WeightedSum):
     def start(self, roster: Roster) -> None:
         self.labels_, self.seed_ = roster.classes, roster.seed
         self.weights_ = np.ones(len(roster.names))
-        lacking = [member for member, kind in enumerate(roster.gives) if kind in ("label", "score")]
-        self.curves_: dict[int, list[Array]] = {member: [] for member in lacking}
+        self.pool_: Pool | None = None
+        without_proba = [
+            member for member, kind in enumerate(roster.gives) if kind in ("label", "score")
+        ]
+        self.curves_: dict[int, list[Array]] = {member: [] for member in without_proba}
 
-    def _on_scale(self, outputs: Outputs) -> Outputs:
+    def _transformed(self, outputs: Outputs) -> Outputs:
         if not (self.log_odds and outputs.n_classes):
             return outputs
-        logs = np.log(np.maximum(outputs.values, LEAST_PROBABILITY))
+        logs = np.log(np.maximum(outputs.values, MIN_PROBABILITY))
         return replace(outputs, values=logs - logs.mean(axis=2, keepdims=True))
 
     def learn(self, outputs: Outputs) -> None:
-        outputs = self._on_scale(outputs)
+        outputs = self._transformed(outputs)
         if self.is_sum:
             self.weights_ = nonnegative_fit(outputs.values, outputs.y, outputs.weight)
             if has_other_metric(outputs):
-                # The total that suits squared error need not suit the metric.
+                # The sum of weights that suits squared error may not suit the metric.
                 starts = self.weights_, np.full(outputs.n_members, 1 / outputs.n_members)
                 found = [best_weights(outputs, start) for start in starts]
-                self.weights_ = min(found, key=lambda own: loss_of(outputs, outputs.total(own)))
+                self.weights_ = min(found, key=lambda w: loss_of(outputs, outputs.total(w)))
         elif self._meta_spec() is not None:
             self._learn_meta(outputs)
         elif self.log_odds:
@@ -131,7 +168,7 @@ class Stacking(WeightedSum):
             return super().combine(outputs)
         if self.pool_ is not None:
             return self.pool_.combine(self._as_probabilities(outputs))
-        outputs = self._on_scale(outputs)
+        outputs = self._transformed(outputs)
         if self._meta_spec() is None:
             return self._logistic(outputs)
         table = Table.conform(self._features(outputs), self.columns_, "the meta-learner")
@@ -156,14 +193,14 @@ class Stacking(WeightedSum):
         if outputs.n_classes > 2:
             scores = self._features(outputs) @ self.coef_.T + self.intercept_
             return shares(np.exp(scores - scores.max(axis=1, keepdims=True)))
-        # Summing both columns as they lie costs less than first copying out the second.
+        # Summing both classes' columns is faster than copying out the second one first.
         total = self.coef_[1] @ outputs.values.reshape(outputs.n_members, -1)
         total[1::2] = expit(total[1::2] + self.intercept_[1] - self.intercept_[0])
         total[::2] = 1 - total[1::2]
         return np.asarray(total.reshape(-1, 2))
 
     def _learn_logistic(self, outputs: Outputs) -> None:
-        """Keep coefficients alone, with a row for every class: one row is then quick to score."""
+        """Fit a logistic regression and keep only its coefficients, with a row for every class."""
         X, seen = self._features(outputs), np.unique(outputs.y)
         self.coef_ = np.zeros((outputs.n_classes, X.shape[1]))
         self.intercept_ = np.full(outputs.n_classes, -1e3)
@@ -177,11 +214,10 @@ class Stacking(WeightedSum):
     def _learn_meta(self, outputs: Outputs) -> None:
         X, groups, n_folds = self._features(outputs), outputs.groups, 5
         if self.levels and outputs.folds is not None and np.ptp(outputs.folds):
-            # As groups, the folds come out of the next layer's splitter just as they went in.
+            # Passing the folds as groups makes the next layer use the same folds.
             groups, n_folds = outputs.folds, len(np.unique(outputs.folds))
-        self.columns_ = Schema.infer(
-            X, like=None if outputs.table is None else outputs.table.schema
-        )
+        schema = None if outputs.table is None else outputs.table.schema
+        self.columns_ = Schema.infer(X, like=schema)
         data = Dataset(Table(X, self.columns_), outputs.y, self.labels_, outputs.weight, groups)
         learner = resolve("learner", self._meta_spec(n_folds), data.task)
         self.meta_ = fit_member(learner, data, np.random.default_rng(self.seed_), as_given=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from ensemble_plugins.schemes._soft_margin import SoftMargin
+from ensemble_plugins.schemes.lpboost import SoftMargin
 
 
 @pytest.mark.parametrize("nu", [1e-4, 0.1, 0.5, 0.9, 1.0])

@@ -112,7 +112,7 @@ class LibraryLearner(Learner):
             if not isinstance(weights, Mapping):
                 labels = given.get("class_names") or data.classes.tolist()
                 if len(weights) != len(labels):
-                    raise InputError(f"{name} needs a weight for by_code of {len(labels)} classes.")
+                    raise InputError(f"{name} needs a weight for each of {len(labels)} classes.")
                 weights = dict(zip(labels, weights, strict=True))
             by_code = (
                 replace(data, y=self.seen_, weight=None).with_class_weight(dict(weights)).weight
@@ -224,7 +224,7 @@ class LibraryRegressor(Regressor, LibraryLearner):
 
 
 def installed_libraries() -> dict[str, Callable[..., Any]]:
-    """Return a preset for by_code library that could be imported."""
+    """Return a preset for each library that could be imported."""
     return {library: _preset(library) for library in _PREFIXES if find_spec(library)}
 
 

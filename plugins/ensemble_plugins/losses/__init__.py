@@ -1,12 +1,15 @@
-"""The built-in losses."""
+"""The built-in losses.
+
+To add one, subclass `kit.Loss` with `tasks`, `value` and `derivatives`, and give it a name in
+`ensemble_losses` below. `SquaredError` in `regression.py` is the shortest example. Then run
+`ensemble check NAME`, which tests the derivatives among other things.
+"""
 
 from ensemble_core.kit import Parts, hookimpl
-from ensemble_plugins.losses.l2 import SquaredError
 from ensemble_plugins.losses.log_loss import LogLoss
 from ensemble_plugins.losses.margin import CappedExponential, Exponential, Hinge, ModifiedHuber
-from ensemble_plugins.losses.poisson import Poisson
-from ensemble_plugins.losses.quantile import AbsoluteError, Quantile
-from ensemble_plugins.losses.robust import Huber, Tukey
+from ensemble_plugins.losses.regression import Poisson, SquaredError
+from ensemble_plugins.losses.robust import AbsoluteError, Huber, Quantile, Tukey
 
 
 @hookimpl

@@ -4,17 +4,31 @@ import numpy as np
 
 from ensemble_core.kit import Array, Loss, linear_probabilities, probabilities
 
-LARGEST_EXPONENT = 300.0
+MAX_EXPONENT = 300.0
 
 
 class Exponential(Loss):
-    """AdaBoost's loss."""
+    """AdaBoost's loss, `exp(-margin)`.
+
+    References
+    ----------
+    Friedman, Hastie and Tibshirani (2000), "Additive logistic regression: a statistical view of
+    boosting".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ensemble_core.kit import resolve
+    >>> loss = resolve("loss", "exponential", "classification")
+    >>> loss.value(y=np.array([1, 1, 1]), score=np.array([-2.0, 0.0, 2.0])).round(2)
+    array([7.39, 1.  , 0.14])
+    """
 
     calibration = "auto"
     tasks = ("classification",)
 
     def value(self, y: Array, score: Array) -> Array:
-        return np.asarray(np.exp(np.minimum(-y * score, LARGEST_EXPONENT)))
+        return np.asarray(np.exp(np.minimum(-y * score, MAX_EXPONENT)))
 
     def derivatives(self, y: Array, score: Array) -> tuple[Array, Array]:
         value = self.value(y, score)
@@ -22,7 +36,20 @@ class Exponential(Loss):
 
 
 class CappedExponential(Loss):
-    """MadaBoost's loss: exponential for rows that are right, and linear for those that are not."""
+    """MadaBoost's loss: exponential for positive margins, and linear for negative ones.
+
+    References
+    ----------
+    Domingo and Watanabe (2000), "MadaBoost: a modification of AdaBoost".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ensemble_core.kit import resolve
+    >>> loss = resolve("loss", "capped_exponential", "classification")
+    >>> loss.value(y=np.array([1, 1, 1]), score=np.array([-2.0, 0.0, 2.0])).round(2)
+    array([3.  , 1.  , 0.14])
+    """
 
     calibration = "auto"
     tasks = ("classification",)
@@ -34,15 +61,24 @@ class CappedExponential(Loss):
 
     def derivatives(self, y: Array, score: Array) -> tuple[Array, Array]:
         margin = y * score
-        pull = np.exp(-margin.clip(min=0))
-        return -y * pull, pull * (margin >= 0)
+        weight = np.exp(-margin.clip(min=0))
+        return -y * weight, weight * (margin >= 0)
 
     def link(self, score: Array) -> Array:
         return probabilities(score / 2)
 
 
 class Hinge(Loss):
-    """The loss of support vector machines."""
+    """The loss of support vector machines, `max(1 - margin, 0)`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ensemble_core.kit import resolve
+    >>> loss = resolve("loss", "hinge", "classification")
+    >>> loss.value(y=np.array([1, 1, 1]), score=np.array([-2.0, 0.0, 2.0])).round(2)
+    array([3., 1., 0.])
+    """
 
     calibration = "always"
     tasks = ("classification",)
@@ -56,7 +92,20 @@ class Hinge(Loss):
 
 
 class ModifiedHuber(Loss):
-    """The squared hinge, continued as a line below a margin of -1 (Zhang 2004)."""
+    """The squared hinge loss, continued as a straight line below a margin of -1.
+
+    References
+    ----------
+    Zhang (2004), on the modified Huber loss.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ensemble_core.kit import resolve
+    >>> loss = resolve("loss", "modified_huber", "classification")
+    >>> loss.value(y=np.array([1, 1, 1]), score=np.array([-2.0, 0.0, 2.0])).round(2)
+    array([8., 1., 0.])
+    """
 
     calibration = "auto"
     tasks = ("classification",)

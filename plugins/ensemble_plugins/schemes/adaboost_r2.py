@@ -1,4 +1,4 @@
-"""AdaBoost.R2 (Drucker 1997)."""
+"""AdaBoost for regression."""
 
 import math
 from collections.abc import Sequence
@@ -23,10 +23,29 @@ from ensemble_core.kit import (
 
 
 class AdaBoostR2(Scheme):
-    """Regressors are fitted with more weight on large errors, and their median is taken.
+    """AdaBoost.R2: the weighted median of regressors, each fitted with more weight on large errors.
 
-    Args:
-        shape: How a row's loss follows from its error, as a share of the member's largest.
+    Parameters
+    ----------
+    shape : "linear", "square" or "exponential", default="linear"
+        How a row's loss depends on its error, as a share of the member's largest error.
+
+    Attributes
+    ----------
+    n_classes_ : int
+        The number of classes in the run, or 0 in regression.
+
+    References
+    ----------
+    Drucker (1997), "Improving regressors using boosting techniques".
+
+    Examples
+    --------
+    >>> from ensemble_core import BoostingRegressor
+    >>> X, y = [[0], [1]] * 20, [2, 6] * 20
+    >>> model = BoostingRegressor(scheme="adaboost_r2", n_estimators=50, random_state=0)
+    >>> model.fit(X, y).predict([[0], [1]]).round()
+    array([2., 6.])
     """
 
     tasks = ("regression",)
@@ -41,6 +60,7 @@ class AdaBoostR2(Scheme):
 
     def pose(self, run: Run) -> Sequence[Problem]:
         def log_weight(rows: Rows) -> Array:
+            # The logarithms are kept between rounds, so only the new members are added.
             logs = rows.state.setdefault("logs", np.zeros(len(rows.y)))
             for done in range(rows.state.get("n_done", 0), len(run.members)):
                 losses = self._losses(rows, run.members[done], run.history[done]["largest_error"])
@@ -55,7 +75,8 @@ class AdaBoostR2(Scheme):
         member, error = members[0], 0.0
         largest = run.max(lambda rows: np.abs(rows.y - member.output(rows)))
         spread = run.max(lambda rows: rows.y) - run.min(lambda rows: rows.y)
-        if not (is_perfect := largest <= LEAST_ERROR * spread or not spread):
+        is_perfect = largest <= LEAST_ERROR * spread or not spread
+        if not is_perfect:
             error = run.mean(
                 lambda rows: rows.state["weight"] * self._losses(rows, member, largest)
             )

@@ -1,4 +1,4 @@
-"""arc-gv (Breiman 1999)."""
+"""arc-gv, which maximises the smallest margin."""
 
 import math
 
@@ -6,7 +6,28 @@ from ensemble_core.kit import LEAST_ERROR, Array, Reweighting, Run, Verdict
 
 
 class ArcGV(Reweighting):
-    """AdaBoost with its steps shortened so as to raise the smallest margin."""
+    """AdaBoost with shorter steps, chosen to raise the smallest margin.
+
+    Attributes
+    ----------
+    row_weight_ : float
+        The mean weight of a training row.
+    n_classes_ : int
+        The number of classes in the run, or 0 in regression.
+
+    References
+    ----------
+    Breiman (1999), "Prediction games and arcing algorithms".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import BoostingClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = BoostingClassifier(scheme="arc_gv", n_estimators=10, random_state=0)
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
+    """
 
     calibration = "always"
 

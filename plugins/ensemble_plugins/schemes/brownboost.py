@@ -1,4 +1,4 @@
-"""BrownBoost (Freund 2001)."""
+"""BrownBoost, which gives up on rows whose labels seem to be wrong."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -29,23 +29,50 @@ from ensemble_core.kit import (
 
 optimize = deferred("scipy.optimize")
 
+# The values that "auto" tries.
 TARGETS = (0.8, 0.7, 0.6, 0.55, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1, 0.05, 0.02)
 PACES = (0.3, 1.0)
-USUAL_TARGET = 0.1
-# Margins and times are in units of the square root of the budget from here on.
-STRIDE = 0.1
+DEFAULT_TARGET = 0.1  # What "auto" means if there are too few rows to choose.
+# The solver measures margins and times in units of the square root of the time budget.
+STRIDE = 0.1  # The step by which it searches for a bracket.
 GRID_STEP, GRID_HALF = 1 / 32, 320
 GRID = GRID_STEP * np.arange(-GRID_HALF, GRID_HALF + 1)
 
 
 class BrownBoost(Reweighting):
-    """Boosting against a clock: it gives up on rows too wrong to be put right in the time left.
+    """Boosting with a time budget. It gives up on rows too wrong to correct in the time left.
 
-    Args:
-        target_error: The training error to aim for; to ignore a share of wrong labels, it must
-            be over twice that share. "auto" chooses it on held-back rows.
-        pace: The share of each full step that is taken; the clock advances to match. Shorter
-            steps make more members. "auto" is chosen along with `target_error`, or else is 1.
+    Parameters
+    ----------
+    target_error : float or "auto", default="auto"
+        The training error to aim for. To ignore a share of wrong labels, it must be more than
+        twice that share. "auto" chooses it on held-out rows.
+    pace : float or "auto", default="auto"
+        The share of each full step that is taken. Shorter steps use less time, and so give more
+        members. "auto" is chosen together with `target_error`, and is 1 if that is given.
+
+    Attributes
+    ----------
+    budget_ : float
+        The time budget that follows from `target_error`.
+    row_weight_ : float
+        The mean weight of a training row.
+    n_classes_ : int
+        The number of classes in the run, or 0 in regression.
+
+    References
+    ----------
+    Freund (2001), "An adaptive version of the boost by majority algorithm".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import BoostingClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scheme = {"use": "brownboost", "target_error": 0.05}
+    >>> model = BoostingClassifier(scheme=scheme, random_state=0)
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     takes_rate = False
@@ -66,8 +93,10 @@ class BrownBoost(Reweighting):
         return [{"target_error": target, "pace": pace} for target in targets for pace in paces]
 
     def start(self, run: Run) -> float:
-        target = USUAL_TARGET if self.target_error == "auto" else self.target_error
-        if run.n_runs > 1:  # One mistake spoils two answers; a rare class must not be given up.
+        target = DEFAULT_TARGET if self.target_error == "auto" else self.target_error
+        if run.n_runs > 1:
+            # With one run for each class, a wrong label is an error in two runs. The target must
+            # also stay below the class's share, or the run could give up on the whole class.
             target = min(2 * target / run.n_runs, run.class_shares()[1] or 1)
         self.budget_ = float(erfcinv(target)) ** 2
         return super().start(run)
@@ -88,7 +117,7 @@ class BrownBoost(Reweighting):
 
         def on_grid(rows: Rows) -> Array:
             masses, is_right = np.zeros((2, len(GRID))), members[0].output(rows) == rows.y
-            _spread(self._position(rows, run.history), is_right, rows.counts, masses)
+            _add_to_grid(self._position(rows, run.history), is_right, rows.counts, masses)
             return masses
 
         unit, pace = math.sqrt(self.budget_), 1.0 if self.pace == "auto" else self.pace
@@ -100,9 +129,8 @@ class BrownBoost(Reweighting):
         if time < min(LEAST_ERROR * unit, time_left):
             return Verdict(None, "the clock stalled: target_error is too low for these members")
         notes = {"error": error, "time_left": (time_left - time) / unit}
-        return Verdict(
-            [step * unit], None if time < time_left else "its time was used up", None, notes
-        )
+        stop = None if time < time_left else "its time was used up"
+        return Verdict([step * unit], stop, notes=notes)
 
     def _time_left(self, history: Sequence[Mapping[str, float]]) -> float:
         """Return the share of the budget that is left."""
@@ -116,7 +144,10 @@ class BrownBoost(Reweighting):
 
 
 class _Potential:
-    """The two equations of a round, on the masses of wrong and of right rows at each point."""
+    """Solves a round's two equations: the potential stays the same, and the member's edge is 0.
+
+    It sees only the weight of the wrong rows and of the right rows at each point of `GRID`.
+    """
 
     def __init__(self, masses: Array) -> None:
         is_right, points = np.nonzero(masses)
@@ -125,7 +156,7 @@ class _Potential:
         self._start = self._masses @ erfc(self._points)
 
     def solve(self, time_left: float, pace: float) -> tuple[float, float]:
-        """Return `pace` of the first step that leaves the member no edge, and the time it takes."""
+        """Return `pace` times the first step that leaves no edge, and the time that it takes."""
         step, time = 0.0, 0.0
         while time < time_left:
             step += STRIDE
@@ -142,9 +173,11 @@ class _Potential:
         return optimize.brentq(self._excess, 0, step, (time_left,)), time_left
 
     def _excess(self, step: float, time: float) -> float:
+        """Return how much a step that takes this time would raise the potential."""
         return float(self._masses @ erfc(self._points + (step * self._signs - time)) - self._start)
 
     def _time(self, step: float) -> float:
+        """Return the time that a step must take to keep the potential the same."""
         return float(
             optimize.brentq(lambda time: self._excess(step, time), -step - 1e-9, step + 1e-9)
         )
@@ -155,10 +188,10 @@ class _Potential:
 
 
 @kernel
-def _spread(position: Array, is_right: Array, weight: Array, masses: Array) -> None:
-    """Share each row among four grid points, so that sums of a smooth function are kept.
+def _add_to_grid(position: Array, is_right: Array, weight: Array, masses: Array) -> None:
+    """Split each row's weight among four grid points, by the weights of cubic interpolation.
 
-    These are the weights of cubic interpolation. The solver then never sees the rows.
+    The sum of a smooth function over the grid is then very close to its sum over the rows.
     """
     for row in range(len(position)):
         place = min(max(position[row] / GRID_STEP + GRID_HALF, 1.0), 2.0 * GRID_HALF - 2)

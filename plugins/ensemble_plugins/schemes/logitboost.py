@@ -1,4 +1,4 @@
-"""LogitBoost (Friedman, Hastie and Tibshirani 2000)."""
+"""LogitBoost, which fits regressors to the working responses of logistic regression."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -22,15 +22,36 @@ from ensemble_core.kit import (
 )
 from ensemble_plugins.losses.log_loss import LogLoss
 
-LEAST_WEIGHT = 1e-15
+MIN_WEIGHT = 1e-15
 _LOG_LOSS = LogLoss()
 
 
 class LogitBoost(Scheme):
-    """Regressors are fitted to Newton steps on the log loss, each step held within limits.
+    """Regressors are fitted to Newton steps on the log loss, with a limit on each row's step.
 
-    Args:
-        max_response: The largest target that a badly misjudged row can get.
+    Parameters
+    ----------
+    max_response : float, default=4.0
+        The largest target that a badly misclassified row can get.
+
+    Attributes
+    ----------
+    n_classes_ : int
+        The number of classes in the run, or 0 in regression.
+
+    References
+    ----------
+    Friedman, Hastie and Tibshirani (2000), "Additive logistic regression: a statistical view of
+    boosting".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import BoostingClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = BoostingClassifier(scheme="logitboost", n_estimators=10, random_state=0)
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     tasks = ("classification",)
@@ -47,9 +68,9 @@ class LogitBoost(Scheme):
 
     def pose(self, run: Run) -> Sequence[Problem]:
         if run.n_classes == 2:
-            return [Targets(self._of_two)]
+            return [Targets(self._binary_problem)]
         run.defer(lambda rows: rows.state.update(proba=probabilities(rows.score)))
-        return [Targets(partial(self._of_class, k), column=k) for k in range(run.n_classes)]
+        return [Targets(partial(self._class_problem, k), column=k) for k in range(run.n_classes)]
 
     def weigh(self, run: Run, members: Sequence[Candidate]) -> Verdict:
         return Verdict([1 - 1 / run.n_classes] * len(members))
@@ -60,23 +81,25 @@ class LogitBoost(Scheme):
     def decision(self, score: Array) -> Array:
         return score if score.ndim == 1 else score - score.mean(axis=1, keepdims=True)
 
-    def _of_two(self, rows: Rows) -> tuple[Array, Array]:
+    def _binary_problem(self, rows: Rows) -> tuple[Array, Array]:
         response, weight = np.empty(len(rows.y)), np.empty(len(rows.y))
-        _respond(rows.target, rows.score, float(self.max_response), response, weight)
+        _working_responses(rows.target, rows.score, float(self.max_response), response, weight)
         return response, weight
 
-    def _of_class(self, k: int, rows: Rows) -> tuple[Array, Array]:
-        proba, least = rows.state["proba"][:, k], 1 / self.max_response
-        response = np.where(rows.y == k, 1 / proba.clip(least), -1 / (1 - proba).clip(least))
-        return response, np.maximum(proba * (1 - proba), LEAST_WEIGHT)
+    def _class_problem(self, k: int, rows: Rows) -> tuple[Array, Array]:
+        proba, floor = rows.state["proba"][:, k], 1 / self.max_response
+        response = np.where(rows.y == k, 1 / proba.clip(floor), -1 / (1 - proba).clip(floor))
+        return response, np.maximum(proba * (1 - proba), MIN_WEIGHT)
 
 
 @kernel
-def _respond(y: Array, score: Array, limit: float, response: Array, weight: Array) -> None:
+def _working_responses(
+    y: Array, score: Array, limit: float, response: Array, weight: Array
+) -> None:
     signs, scores = pointer(y, 0), pointer(score, 0)
     responses, weights = pointer(response, 0), pointer(weight, 0)
     for row in range(len(y)):
-        against = exp(-2.0 * signs[row] * scores[row])
-        right = 1 / (1 + against)
-        responses[row] = signs[row] * min(1 + against, limit)
-        weights[row] = max(right * (against * right), LEAST_WEIGHT)
+        odds_against = exp(-2.0 * signs[row] * scores[row])
+        likelihood = 1 / (1 + odds_against)
+        responses[row] = signs[row] * min(1 + odds_against, limit)
+        weights[row] = max(likelihood * (odds_against * likelihood), MIN_WEIGHT)

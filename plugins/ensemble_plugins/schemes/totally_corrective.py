@@ -1,4 +1,4 @@
-"""Totally corrective AdaBoost (Kivinen and Warmuth 1999; Šochman and Matas 2004)."""
+"""Totally corrective AdaBoost, which refits all coefficients in every round."""
 
 from collections.abc import Sequence
 
@@ -20,21 +20,45 @@ from ensemble_core.kit import (
 
 optimize = deferred("scipy.optimize")
 
-LEAST_EDGE = 1e-6
+MIN_EDGE = 1e-6
 MAX_ITERATIONS = 200
-N_STARTS = 5  # On nearly separable rows L-BFGS stalls; starting again forgets its curvature.
+N_STARTS = 5  # L-BFGS can stall on nearly separable rows. A restart clears its memory.
 
 
 class TotallyCorrective(Reweighting):
-    """After each member, all coefficients are set anew for the least exponential loss.
+    """After each member, all coefficients are refitted to minimise the exponential loss.
 
-    Args:
-        max_coefficient: The limit on each; separable data would otherwise have no optimum.
+    Parameters
+    ----------
+    max_coefficient : float, default=10.0
+        The limit on each coefficient. Without one, separable data would have no optimum.
+
+    Attributes
+    ----------
+    row_weight_ : float
+        The mean weight of a training row.
+    n_classes_ : int
+        The number of classes in the run, or 0 in regression.
+
+    References
+    ----------
+    Kivinen and Warmuth (1999), "Boosting as entropy projection".
+
+    Šochman and Matas (2004), on totally corrective updates.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import BoostingClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = BoostingClassifier(scheme="totally_corrective", n_estimators=10, random_state=0)
+    >>> model.fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     revises = True
     takes_rate = False
-    tree_depth = 1  # With no rate to slow them, deeper trees soon fit wrong labels.
+    tree_depth = 1  # Without a learning rate, deeper trees would soon fit wrong labels.
 
     def __init__(self, max_coefficient: Positive = 10.0) -> None:
         self.max_coefficient = max_coefficient
@@ -44,16 +68,16 @@ class TotallyCorrective(Reweighting):
 
     def weigh(self, run: Run, members: Sequence[Candidate]) -> Verdict:
         error, is_perfect = weighted_error(run, members[0])
-        if 1 - 2 * error <= LEAST_EDGE:
+        if 1 - 2 * error <= MIN_EDGE:
             return Verdict(None, NO_EDGE)
-        everyone = [*run.members, members[0]]
+        all_members = [*run.members, members[0]]
 
-        def tabulate(rows: Rows) -> None:
+        def store_agreements(rows: Rows) -> None:
             known = rows.state.get("agreement", np.empty((0, len(rows.y))))
-            new = [rows.target * member.step(rows) for member in everyone[len(known) :]]
+            new = [rows.target * member.step(rows) for member in all_members[len(known) :]]
             rows.state["agreement"] = np.vstack([known, *new])
 
-        def log_loss(coefficients: Array) -> tuple[float, Array]:
+        def log_of_loss(coefficients: Array) -> tuple[float, Array]:
             def sums(rows: Rows) -> Array:
                 logs = -(coefficients @ rows.state["agreement"])
                 weight = np.exp(logs - logs.max()) * rows.counts
@@ -63,22 +87,22 @@ class TotallyCorrective(Reweighting):
             totals = np.exp(parts[:, 0] - (top := parts[:, 0].max())) @ parts[:, 1:]
             return top + np.log(totals[0] / run.total_weight), -totals[1:] / totals[0]
 
-        run.each(tabulate)
-        guess = min(self.coefficient(run, max(error, LEAST_EDGE)), self.max_coefficient)
+        run.each(store_agreements)
+        guess = min(self.coefficient(run, max(error, MIN_EDGE)), self.max_coefficient)
         start = [*run.coefficients, guess]
         for _ in range(N_STARTS):
             with one_blas_thread():
                 best = optimize.minimize(
-                    log_loss,
+                    log_of_loss,
                     start,
                     jac=True,
                     method="L-BFGS-B",
-                    bounds=[(0, self.max_coefficient)] * len(everyone),
-                    options={"ftol": 0, "gtol": LEAST_EDGE / 10, "maxiter": MAX_ITERATIONS},
+                    bounds=[(0, self.max_coefficient)] * len(all_members),
+                    options={"ftol": 0, "gtol": MIN_EDGE / 10, "maxiter": MAX_ITERATIONS},
                 )
             start = best.x
-            pull = np.abs(np.clip(start - best.jac, 0, self.max_coefficient) - start).max()
-            if pull <= LEAST_EDGE or best.nit == MAX_ITERATIONS:
+            projected_gradient = np.clip(start - best.jac, 0, self.max_coefficient) - start
+            if np.abs(projected_gradient).max() <= MIN_EDGE or best.nit == MAX_ITERATIONS:
                 break
         notes = {"error": error, "loss": float(np.exp(best.fun))}
         stop = "a member made no mistake" if is_perfect else None

@@ -1,0 +1,107 @@
+"""Finding the members' weights: by least squares, or by a direct search for another metric."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ensemble_core.kit import Array, Outputs, deferred, resolve_metric
+
+optimize = deferred("scipy.optimize")
+
+STEPS = 0.5 ** np.arange(8)  # The search's step sizes. The first tries each member alone.
+MAX_SWEEPS = 4  # The most passes over the members for each step size.
+N_PARTS = 10  # The rows are cut into this many parts to estimate a standard error.
+_TIE = 1e-9
+
+
+def error_products(outputs: Outputs) -> Array:
+    """Return C, such that w @ C @ w is the mean squared error of weights that sum to 1."""
+    errors = (outputs.values - outputs.y) * np.sqrt(outputs.weight / outputs.weight.sum())
+    return np.asarray(errors @ errors.T)
+
+
+def square_root(products: Array) -> Array:
+    """Return R with R.T @ R equal to the products, which may be singular."""
+    sizes, directions = np.linalg.eigh(products)
+    return np.asarray((directions * np.sqrt(np.maximum(sizes, 0))).T)
+
+
+def nonnegative_fit(values: Array, target: Array, weight: Array) -> Array:
+    """Return the w >= 0 for which w @ values (n_members, n_rows) is nearest to the target."""
+    rows = (np.vstack([values, target]) * np.sqrt(weight)).T
+    triangle = np.asarray(np.linalg.qr(rows, mode="r"))
+    triangle /= np.abs(triangle).max() or 1
+    return np.asarray(
+        optimize.nnls(triangle[:, :-1], triangle[:, -1], maxiter=100 * len(values))[0]
+    )
+
+
+def has_other_metric(outputs: Outputs) -> bool:
+    """Return whether the user chose a metric other than log loss or squared error."""
+    default = resolve_metric(None, np.arange(outputs.n_classes) if outputs.n_classes else None)
+    return outputs.metric is not None and outputs.metric.measure is not default.measure
+
+
+def loss_of(outputs: Outputs, combined: Array, rows: Array | slice = slice(None)) -> float:
+    """Return the metric as a loss, or infinity if it is undefined for these predictions."""
+    assert outputs.metric is not None
+    try:
+        loss = outputs.metric(outputs.y[rows], combined[rows], outputs.weight[rows])
+    except ValueError:
+        return np.inf
+    return np.inf if np.isnan(loss) else loss
+
+
+def best_shares(
+    outputs: Outputs, combine: Callable[[Array], Array], start: Array, *, nonnegative: bool = True
+) -> Array:
+    """Improve shares that sum to 1, by moving towards and away from one member at a time."""
+    shares, best_loss = start, loss_of(outputs, combine(start))
+    for step in STEPS:
+        for _ in range(MAX_SWEEPS):
+            before = shares
+            for member, move in np.ndindex(len(start), 2):
+                candidate = _moved(shares, member, -step if move else step, nonnegative)
+                if candidate is not None:
+                    loss = loss_of(outputs, combine(candidate))
+                    if loss + _TIE * abs(loss) < best_loss:
+                        shares, best_loss = candidate, loss
+            if shares is before:
+                break
+    return shares
+
+
+def best_weights(outputs: Outputs, start: Array, *, nonnegative: bool = True) -> Array:
+    """Return the weights that give the best metric, among those with the same sum as `start`."""
+    total = start.sum()
+    if not total:
+        return start
+
+    def combine(shares: Array) -> Array:
+        return np.tensordot(total * shares, outputs.values, 1)
+
+    return np.asarray(total * best_shares(outputs, combine, start / total, nonnegative=nonnegative))
+
+
+def is_clearly_better(outputs: Outputs, new: Array, old: Array) -> bool:
+    """Return whether the new probabilities beat the old ones by two standard errors.
+
+    A search by accuracy or AUC always gains on the rows that it searched, mostly by chance.
+    """
+    n_parts = min(N_PARTS, np.bincount(outputs.y).max() // 2)
+    by_class = np.argsort(outputs.y, kind="stable")
+    parts = [by_class[part::n_parts] for part in range(n_parts)]
+    gains = np.array([loss_of(outputs, old, rows) - loss_of(outputs, new, rows) for rows in parts])
+    gains = gains[np.isfinite(gains)]
+    return len(gains) > 1 and bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
+def _moved(shares: Array, member: int, step: float, nonnegative: bool) -> Array | None:
+    """Move the shares towards one member, or away if `step` is negative. None if impossible."""
+    if shares[member] == 1 or (step < 0 and nonnegative and shares[member] == 0):
+        return None
+    if nonnegative and step < 0:
+        step = max(step, shares[member] / (shares[member] - 1))
+    moved = (1 - step) * shares
+    moved[member] += step
+    return np.maximum(moved, 0) if nonnegative else moved
