@@ -1,4 +1,4 @@
-"""A part under test, with the rows and the ensembles that the rules try it on."""
+"""The part under test, with the data and ensembles to try it on, and the rules' assertions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,8 @@ from unittest import SkipTest
 
 import numpy as np
 
-from ensemble_core.data.dataset import Dataset, Task
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.targets import Task
 from ensemble_core.parts.config import build
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.specs import resolve
@@ -18,11 +19,11 @@ from ensemble_core.runtime.errors import InputError
 
 N_ROWS = 150
 N_MEMBERS = 9
-LABELS = np.array(["fig", "apple", "pear"])  # Unsorted, to show labels mixed up with positions.
+LABELS = np.array(["fig", "apple", "pear"])  # Unsorted, to catch labels used as positions.
 
 
 class Mistake(Exception):
-    """What a rule found."""
+    """Raised by a rule when the part breaks it."""
 
 
 def require(condition: Any, mistake: str) -> None:
@@ -32,7 +33,7 @@ def require(condition: Any, mistake: str) -> None:
 
 
 def only_if(condition: Any, otherwise: str) -> None:
-    """Skip a rule that does not concern the part."""
+    """Skip a rule that does not apply to the part."""
     if not condition:
         raise SkipTest(otherwise)
 
@@ -68,7 +69,7 @@ def unchanged(by: str, **arrays: Array | None) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A part's spec and a kind of target: `n_classes` is 0 for regression."""
+    """The spec of a part, and the target to try it on. `n_classes` is 0 for regression."""
 
     kind: Kind
     spec: dict[str, Any]
@@ -87,7 +88,7 @@ class Subject:
         return resolve(self.kind, self.spec, self.task)
 
     def rows(self, n_rows: int = N_ROWS) -> tuple[Array, Array]:
-        """Return an easy, noisy table. Values are few and targets positive, to suit any part."""
+        """Return an easy, noisy table. It has few values and positive targets, to suit any part."""
         rng = np.random.default_rng(0)
         X = rng.integers(0, 20, (n_rows, 4)) / 10
         y = np.exp((X @ [2, 1, 0.5, 0.5] + rng.normal(0, 0.5, n_rows)) / 4)
@@ -97,7 +98,7 @@ class Subject:
         return X, LABELS[np.digitize(y, cuts)]
 
     def data(self, **per_row: Any) -> Dataset:
-        """Return the rows as parts get them."""
+        """Return the rows as a `Dataset`."""
         return Dataset.check(*self.rows(), self.task, **per_row)
 
     def hosts(self) -> list[dict[str, Any]]:
@@ -118,7 +119,7 @@ class Subject:
         return [host | {"combiner": self.spec} for host in hosts]
 
     def fit(self, host: dict[str, Any], rows: Any = None, seed: int = 0) -> Any:
-        """Return a fitted host."""
+        """Fit one of the `hosts`, by default to `rows()`."""
         with self.may_refuse():
             return build(host | {"random_state": seed}, self.task).fit(*rows or self.rows())
 

@@ -1,4 +1,4 @@
-"""Which checks a part gets, and running one."""
+"""Choosing the checks for a part, and running them."""
 
 import inspect
 import traceback
@@ -9,24 +9,24 @@ from unittest import SkipTest
 
 from sklearn.utils import get_tags
 
-from ensemble_core.data.dataset import Task
+from ensemble_core.data.targets import Task
 from ensemble_core.parts import registry, scikit
 from ensemble_core.parts.config import overridden
 from ensemble_core.parts.hooks import Kind
 from ensemble_core.parts.specs import UnsupportedTask, resolve
 from ensemble_core.parts.tables import as_table
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.testing import combiners, common, learners, losses, samplers, schemes
+from ensemble_core.testing import rules, training_rules
 from ensemble_core.testing.subject import Mistake, Subject
 
 Rule = Callable[[Subject], None]
 
 RULES: dict[Kind, list[Rule]] = {
-    "learner": [*common.RULES, *learners.RULES],
-    "scheme": [*common.RULES, *schemes.RULES],
-    "sampler": [*common.RULES, *samplers.RULES],
-    "loss": [*common.RULES, *losses.RULES, schemes.works_on_any_shards],
-    "combiner": [*common.RULES, *combiners.RULES],
+    "learner": [*rules.COMMON_RULES, *rules.LEARNER_RULES],
+    "scheme": [*rules.COMMON_RULES, *training_rules.SCHEME_RULES],
+    "sampler": [*rules.COMMON_RULES, *training_rules.SAMPLER_RULES],
+    "loss": [*rules.COMMON_RULES, *training_rules.LOSS_RULES, training_rules.works_on_any_shards],
+    "combiner": [*rules.COMMON_RULES, *rules.COMBINER_RULES],
 }
 _CLASS_COUNTS: dict[Task, tuple[int, ...]] = {"classification": (2, 3), "regression": (0,)}
 
@@ -35,8 +35,15 @@ _CLASS_COUNTS: dict[Task, tuple[int, ...]] = {"classification": (2, 3), "regress
 class Check:
     """One rule, applied to one part on one kind of target. Call it to run it.
 
-    It raises `AssertionError` with the mistake and how to mend it, or `unittest.SkipTest` if
-    the rule does not concern this part.
+    The call raises `AssertionError` with the mistake and how to fix it, or `unittest.SkipTest` if
+    the rule does not apply to this part.
+
+    Parameters
+    ----------
+    rule : callable
+        The function that tests the part.
+    subject : Subject
+        The part, and the kind of target.
     """
 
     rule: Rule
@@ -51,20 +58,24 @@ class Check:
         except SkipTest:
             raise
         except Mistake as mistake:
-            # A rule's docstring is its remedy.
+            # A rule's docstring says how to fix the mistake.
             remedy = " ".join((inspect.getdoc(self.rule) or "").split())
             raise AssertionError(f"{mistake} {remedy}") from None
         except Exception as error:
-            where = self._place_of(error)
+            where = self._location(error)
             raise AssertionError(f"{type(error).__name__}: {error} ({where})") from error
 
-    def _place_of(self, error: Exception) -> str:
-        """Return the last line of a traceback that is in the part's own package, or else any."""
+    def _location(self, error: Exception) -> str:
+        """Return the last line of the traceback in the part's package, or else the very last."""
         entries = registry.named(self.subject.spec["use"])
-        homes = {entry.factories[0].__module__.partition(".")[0] for entry in entries}
+        packages = {entry.factories[0].__module__.partition(".")[0] for entry in entries}
         calls = list(traceback.walk_tb(error.__traceback__))
-        own = [c for c in calls if c[0].f_globals.get("__name__", "").partition(".")[0] in homes]
-        frame, line = (own or calls)[-1]
+        in_package = [
+            (frame, line)
+            for frame, line in calls
+            if frame.f_globals.get("__name__", "").partition(".")[0] in packages
+        ]
+        frame, line = (in_package or calls)[-1]
         return f"in {frame.f_code.co_name}, {frame.f_code.co_filename}:{line}"
 
 
@@ -73,15 +84,29 @@ def checks_for(
 ) -> list[Check]:
     """Return the checks of a registered part, for each kind of target that it supports.
 
-    Args:
-        spec: Its name, or a `{"use": name, ...}` table. Parameters that are not given come from
-            its class's `example`, or else are the defaults.
-        kind: By default, every kind that has a part of this name.
-        overrides: Changes to the spec, as for `build`.
+    Parameters
+    ----------
+    spec : str or mapping
+        The part's name, or a `{"use": name, ...}` table. Parameters that are not given come from
+        the class attribute `example`, or else keep their defaults.
+    kind : str, optional
+        The kind of part. By default, every kind that has a part of this name.
+    overrides : iterable of str, optional
+        Changes to the spec, as for `build`.
+
+    Returns
+    -------
+    list of Check
+
+    Examples
+    --------
+    >>> from ensemble_core.testing import checks_for
+    >>> print(checks_for("l2")[0])
+    loss l2, regression: keeps_its_parameters
     """
     name, given = as_table(kind or "learner", spec)
     entries = {entry.kind: entry for entry in registry.named(name) if kind in (None, entry.kind)}
-    examples = {own: getattr(e.factories[0], "example", {}) for own, e in entries.items()}
+    examples = {key: getattr(entry.factories[0], "example", {}) for key, entry in entries.items()}
     if name.startswith(scikit.PREFIX) and scikit.find(name):
         examples = {"learner": {}}
     if not examples:
@@ -90,29 +115,40 @@ def checks_for(
             "A new plugin must be installed first."
         )
     checks = []
-    for own, example in examples.items():
-        table = overridden(own, {"use": name, **example, **given}, overrides, "classification")
-        checks += [Check(rule, it) for it, rules in _subjects(own, table) for rule in rules]
+    for part_kind, example in examples.items():
+        table = overridden(
+            part_kind, {"use": name, **example, **given}, overrides, "classification"
+        )
+        checks += _checks(part_kind, table)
     return checks
 
 
 def parametrize_checks(*specs: str | Mapping[str, Any], kind: Kind | None = None) -> Any:
-    """Return a pytest decorator that gives a test each of the parts' checks, as `check`."""
+    """Return a pytest decorator that runs a test once for each check, passed as `check`.
+
+    Parameters
+    ----------
+    *specs : str or mapping
+        The parts, as for `checks_for`.
+    kind : str, optional
+        The kind of the parts. By default, every kind that has a part of each name.
+    """
     import pytest
 
     checks = [check for spec in specs for check in checks_for(spec, kind)]
     return pytest.mark.parametrize("check", checks, ids=str)
 
 
-def _subjects(kind: Kind, table: dict[str, Any]) -> list[tuple[Subject, list[Rule]]]:
+def _checks(kind: Kind, table: dict[str, Any]) -> list[Check]:
     found = []
     for task, counts in _CLASS_COUNTS.items():
         try:
             tags = get_tags(resolve(kind, table, task)).classifier_tags
             counts = counts if tags is None or tags.multi_class else counts[:1]
-            found += [(Subject(kind, table, count), RULES[kind]) for count in counts]
+            subjects = [Subject(kind, table, count) for count in counts]
+            found += [Check(rule, subject) for subject in subjects for rule in RULES[kind]]
         except UnsupportedTask:
             continue
         except Exception:  # One check will show this error; the rest would only repeat it.
-            found.append((Subject(kind, table, counts[0]), [common.keeps_its_parameters]))
-    return found or [(Subject(kind, table, 0), [common.keeps_its_parameters])]
+            found.append(Check(rules.keeps_its_parameters, Subject(kind, table, counts[0])))
+    return found or [Check(rules.keeps_its_parameters, Subject(kind, table, 0))]

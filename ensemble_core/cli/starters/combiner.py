@@ -11,10 +11,12 @@ ENSEMBLE_CONTRACT = 1
 
 
 class Starter(Combiner):
-    """A weighted mean in which the most extreme outputs are first pulled in.
+    """A weighted mean of the members' outputs, after the most extreme ones are clipped.
 
-    Args:
-        tail: The share of the members that is pulled in at each end.
+    Parameters
+    ----------
+    tail : float, default=0.1
+        The share of the members that is clipped at each end.
     """
 
     def __init__(self, tail: Annotated[float, Field(ge=0, le=0.5)] = 0.1) -> None:
@@ -23,7 +25,7 @@ class Starter(Combiner):
     def combine(self, outputs: Outputs) -> Array:
         # outputs.values is (members, rows, classes), or (members, rows) in regression.
         low, high = np.quantile(outputs.values, [self.tail, 1 - self.tail], axis=0)
-        # weights_ starts as the recipe's: equal, or boosting's coefficients.
+        # The ensemble sets weights_: all equal, or boosting's coefficients.
         mean: Array = np.average(outputs.values.clip(low, high), axis=0, weights=self.weights_)
         return shares(mean) if outputs.n_classes else mean
 

@@ -8,7 +8,13 @@ ENSEMBLE_CONTRACT = 1
 
 
 class Starter(kit.Learner):
-    """Ridge regression on the target, or on an indicator of each class."""
+    """Ridge regression on the target, or on an indicator of each class.
+
+    Parameters
+    ----------
+    penalty : float, default=0.01
+        The L2 penalty, relative to each column's variance.
+    """
 
     def __init__(self, penalty: kit.Positive = 0.01) -> None:
         self.penalty = penalty
@@ -19,7 +25,8 @@ class Starter(kit.Learner):
         X = np.nan_to_num(data.table.matrix)
         y = data.y if data.classes is None else np.eye(len(data.classes))[data.y]
         centre = weight @ X
-        gram = (weighted := (X - centre).T * weight) @ (X - centre)
+        weighted = (X - centre).T * weight
+        gram = weighted @ (X - centre)
         self.slopes_ = np.linalg.pinv(gram + self.penalty * np.diag(gram.diagonal())) @ weighted @ y
         self.offset_ = weight @ y - centre @ self.slopes_
 

@@ -12,8 +12,10 @@ class Starter(Loss):
 
     `y` is -1 or +1 and `score` is half the log-odds. More classes are fitted one against the rest.
 
-    Args:
-        trust: How far the labels are believed; 1 gives the plain log loss.
+    Parameters
+    ----------
+    trust : float, default=0.98
+        The factor by which the labels are shrunk. 1 gives the plain log loss.
     """
 
     tasks = ("classification",)

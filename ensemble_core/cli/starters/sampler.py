@@ -8,10 +8,12 @@ ENSEMBLE_CONTRACT = 1
 
 
 class Starter(Sampler):
-    """The Poisson bootstrap: each row, or each whole group, gets a count of its own.
+    """The Poisson bootstrap: each row, or each whole group, gets an independent count.
 
-    Args:
-        rate: The mean count.
+    Parameters
+    ----------
+    rate : float, default=1.0
+        The mean count.
     """
 
     def __init__(self, rate: Positive = 1.0) -> None:

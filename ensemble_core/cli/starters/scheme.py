@@ -10,11 +10,13 @@ ENSEMBLE_CONTRACT = 1
 class Starter(Reweighting):
     """AdaBoost whose weights stop growing, so that wrong labels cannot take over.
 
-    `Reweighting` poses the weighted rows and gives each member AdaBoost's coefficient. For a
-    scheme of another shape, subclass `Scheme` and write `pose` and `weigh`.
+    `Reweighting` fits each member to the weighted rows and gives it AdaBoost's coefficient. For
+    another kind of scheme, subclass `Scheme` and write `pose` and `weigh`.
 
-    Args:
-        cap: The most that a row can weigh, relative to one on the decision boundary.
+    Parameters
+    ----------
+    cap : float, default=20.0
+        The most that a row can weigh, relative to one on the decision boundary.
     """
 
     def __init__(self, cap: Positive = 20.0) -> None:
