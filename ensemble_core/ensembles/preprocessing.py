@@ -1,4 +1,4 @@
-"""Scikit-learn's estimators on tables that they cannot read: those with text, dates or gaps."""
+"""Preprocessing for scikit-learn members that cannot read text, dates or missing values."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -17,20 +17,20 @@ from ensemble_core.parts.specs import name_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
-from ensemble_core.runtime.storable import storable
+from ensemble_core.runtime.storable import Fields, Migration, migrate_from, storable
 
 pipeline = deferred("sklearn.pipeline")
 
-MAX_ONE_HOT = 32  # Rarer categories share a column.
+MAX_ONE_HOT = 32  # The most columns for one text column. The rarest categories share the last.
 
 
 def suited(learner: Any, spec: Any, table: Table) -> Any:
-    """Return the learner that a spec was resolved to, ready for a table.
+    """Return the learner that a spec was resolved to, made able to read a table.
 
-    If it cannot read the table, it is given `Preprocessing` or, if the spec is the user's own
-    instance, refused.
+    If it cannot read the table, it is put in a pipeline after `Preprocessing`. If the user gave an
+    instance and not a name, it is refused instead.
     """
-    error = _error_on(learner, table)
+    error = _input_error(learner, table)
     is_built_in = is_prepared(learner) and not isinstance(learner, Ensemble)
     if table.schema.is_documents and (error or is_built_in):
         raise InputError(
@@ -44,13 +44,14 @@ def suited(learner: Any, spec: Any, table: Table) -> Any:
     raise refusal(learner, table, error)
 
 
-def _error_on(learner: Any, table: Table) -> Exception | None:
-    """Return what the input check of a plain scikit-learn estimator would raise."""
+def _input_error(learner: Any, table: Table) -> Exception | None:
+    """Return the error that a plain scikit-learn estimator's input check would raise, if any."""
     if not type(learner).__module__.startswith(scikit.PREFIX) or is_frozen(learner):
         return None
     tags, names = get_tags(learner), learner.get_params()
-    has_own_way = any("__" in name or name == "categorical_features" for name in names)
-    if has_own_way or tags.no_validation or table.is_sparse:
+    # A meta-estimator, or one that takes categories, may be able to read the table after all.
+    checks_input_itself = any("__" in name or name == "categorical_features" for name in names)
+    if checks_input_itself or tags.no_validation or table.is_sparse:
         return None
     finite = "allow-nan" if tags.input_tags.allow_nan else True
 
@@ -64,16 +65,24 @@ def _error_on(learner: Any, table: Table) -> Exception | None:
     return table.prepared(("scikit-learn's check", finite), check)
 
 
-@storable(name="preprocessor")
+@storable(name="preprocessor", fields={"output_columns_": "places_"})
 class Preprocessing(Part):
-    """A transformer that fills and scales numbers and dates, and gives each category a column.
+    """A transformer that imputes and standardises numbers and dates, and one-hot encodes text.
 
-    Its state is plain arrays, so that a model file outlives the scikit-learn that it was made with.
+    It gives the same result as scikit-learn's `SimpleImputer`, `StandardScaler` and
+    `OneHotEncoder`, which is what users of scikit-learn's estimators expect. The built-in learners
+    use a robust scaling instead. The state is plain arrays, so a model file does not depend on the
+    version of scikit-learn.
 
-    Attributes:
-        means_, scales_: Of each column that is not text. A gap becomes the mean.
-        places_: For each text column, the position among its outputs of each level and, last, of
-            the missing value; -1 for what training never saw.
+    Attributes
+    ----------
+    schema_, n_features_in_
+        The columns seen in training, and their number.
+    means_, scales_ : ndarray
+        The mean and standard deviation of each column that is not text.
+    output_columns_ : list of ndarray
+        For each text column, the one-hot column of each category and, last, of the missing value.
+        It is -1 for a category that training did not see.
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -85,26 +94,21 @@ class Preprocessing(Part):
         spread = np.where(is_known, numbers, self.means_).std(axis=0)
         is_constant = spread <= len(numbers) * np.finfo(float).eps * np.abs(self.means_)
         self.scales_ = np.where(is_constant, 1.0, spread)
-        self.places_ = []
+        self.output_columns_ = []
         for column, n_levels in zip(codes.T, self._n_levels, strict=True):
             counts = np.bincount(column, minlength=n_levels + 1)
             seen = np.flatnonzero(counts)
             by_count = seen[np.argsort(counts[seen], kind="stable")]
             rare = by_count[: max(0, len(seen) - MAX_ONE_HOT + 1)]
-            self.places_.append(_places(n_levels, seen, rare))
+            self.output_columns_.append(_output_columns(n_levels, seen, rare))
         return self
 
     def transform(self, X: Any) -> Array:
         numbers, codes = self._columns(X)
         blocks = [np.where(np.isnan(numbers), 0.0, (numbers - self.means_) / self.scales_)]
-        for column, places in zip(codes.T, self.places_, strict=True):
-            blocks.append(one_hot(places[column], min(places.max() + 1, MAX_ONE_HOT)))
+        for column, outputs in zip(codes.T, self.output_columns_, strict=True):
+            blocks.append(one_hot(outputs[column], min(outputs.max() + 1, MAX_ONE_HOT)))
         return np.hstack(blocks)
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state({name: value for name, value in state.items() if name != "columns_"})
-        if "columns_" in state:
-            self._adopt(state["columns_"])
 
     @property
     def _n_levels(self) -> Array:
@@ -118,22 +122,29 @@ class Preprocessing(Part):
         codes = np.where(np.isnan(matrix[:, is_text]), self._n_levels, matrix[:, is_text])
         return matrix[:, ~is_text], codes.astype(np.intp)
 
-    def _adopt(self, transformer: Any) -> None:
-        """Take over the numbers of the ColumnTransformer that the first model files hold."""
-        numbers, text = (own for _, own, _ in transformer.transformers_[:2])
-        self.means_ = getattr(numbers[-1], "mean_", np.empty(0))
-        self.scales_ = getattr(numbers[-1], "scale_", np.empty(0))
-        self.places_ = []
-        for position, n_levels in enumerate(self._n_levels):
-            seen, rare = text.categories_[position], text.infrequent_categories_[position]
-            seen, rare = (
-                np.nan_to_num([] if own is None else own, nan=n_levels).astype(np.intp)
-                for own in (seen, rare)
-            )
-            self.places_.append(_places(n_levels, seen, rare))
+
+def _output_columns(n_levels: int, seen: Array, rare: Array) -> Array:
+    columns, common = np.full(n_levels + 1, -1), np.setdiff1d(seen, rare)
+    columns[common], columns[rare] = np.arange(len(common)), len(common)
+    return columns
 
 
-def _places(n_levels: int, seen: Array, rare: Array) -> Array:
-    places, common = np.full(n_levels + 1, -1), np.setdiff1d(seen, rare)
-    places[common], places[rare] = np.arange(len(common)), len(common)
-    return places
+def _from_version_1(fields: Fields) -> Fields:
+    """Replace the `ColumnTransformer` of a version 1 file by the arrays that it holds."""
+    fields = dict(fields)
+    scaling, encoder = (step for _, step, _ in fields.pop("columns_").transformers_[:2])
+    all_levels, places = fields["schema_"].n_levels, []
+    for position, n_levels in enumerate(all_levels[all_levels > 0]):
+        seen, rare = (
+            np.nan_to_num([] if codes is None else codes, nan=n_levels).astype(np.intp)
+            for codes in (encoder.categories_[position], encoder.infrequent_categories_[position])
+        )
+        places.append(_output_columns(n_levels, seen, rare))
+    # The scaler was never fitted if every column is text.
+    means, scales = (getattr(scaling[-1], name, np.empty(0)) for name in ("mean_", "scale_"))
+    return fields | {"means_": means, "scales_": scales, "places_": places}
+
+
+migrate_from(
+    1, {"ensemble_core:Preprocessing": Migration("ensemble_core:preprocessor", _from_version_1)}
+)
