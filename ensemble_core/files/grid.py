@@ -1,7 +1,7 @@
 """Finding the table in a grid of cells, as delimited text and spreadsheets give it.
 
 Such a file may have titles above the header, a row of units below it, repeated headers where
-exports were joined, and a row of totals at the end. `GridReader` skips all of those.
+exports were joined, and totals or other summaries at the end. `GridReader` skips all of those.
 """
 
 import re
@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
@@ -22,13 +22,18 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, note
 
 HEAD_ROWS = 100  # The header is looked for in this many rows.
+MAX_SUMMARY_ROWS = 8  # Summary rows are looked for among this many at the end.
 SAMPLED_CELLS = 10_000  # The decimal mark is looked for in about this many cells.
 _QUANTITY = re.compile(r"[-+\N{MINUS SIGN}($€£]*\.?\d[\d\s.,:/eE+%)-]*")
 Row = list[str]
 
 _QUOTED = re.compile(r'(?<![^\s,;|])"((?:[^"]|"")*)"')
 
-_TOTAL_LABELS = ("total", "totals", "grand total", "sum")
+_TOTAL_LABELS = {"total", "totals", "grand total", "sum"}
+_SUMMARY_LABELS = _TOTAL_LABELS | {
+    *("average", "avg", "mean", "median", "count", "min", "minimum", "max", "maximum"),
+    *("std", "stdev", "standard deviation"),
+}
 
 
 @dataclass(frozen=True)
@@ -284,6 +289,7 @@ class GridReader(FileReader):
 
     def blocks(self, positions: Mapping[str, int], exact: Collection[str]) -> Iterator[RawBlock]:
         for grid in self._body():
+            self._check_widths(grid)
             columns = {name: self.column(grid, i, name in exact) for name, i in positions.items()}
             yield columns, grid.lines
 
@@ -291,20 +297,22 @@ class GridReader(FileReader):
         """Yield the rows that hold data."""
         grids, self._unread = self._unread or filter(len, self.open_grids()), None
         grids = chain([next(grids)[self._header.first_data_row :]], grids)
-        previous: list[Grid] = []
-        for grid, following in pairwise(chain(grids, [None])):
-            assert grid is not None
-            is_last = following is None
-            if is_last and len(grid) and grid.row(-1).to_pylist() == ["```"]:
-                grid = grid[:-1]  # The table was copied out of Markdown.
-            grid = self._without_repeated_header(grid) if len(grid) else grid
-            if is_last and len(grid) and _ends_with_totals([*previous, grid]):
-                self._note_skipped(grid.lines[-1], "a row of totals")
-                grid = grid[:-1]
-            if len(grid):
-                self._check_widths(grid)
-                previous = [grid]
-                yield grid
+        # A block waits until it is clear that it has none of the file's last few rows.
+        waiting, previous = list[Grid](), list[Grid]()
+        for grid in filter(len, map(self._without_repeated_header, filter(len, grids))):
+            waiting.append(grid)
+            while sum(map(len, waiting[1:])) > MAX_SUMMARY_ROWS:
+                previous = [waiting.pop(0)]
+                yield previous[0]
+        if waiting and waiting[-1].row(-1).to_pylist() == ["```"]:  # Copied out of Markdown.
+            waiting[-1] = waiting[-1][:-1]
+        summaries = self._skip_summaries([*previous, *filter(len, waiting)])
+        yield from filter(len, (grid[~np.isin(grid.lines, summaries)] for grid in waiting))
+
+    def _skip_summaries(self, last_grids: list[Grid]) -> list[int]:
+        if lines := _summary_lines(last_grids):
+            note_summary_rows(self.source.label, self.row_word, lines)
+        return lines
 
     def _without_repeated_header(self, grid: Grid) -> Grid:
         """Skip the header where it comes again, as in exports that were joined."""
@@ -327,9 +335,8 @@ class GridReader(FileReader):
                 for offset, head_row in enumerate(self._head, position - self._header.row):
                     if 0 <= offset < len(grid) and grid.row(offset).to_pylist() == head_row:
                         is_kept[offset] = False  # The title, or the row of units.
-                if _ends_with_totals([part := grid[start:position][is_kept[start:position]]]):
-                    is_kept[grid.lines == part.lines[-1]] = False
-                    self._note_skipped(part.lines[-1], "a row of totals")
+                part = grid[start:position][is_kept[start:position]]
+                is_kept[np.isin(grid.lines, self._skip_summaries([part]))] = False
                 start = position
             elif set(found) >= set(keys) or (len(set(found)) > 2 and set(found) <= set(keys)):
                 raise InputError(
@@ -373,12 +380,30 @@ def _is_filled(cells: Any) -> Array:
     return np.asarray(offsets[1:] > offsets[:-1])
 
 
-def _ends_with_totals(last_blocks: list[Grid]) -> bool:
-    """Return whether the last row, and no other, starts with a label such as "Total"."""
-    if sum(map(len, last_blocks)) < 3:
-        return False
-    cells = enumerate(last_blocks[-1].row(-1).to_pylist())
-    position, word = next((pair for pair in cells if pair[1] and not is_quantity(pair[1])), (0, ""))
-    if word.casefold().rstrip(":") not in _TOTAL_LABELS:
-        return False
-    return sum(rows.column(position).to_pylist().count(word) for rows in last_blocks) == 1
+def _summary_lines(last_grids: list[Grid]) -> list[int]:
+    """Return the lines of the last rows that start with labels such as "Total" and "Average".
+
+    One of them must be a total, and a label that other rows also have is data.
+    """
+    backwards = ((grid, row) for grid in last_grids[::-1] for row in reversed(range(len(grid))))
+    limit = min(MAX_SUMMARY_ROWS, max(0, sum(map(len, last_grids)) - 2))
+    labels, lines = list[str](), list[int]()
+    for grid, row in islice(backwards, limit):
+        cells = enumerate(grid.row(row).to_pylist())
+        position, word = next(((i, c) for i, c in cells if c and not is_quantity(c)), (0, ""))
+        if (label := word.casefold().rstrip(":")) not in _SUMMARY_LABELS:
+            break
+        if sum(rows.column(position).to_pylist().count(word) for rows in last_grids) > 1:
+            break
+        labels.append(label)
+        lines.append(grid.lines[row])
+    if labels[-1:] == ["max"] and "min" not in labels:  # The last data row may name a person.
+        lines.pop()
+    return lines[::-1] if _TOTAL_LABELS.intersection(labels) else []
+
+
+def note_summary_rows(label: str, row_word: str, lines: Iterable[int]) -> None:
+    """Tell the user that some rows were skipped as a total and other summaries."""
+    numbers = list(map(str, lines))
+    reason = "a row of totals" if len(numbers) == 1 else "totals and other summaries"
+    note(f"{label}: Skipped {row_word} {', '.join(numbers)}: {reason}.")

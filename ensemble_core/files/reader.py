@@ -72,8 +72,8 @@ class TableFile:
 
     Attributes
     ----------
-    label : str
-        What messages call the file.
+    label, row_word : str
+        What messages call the file, and a row of it.
     names : list of str
         The column names. A column without one is called `column_1`, `column_2` and so on.
     has_header : bool
@@ -99,6 +99,7 @@ class TableFile:
             self._reader = reader = reader_for(path)(source)
             self.name_columns(reader.names)
         self.has_header, self.is_sheet = reader.has_header, isinstance(reader, ExcelReader)
+        self.row_word = reader.row_word
         decimal = options.decimal and str(options.decimal)
         self.hints = Hints(decimal, options.day_first, reader.decimal_mark, reader.separator)
 
@@ -150,7 +151,7 @@ class TableFile:
         return self._block(columns, np.concatenate(lines), exact)
 
     def _block(self, columns: dict[str, Any], lines: Array, exact: Collection[str]) -> Block:
-        index, block = pd.Index(lines, name=self._reader.row_word), {}
+        index, block = pd.Index(lines, name=self.row_word), {}
         for name, values in columns.items():
             if not isinstance(values, np.ndarray):
                 values = _to_pandas(name, values, name in exact)

@@ -188,10 +188,15 @@ def read_weight(cells: Cells, fmt: ColumnFormat) -> Array:
     return weight
 
 
-def read_groups(cells: Cells) -> Array:
-    """Return a column of groups."""
+def read_groups(cells: Cells, *, are_ids: bool = False) -> Array:
+    """Return a column of groups. If they are ids, a row without one is a group by itself."""
     column = cells.column
-    if not cells.typed_column or column.dtype == object:  # Each block must convert a group alike.
+    if are_ids:
+        text = np.asarray(cells.as_categories(), object)
+        is_missing = ~cells.per_row(cells.is_filled, False)
+        text[is_missing] = [f"no id in row {line}" for line in column.index[is_missing]]
+        return text
+    if not cells.typed_column or column.dtype == object:  # Each block must spell a group alike.
         column = pd.Series(cells.as_categories(), column.index, name=column.name)
         column = column.mask(column == "")
     return require_filled(column, "group")

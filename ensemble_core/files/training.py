@@ -1,11 +1,9 @@
 """Reading a table file for training: its features, its target, and the task that follows.
 
-Columns that are empty or only identify the rows are left out, and so is a last row of totals.
+Columns that are empty or only identify the rows are left out, and so are summary rows at the end.
 """
 
 import hashlib
-import math
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from ensemble_core.data.batches import Batch
@@ -22,14 +19,14 @@ from ensemble_core.data.columns.formats import ColumnFormat, attach_formats
 from ensemble_core.data.columns.inference import (
     Evidence,
     choose_formats,
-    has_long_integers,
     number_format,
     warn_of_merged,
 )
-from ensemble_core.data.columns.parsing import DECIMAL_MARKS, as_text
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import take_rows
 from ensemble_core.data.targets import Task
+from ensemble_core.files.detectors import IdentifierDetector, RepeatedIdDetector, SummaryDetector
+from ensemble_core.files.grid import note_summary_rows
 from ensemble_core.files.options import ColumnRoles, ReadOptions
 from ensemble_core.files.reader import Block, TableFile, as_frame
 from ensemble_core.files.targets import TargetColumn, read_groups, read_weight, require_filled
@@ -38,21 +35,6 @@ from ensemble_core.runtime.errors import InputError, listed, note
 from ensemble_core.runtime.threads import parallel_map
 
 _PER_ROW = ("weight", "group")
-
-MIN_IDENTIFIER_ROWS = 20
-MAX_HASHES = 1 << 20
-_KEY_ENDINGS = (
-    *("id", "key", "index", "row", "rownames", "unnamed: 0", "column_1"),
-    *("no", "nr", "num", "number", "#"),
-)
-# Other names with those endings, such as "paid", are keys only if they count up without a gap.
-_KEY_NAME = re.compile(r"(?i:(.*[\W_])?(id|key)|index|row|rownames|unnamed: 0)|.*[a-z]I[Dd]")
-_ROW_NUMBER = re.compile(r"(?i)id|rownames|unnamed: 0|column_1")
-# Copied rows repeat a key, and joined exports each number their rows from the start.
-KEY_SHARE, ROW_NUMBER_SHARE = 0.9, 0.1
-
-MIN_SUMMED_ROWS = 10  # In fewer rows, a value may be the sum of the others by chance.
-SUM_TOLERANCE = 1e-3  # The cells may show fewer digits than were added up.
 
 
 @dataclass(frozen=True)
@@ -141,17 +123,21 @@ class TrainingFile:
                 "sorted by it, you can leave it out and pass --in-order instead."
             )
         features = [name for name in file.names if name not in others]
-        self._non_features = list(
-            dict.fromkeys(name for role, name in self._role_columns.items() if role != "id")
-        )
-        self._target = TargetColumn(target, roles.task, like_pandas)
         categorical = _resolve_columns(file, roles.categorical)
+        # Without a group column, the ids are read too, in case they repeat.
+        self._id = None if "group" in self._role_columns else self._role_columns.get("id")
+        self._summary_lines: list[int] = []
         with file.naming_errors():
-            names = [*features, *self._non_features]
-            self._all_rows = [file.read(names)] if in_memory else None
-            self._decide_formats(self._all_rows or file.blocks(names), features, categorical)
+            names = list(dict.fromkeys(filter(None, [*features, *self._non_features, self._id])))
+            self._all_rows = file.read(names) if in_memory else None
+            self._decide_formats(names, features, categorical)
         if not in_memory:
             _note_task(self.task, target, is_inferred=not roles.task)
+
+    @property
+    def _non_features(self) -> list[str]:
+        """The columns of the target, and of the weights and the groups if there are any."""
+        return list(dict.fromkeys(n for role, n in self._role_columns.items() if role != "id"))
 
     @property
     def task(self) -> Task:
@@ -165,29 +151,40 @@ class TrainingFile:
 
     def batches(self) -> Iterator[Batch]:
         """Yield the rows. This can be called only once."""
-        n_unlabelled, target = 0, self._role_columns["target"]
+        n_unlabelled = 0
         with self.file.naming_errors():
-            for block in self._all_rows or self.file.blocks([*self._formats, *self._non_features]):
-                if (lines := block[target].column.index)[-1] == self._sum_line:
-                    note(f"{self.file.label}: Skipped {lines.name} {lines[-1]}: a row of totals.")
-                    block.update({name: Cells(cells.column[:-1]) for name, cells in block.items()})
-                if n_rows := len(block[target].column):
-                    batch = self._batch(block)
-                    n_unlabelled += n_rows - len(batch.y)
-                    self.n_rows += len(batch.y)
-                    yield batch
+            for block in self._blocks([*self._formats, *self._non_features]):
+                n_rows = len(block[self._role_columns["target"]].column)
+                batch = self._batch(block)
+                n_unlabelled += n_rows - len(batch.y)
+                self.n_rows += len(batch.y)
+                yield batch
         if n_unlabelled:
             note(f"Left out {n_unlabelled:,} rows without a target.")
 
+    def _blocks(self, names: list[str]) -> Iterator[Block]:
+        """Yield some columns, without any summary rows that have been found."""
+        for block in [self._all_rows] if self._all_rows else self.file.blocks(names):
+            lines = block[self._role_columns["target"]].column.index
+            n_rows = (
+                lines.searchsorted(self._summary_lines[0]) if self._summary_lines else len(lines)
+            )
+            if n_rows < len(lines):
+                block.update({name: Cells(c.column.iloc[:n_rows]) for name, c in block.items()})
+            if n_rows:
+                yield block
+
     def _decide_formats(
-        self, blocks: Iterable[Block], features: list[str], categorical: list[str]
+        self, names: list[str], features: list[str], categorical: list[str]
     ) -> None:
         """Go through all rows, and decide the task and how to read each column."""
         file, target = self.file, self._role_columns["target"]
         suspects = [name for name in features if name not in (*categorical, *self.kept)]
         if self._like_pandas:  # Leave out only an index that `to_csv` wrote without a name.
             suspects = [name for name in suspects[:1] if name == "column_1"]
-        identifiers, totals = {name: IdentifierDetector(name) for name in suspects}, TotalDetector()
+        identifiers = {name: IdentifierDetector(name) for name in suspects}
+        summaries, repeated_ids = SummaryDetector(), RepeatedIdDetector()
+        self._target = TargetColumn(target, self._roles.task, self._like_pandas)
         evidence = dict.fromkeys([*features, *self._non_features], Evidence())
 
         def inspect(block: Block, name: str) -> Evidence:
@@ -195,26 +192,39 @@ class TrainingFile:
                 identifiers[name].update(block[name])
             return evidence[name].merge(Evidence.of(block[name]))
 
-        for block in blocks:
+        for block in self._blocks(names):
             found = parallel_map(partial(inspect, block), list(evidence))
             evidence = dict(zip(evidence, found, strict=True))
             self._target.update(block[target])
-            totals.update(block[target])
+            summaries.update(block[target])
+            if self._id:
+                repeated_ids.update(block[self._id])
 
         forced = dict.fromkeys(set(categorical) & set(features), ColumnFormat("text"))
         formats = choose_formats(evidence, file.hints, forced)
         numbers = {name: number_format(evidence[name]) for name in self._non_features}
         numbers = choose_formats(evidence, file.hints, formats | numbers)
+        if not self._summary_lines and (lines := summaries.lines(numbers[target])):
+            # Start again without them: an average of 0.4 would make classes look like a quantity.
+            note_summary_rows(file.label, file.row_word, lines)
+            self._summary_lines = lines
+            self._decide_formats(names, features, categorical)
+            return
         self._target.decide(evidence[target], formats[target], numbers[target])
-        self._sum_line = totals.line_of_sum(numbers[target])
+        if self._id and repeated_ids.is_found:
+            self._role_columns["group"] = self._id
+            note(
+                f"The id {self._id!r} repeats, so rows with the same id stay on one side of every "
+                "split. --group chooses another column for that."
+            )
         weight = self._role_columns.get("weight")
         self._weight_format = None if weight is None else numbers[weight]
 
         empty = [n for n in features if evidence[n].is_empty and not self._like_pandas]
         keys = [n for n in suspects if identifiers[n].is_found(formats[n], file.has_header)]
-        for names, reason in ((empty, "empty"), (keys, "identifiers")):
-            if names:
-                note(f"Left out as {reason}: {listed(names)}.")
+        for columns, reason in ((empty, "empty"), (keys, "identifiers")):
+            if columns:
+                note(f"Left out as {reason}: {listed(columns)}.")
         useless = {*empty, *keys}
         self._formats = {
             name: replace(formats[name], was_text=False) for name in features if name not in useless
@@ -235,7 +245,7 @@ class TrainingFile:
             others = {role: Cells(cells.column[has_target]) for role, cells in others.items()}
         y = require_filled(targets, "target", " or pass --skip-unlabelled")
         weight = self._weight_format and read_weight(others["weight"], self._weight_format)
-        groups = read_groups(others["group"]) if "group" in others else None
+        groups = read_groups(others["group"], are_ids=bool(self._id)) if "group" in others else None
         return Batch(attach_formats(X.reset_index(drop=True), self._formats), y, weight, groups)
 
 
@@ -273,105 +283,3 @@ def _resolve_columns(file: TableFile, references: list[str] | None) -> list[str]
     """Resolve an option that is repeated, or lists its columns with commas."""
     lists = ([given] if file.find(given) else given.split(",") for given in references or ())
     return [file.column(reference.strip()) for references in lists for reference in references]
-
-
-class IdentifierDetector:
-    """Detects, block by block, a column that has a different value in almost every row.
-
-    Such a column only names the rows, and in a sorted file it would leak the target.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._name, self._n_rows, self._is_possible = name, 0, True
-        self._least, self._most = np.inf, -np.inf
-        self._distinct_share, self._min_share = 1.0, KEY_SHARE if _KEY_NAME.fullmatch(name) else 1.0
-        if _ROW_NUMBER.fullmatch(name):
-            self._min_share = ROW_NUMBER_SHARE
-        self._first_block: Cells | None = None  # A file of one block needs no hashes.
-        self._hashes: Array = np.empty(0, np.uint64)
-
-    def update(self, cells: Cells) -> None:
-        """Take in the next block."""
-        self._is_possible = self._is_possible and self._are_distinct(cells)
-        if self._is_possible and self._n_rows:
-            for block in filter(None, (self._first_block, cells)):
-                self._remember(block)
-        self._first_block = cells if self._is_possible and not self._n_rows else None
-        self._n_rows += len(cells.column)
-
-    def is_found(self, fmt: ColumnFormat, has_header: bool) -> bool:
-        """Return whether the column is an identifier, once all blocks have been seen."""
-        if not self._is_possible or self._n_rows * self._distinct_share < MIN_IDENTIFIER_ROWS:
-            return False
-        if fmt.is_categorical:
-            return self._distinct_share >= (KEY_SHARE if _KEY_NAME.fullmatch(self._name) else 1)
-        if fmt.kind != "number" or not self._name.casefold().rstrip(".").endswith(_KEY_ENDINGS):
-            return False
-        if self._name == "column_1":  # Pandas and R write their row numbers without a name.
-            return has_header
-        return bool(_KEY_NAME.fullmatch(self._name) or self._most - self._least == self._n_rows - 1)
-
-    def _are_distinct(self, cells: Cells) -> bool:
-        if cells.typed_column and cells.typed_column[0] != "number":
-            return False
-        if (
-            numbers := cells.typed_column[1] if cells.typed_column else cells.plain_numbers
-        ) is not None:
-            head = numbers[:100]
-            if (np.floor(head) < head).any() or (np.floor(numbers) < numbers).any():
-                return False
-            if (
-                self._min_share == 1
-                and not has_long_integers(head)
-                and len(np.unique(head)) < len(head)
-            ):
-                return False
-        self._distinct_share = min(
-            self._distinct_share, np.count_nonzero(cells.is_filled) / len(cells.column)
-        )
-        if self._distinct_share < self._min_share:
-            return False
-        if numbers is None:
-            numbers = np.fmax(cells.amounts.by_decimal_mark["."], cells.typed["number"])
-        self._least = np.minimum(self._least, float(numbers.min()))
-        self._most = np.maximum(self._most, float(numbers.max()))
-        return True
-
-    def _remember(self, cells: Cells) -> None:
-        """Keep the smallest hashes. In a longer file, that checks a fair sample of the values."""
-        text = np.array([as_text(value) for value in cells.column.tolist()], object)
-        hashes = pd.util.hash_array(text, categorize=False)
-        if len(self._hashes) == MAX_HASHES:
-            hashes = hashes[hashes <= self._hashes[-1]]
-        self._hashes = np.sort(np.append(self._hashes, hashes), kind="stable")[:MAX_HASHES]
-        n_repeats = np.count_nonzero(self._hashes[1:] == self._hashes[:-1])
-        self._distinct_share = min(self._distinct_share, 1 - n_repeats / len(self._hashes))
-        self._is_possible &= bool(self._distinct_share >= self._min_share)
-
-
-class TotalDetector:
-    """Detects, block by block, a column that ends with its sum, which would be a huge outlier."""
-
-    def __init__(self) -> None:
-        self._n_rows, self._line = 0, 0
-        self._readings = dict.fromkeys(DECIMAL_MARKS, (0.0, 0.0, math.nan))  # Sum, largest, last.
-
-    def update(self, cells: Cells) -> None:
-        """Take in the next block. The decimal mark is not known yet, so try both."""
-        self._n_rows, self._line = self._n_rows + len(cells.column), cells.column.index[-1]
-        for mark, (total, largest, last) in self._readings.items():
-            values = cells.typed_column[1] if cells.typed_column else cells.plain_numbers
-            if values is None:
-                values = cells.per_row(
-                    np.fmax(cells.amounts.by_decimal_mark[mark], cells.typed["number"])
-                )
-            earlier = np.append(last, values[:-1])
-            earlier = earlier[np.isfinite(earlier)]
-            largest = np.abs(earlier).max(initial=largest)
-            self._readings[mark] = total + earlier.sum(), largest, float(values[-1])
-
-    def line_of_sum(self, fmt: ColumnFormat) -> int | None:
-        """Return the last line, if it holds the sum of the others and stands far above them."""
-        total, largest, last = self._readings[fmt.decimal or "."]
-        is_sum = abs(last) > 2 * largest and math.isclose(last, total, rel_tol=SUM_TOLERANCE)
-        return self._line if is_sum and self._n_rows > MIN_SUMMED_ROWS else None

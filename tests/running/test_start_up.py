@@ -31,8 +31,17 @@ def imported_by(script, folder, *arguments):
     return set((folder / "modules").read_text().split())
 
 
-def imported_by_command(command, folder):
-    return imported_by("from ensemble_core.cli import main; main()", folder, *command.split())
+RUN_COMMANDS = """from ensemble_core.cli import main
+for command in sys.argv[1:]:
+    try:
+        main(command.split())
+    except SystemExit as end:
+        assert not end.code, command
+"""
+
+
+def imported_by_commands(folder, *commands):
+    return imported_by(RUN_COMMANDS, folder, *commands)
 
 
 @pytest.fixture
@@ -55,29 +64,31 @@ assert before == (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count())
 
 
 def test_commands_import_only_what_they_use(folder):
-    assert not imported_by_command("--help", folder) & {"numpy", "pyarrow"}
-    for command in ("fit t.csv --target y --use boosting --out m", "predict m t.csv --proba"):
-        assert not imported_by_command(command, folder) & UNNEEDED
-    assert not imported_by_command("evaluate m t.csv", folder) & UNNEEDED
+    assert not imported_by_commands(folder, "--help") & {"numpy", "pyarrow"}
+    fit = "fit t.csv --target y --use boosting --out m"
+    imported = imported_by_commands(folder, fit, "predict m t.csv --proba", "evaluate m t.csv")
+    assert "ensemble_core.files.model_input" in imported
+    assert not imported & UNNEEDED
 
 
 def test_a_command_gets_the_libraries_that_it_put_off(folder):
     command = "compare t.csv --target y --folds 2 --metric f1 sklearn.KNeighborsClassifier"
-    assert {"sklearn.metrics", "sklearn.neighbors"} <= imported_by_command(command, folder)
+    assert {"sklearn.metrics", "sklearn.neighbors"} <= imported_by_commands(folder, command)
 
 
 @pytest.mark.skipif(os.environ.get("NUMBA_DISABLE_JIT") == "1", reason="nothing is compiled")
 def test_a_cached_kernel_runs_without_the_compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     (tmp_path / "own.py").write_text("""import numba, numpy as np
-from ensemble_core.kit import kernel
+from ensemble_core.runtime.jit import kernel
 allocating = numba.njit(lambda n: np.ones(n).sum())
 @kernel
 def count(n):
     return allocating(n)
 """)
     assert COMPILER in imported_by("import own; own.allocating(3); own.count(3)", tmp_path)
-    assert COMPILER not in imported_by("import own; assert own.count(3) == 3", tmp_path)
+    again = "import ensemble_core.kit, own; assert own.count(3) == 3"
+    assert COMPILER not in imported_by(again, tmp_path)
 
 
 @pytest.mark.parametrize("y", [np.arange(5.0) ** 2, np.ones(5)])
