@@ -1,7 +1,8 @@
 """Every Python block of the README and the docs runs.
 
 A page's blocks run in order in one namespace, in a temporary folder that holds `docs/examples`.
-A TOML block whose first line is `# name.toml` is written to that file first.
+A TOML block whose first line is `# name.toml` is written to that file first. The tutorial needs a
+table, so it has a test of its own.
 """
 
 import re
@@ -12,10 +13,13 @@ from pathlib import Path
 
 import pytest
 
+from support.command_line import ensemble
 from support.plugins import clean_registry  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+NEEDS = {"from-other-boosters.md": ["lightgbm", "xgboost", "catboost"]}
 
 
 def blocks(page, language):
@@ -45,11 +49,20 @@ def folder(tmp_path, monkeypatch, clean_registry):  # noqa: F811
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(blocks(page, "(?:python|toml)"))],
+    [page for page in PAGES if page != TUTORIAL and any(blocks(page, "(?:python|toml)"))],
     ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_a_pages_examples_run(page):
+    for library in NEEDS.get(page.name, []):
+        pytest.importorskip(library)
     run_page(page)
+
+
+def test_the_error_of_a_config_is_the_one_shown():
+    page = ROOT / "docs" / "configs.md"
+    Path("churn.toml").write_text(next(blocks(page, "toml"))[0], "utf-8")
+    command, shown = next(blocks(page, "text"))[0].split("\n", 1)
+    assert ensemble(*command.removeprefix("$ ensemble ").split()).err == shown
 
 
 def test_blocks_share_names_and_files_and_can_fail(tmp_path):
