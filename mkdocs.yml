@@ -1,15 +1,50 @@
 site_name: Ensemble Parts
 theme: readthedocs
 markdown_extensions: [tables, fenced_code]
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            docstring_options: { warnings: false }
-            filters: ["!^_"]
-            members_order: source
-            show_source: false
-            summary: { classes: true, functions: true }
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Home: index.md
+  - Start:
+      - Tutorial: tutorial.md
+      - Glossary: glossary.md
+      - From LightGBM, XGBoost or CatBoost: from-other-boosters.md
+      - From scikit-learn: from-scikit-learn.md
+  - Guides:
+      - command-line.md
+      - tables.md
+      - validation.md
+      - auto.md
+      - boosting.md
+      - bagging.md
+      - committees.md
+      - cascade.md
+      - other-libraries.md
+      - reports.md
+      - configs.md
+      - model-file.md
+      - scaling.md
+  - Guides for authors of parts:
+      - Writing a plugin: plugins/tutorial.md
+      - plugins/learners.md
+      - plugins/schemes.md
+      - plugins/losses.md
+      - plugins/samplers.md
+      - plugins/combiners.md
+  - Reference:
+      - trees.md
+      - learners.md
+      - schemes.md
+      - combiners.md
+      - api.md
+      - parts.md
+      - plugins/api.md
+      - plugins/checks.md
+      - plugins/registry.md
+      - performance.md
+      - cost-model.md
+  - The project:
+      - architecture.md
+      - testing.md
+      - changelog.md
