@@ -49,7 +49,7 @@ TRAFFIC = (
     "the first sent %(bytes)d bytes in %(messages)d messages."
 )
 logger = logging.getLogger("ensemble_core.cluster")
-Job = Callable[[Iterable[LocatedBatch], int, Backend], Any]
+WorkerJob = Callable[[Iterable[LocatedBatch], int, Backend], Any]
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # Options of glibc's mallopt.
 USUAL_MMAP_BYTES = 128 << 10
@@ -109,11 +109,8 @@ class Partitions:
         """Send checked batches to the workers in turn."""
         require_workers(client)
         turns = zip(batches, cycle(client.nthreads()), strict=False)
-        return cls(
-            client,
-            [(address, send(client, Partition(batch), address)) for batch, address in turns],
-            task,
-        )
+        placed = [(address, send(client, Partition(batch), address)) for batch, address in turns]
+        return cls(client, placed, task)
 
     def summarise(self, max_bins: int) -> TableSummary:
         """Collect statistics where each partition is, and merge them in the order of the rows."""
@@ -135,7 +132,7 @@ class Partitions:
         assert found is None or isinstance(found, TableStatistics)
         return found
 
-    def run(self, job: Job) -> Any:
+    def run(self, job: WorkerJob) -> Any:
         """Call `job(batches, n_rows, backend)` on all workers; return the first result."""
         client, key, pickled_job = self._client, f"ensemble-fit-{uuid4().hex}", LazyPickle(job)
         held, first = defaultdict(list), 0

@@ -10,8 +10,8 @@ from scipy import sparse
 from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table, take_rows
-from ensemble_core.data.targets import Task as Task
 from ensemble_core.data.targets import (
+    Task,
     align_to_rows,
     check_groups,
     check_target,

@@ -18,13 +18,7 @@ from pyarrow import csv as arrow_csv
 
 from ensemble_core.data.backends import explain_disk_errors, scratch_file
 from ensemble_core.files.base import Source
-from ensemble_core.files.grid import (
-    HEAD_ROWS,
-    Grid,
-    GridReader,
-    is_quantity,
-    rate_split,
-)
+from ensemble_core.files.grid import HEAD_ROWS, Grid, GridReader, is_quantity, rate_split
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import n_threads

@@ -8,9 +8,7 @@ import pandas as pd
 
 from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.formats import ColumnFormat
-from ensemble_core.data.columns.inference import (
-    has_long_integers,
-)
+from ensemble_core.data.columns.inference import has_long_integers
 from ensemble_core.data.columns.parsing import DECIMAL_MARKS, as_text
 from ensemble_core.files.grid import MAX_SUMMARY_ROWS
 from ensemble_core.runtime.arrays import Array

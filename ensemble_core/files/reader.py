@@ -20,9 +20,7 @@ from ensemble_core.data.inputs import from_arrow
 from ensemble_core.files.base import FileReader, RawBlock, Source
 from ensemble_core.files.delimited import DelimitedReader
 from ensemble_core.files.excel import ExcelReader
-from ensemble_core.files.grid import (
-    name_key,
-)
+from ensemble_core.files.grid import name_key
 from ensemble_core.files.options import ReadOptions
 from ensemble_core.files.parquet import ParquetReader
 from ensemble_core.runtime.arrays import Array
@@ -38,8 +36,8 @@ READERS: dict[str, type[FileReader]] = {
 }
 # These are refused unless they have a reader, because reading them as text would give nonsense.
 _NOT_TEXT = (".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".pkl", ".ensemble")
-Block = dict[str, Cells]
-"""Some rows of a file: its columns by name, each indexed by line number."""
+
+Block = dict[str, Cells]  # Some rows of a file: its columns by name, each indexed by line number.
 
 
 def reader_for(path: Path) -> type[FileReader]:

@@ -58,7 +58,10 @@ from ensemble_core.trees.growing.workspace import (
     put_back_features,
 )
 
-START, PARTITION, FILL, SEARCH, ASSIGN, END = range(6)  # The kinds of step.
+# The kinds of step. START converts the rows and fills the root's histogram. Then, for each batch,
+# PARTITION moves the rows to the children, FILL sums any large children by rows, and SEARCH
+# completes and scans the histograms. ASSIGN records the leaf of each row.
+START, PARTITION, FILL, SEARCH, ASSIGN, END = range(6)
 N_STEP_KINDS = 8
 # Positions in the synchronisation flags, each on a separate cache line. CURRENT_STEP holds
 # `step_number * N_STEP_KINDS + kind`, N_DONE counts finished tasks, and from CLAIMS on each shard

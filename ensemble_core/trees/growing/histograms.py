@@ -19,7 +19,12 @@ from ensemble_core.runtime.intrinsics import (
 from ensemble_core.runtime.jit import inline, subroutine
 from ensemble_core.runtime.numerics import count_less
 from ensemble_core.trees.growing.rows import row_span, sparse_bin, uses_binary_search
-from ensemble_core.trees.growing.workspace import LOOKAHEAD, TILE_ROWS, TreeParameters, Workspace
+from ensemble_core.trees.growing.workspace import (
+    LOOKAHEAD,
+    PACKED_TILE_ROWS,
+    TreeParameters,
+    Workspace,
+)
 
 Range = tuple[int, int]  # A start and a stop.
 Block = tuple[Array, int]  # The cells of some features, and the index of the first of those cells.
@@ -232,7 +237,7 @@ def fill_histogram_block(
     cells = pointer(histogram, first * (params.width + 1))
     for cell in range(n_bins * (params.width + 1)):
         cells[cell] = 0
-    packed, room = _packed_cells(work, params, task), TILE_ROWS
+    packed, room = _packed_cells(work, params, task), PACKED_TILE_ROWS
     for shard in range(shards[0], shards[1]):
         span = row_span(work, params, node, 2 * shard)
         if params.has_entries:
@@ -247,10 +252,10 @@ def fill_histogram_block(
                 _add_packed(work, params, tile, features, packed, by_column)
             else:
                 _add_unpacked(work, params, tile, features, cells, by_column)
-            start, room = tile[1], room - (tile[1] - tile[0]) or TILE_ROWS
-            if params.packed_bits and room == TILE_ROWS:
+            start, room = tile[1], room - (tile[1] - tile[0]) or PACKED_TILE_ROWS
+            if params.packed_bits and room == PACKED_TILE_ROWS:
                 _unpack(params, packed, cells, n_bins)
-    if params.packed_bits and room < TILE_ROWS:
+    if params.packed_bits and room < PACKED_TILE_ROWS:
         _unpack(params, packed, cells, n_bins)
 
 

@@ -24,21 +24,21 @@ import numpy as np
 from ensemble_core.data.binning import DENSE, Bins
 from ensemble_core.runtime.arrays import Array, aligned_empty
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.intrinsics import (
-    float_of,
-)
+from ensemble_core.runtime.intrinsics import float_of
 from ensemble_core.runtime.jit import inline
 from ensemble_core.runtime.threads import n_threads
 
 SUM_BITS = 51  # Sums below 2**51 are exact as floats, and `as_float` can convert them.
 TIE_TOLERANCE = 1e-12  # Scores this close, relatively, are equal, so rounding never decides.
 TILE_BITS = 12
-TILE_ROWS = 2**TILE_BITS - 4  # Packed words are added up for this many rows at a time.
+PACKED_TILE_ROWS = 2**TILE_BITS - 4  # Packed words are added up for this many rows at a time.
 LOOKAHEAD = 24  # Rows between a prefetch and its use.
 SQUARED, ERROR, ENTROPY, EXPONENTIAL = range(4)
 CRITERIA = {"squared": SQUARED, "error": ERROR, "entropy": ENTROPY, "exponential": EXPONENTIAL}
-N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_PARTIALS, N_COUNTS = range(7)  # In `Work.counts`.
-NOT_PARTITIONED = 8  # In `Work.flags`: both children are leaves, so the rows were not moved.
+N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_PARTIALS, N_COUNTS = range(
+    7
+)  # In `Workspace.counts`.
+NOT_PARTITIONED = 8  # In `Workspace.flags`: both children are leaves, so the rows were not moved.
 
 MIN_TASK_WORK = 100_000  # The fewest cells to fill and bins to search that justify a thread.
 MIN_PACKED_ROWS = 8_192  # With fewer rows, packing saves too little time to give up precision.
@@ -68,7 +68,7 @@ class TreeParameters(NamedTuple):
     scratch_bins: int  # Room for any one feature's bins, and a gap between threads.
     block_bins: int  # How many bins are filled at a time, so that they stay in cache.
     max_nodes: int
-    max_levels: int  # Room in `Work.set_levels`.
+    max_levels: int  # Room in `Workspace.set_levels`.
     max_batch: int
     min_size_by_rows: int  # The size from which a histogram is filled by rows, not by features.
     max_depth: int

@@ -12,10 +12,7 @@ from ensemble_core.runtime.intrinsics import pointer
 from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.threads import even_slices, n_threads, parallel_map
 from ensemble_core.trees.predicting.traversal import TraversalPredictor
-from ensemble_core.trees.predicting.vectorised import (
-    VectorisedPredictor,
-    vectorise_trees,
-)
+from ensemble_core.trees.predicting.vectorised import VectorisedPredictor, vectorise_trees
 from ensemble_core.trees.tree import Tree
 
 MIN_VECTORISED_ROWS = 64

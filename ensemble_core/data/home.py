@@ -1,3 +1,0 @@
-"""Moved to `data.backends`."""
-
-from ensemble_core.data.backends import SHARD_ROWS as SHARD_ROWS

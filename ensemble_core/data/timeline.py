@@ -1,3 +1,0 @@
-"""Moved to `data.dataset`."""
-
-from ensemble_core.data.dataset import Timeline as Timeline

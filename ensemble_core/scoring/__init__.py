@@ -1,1 +1,0 @@
-"""Fused prediction: many trees summed in one pass."""
