@@ -42,6 +42,10 @@ class _KNN(MatrixLearner):
         The preprocessing.
     {MATRIX_LEARNER_ATTRIBUTES}
 
+    References
+    ----------
+    Cover and Hart (1967), "Nearest neighbor pattern classification".
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris

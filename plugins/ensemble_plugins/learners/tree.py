@@ -115,6 +115,10 @@ class HistogramTree(Learner):
         On a wide table, the columns that have any gain. None means all columns.
     {LEARNER_ATTRIBUTES}
 
+    References
+    ----------
+    Breiman, Friedman, Olshen and Stone (1984), "Classification and regression trees".
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris

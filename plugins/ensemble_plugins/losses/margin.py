@@ -71,6 +71,10 @@ class CappedExponential(Loss):
 class Hinge(Loss):
     """The loss of support vector machines, `max(1 - margin, 0)`.
 
+    References
+    ----------
+    Cortes and Vapnik (1995), "Support-vector networks".
+
     Examples
     --------
     >>> import numpy as np

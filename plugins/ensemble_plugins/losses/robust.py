@@ -230,6 +230,11 @@ class Tukey(_ThresholdLoss):
     ----------
     {_DELTA_ATTRIBUTES}
 
+    References
+    ----------
+    Beaton and Tukey (1974), "The fitting of power series, meaning polynomials, illustrated on
+    band-spectroscopic data".
+
     Examples
     --------
     >>> import numpy as np
