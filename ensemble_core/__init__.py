@@ -23,15 +23,15 @@ if TYPE_CHECKING:
         CommitteeRegressor as CommitteeRegressor,
     )
     from ensemble_core.ensembles.held_out.predictions import Predictions as Predictions
-    from ensemble_core.parts.config import build as build
-    from ensemble_core.parts.hooks import hookimpl as hookimpl
-    from ensemble_core.parts.registry import register as register
-    from ensemble_core.parts.resolved import to_config as to_config
+    from ensemble_core.registry.hooks import hookimpl as hookimpl
+    from ensemble_core.registry.lookup import register as register
+    from ensemble_core.specs.config import build as build
+    from ensemble_core.specs.config import to_config as to_config
     from ensemble_core.storage.model_file import load as load
     from ensemble_core.storage.model_file import save as save
 
 # Imported on first use, so that `ensemble --help` need not wait for scikit-learn and numba.
-_HOMES = {
+_MODULES = {
     "BaggingClassifier": "ensembles.bagging.estimators",
     "BaggingRegressor": "ensembles.bagging.estimators",
     "BoostingClassifier": "ensembles.boosting.estimators",
@@ -40,24 +40,24 @@ _HOMES = {
     "CommitteeClassifier": "ensembles.committee.estimators",
     "CommitteeRegressor": "ensembles.committee.estimators",
     "Predictions": "ensembles.held_out.predictions",
-    "build": "parts.config",
-    "hookimpl": "parts.hooks",
+    "build": "specs.config",
+    "hookimpl": "registry.hooks",
     "load": "storage.model_file",
     "on_cluster": "cluster.session",
-    "register": "parts.registry",
+    "register": "registry.lookup",
     "margin_history": "analysis.margins",
     "margins": "analysis.margins",
     "suspicious_rows": "analysis.margins",
     "save": "storage.model_file",
-    "to_config": "parts.resolved",
+    "to_config": "specs.config",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

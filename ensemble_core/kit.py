@@ -1,17 +1,6 @@
 """The public names for authors of parts. Built-in parts import nothing else from the core."""
 
-from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.schema import Schema
-from ensemble_core.data.sketch import QuantileSketch
-from ensemble_core.data.table import Table
-from ensemble_core.data.targets import Task
-from ensemble_core.ensembles.adapter.fitting import fit_estimator
-from ensemble_core.ensembles.adapter.libraries import LIBRARY_NAMES
-from ensemble_core.ensembles.adapter.settings import prediction_options
-from ensemble_core.ensembles.calibration import calibrated, fit_curves
-from ensemble_core.ensembles.members import counts_or_mean_one, fit_member, member_output
-from ensemble_core.ensembles.workers import one_blas_thread
-from ensemble_core.parts.combiner import (
+from ensemble_core.contracts.combiner import (
     Combiner,
     MemberWeights,
     OutputKind,
@@ -19,13 +8,10 @@ from ensemble_core.parts.combiner import (
     Roster,
     WeightedSum,
 )
-from ensemble_core.parts.discovery import ByTask
-from ensemble_core.parts.hooks import Parts, hookimpl
-from ensemble_core.parts.learner import Classifier, Learner, Regressor
-from ensemble_core.parts.line_search import Line, grouped_quantiles, sum_by_leaf
-from ensemble_core.parts.links import linear_probabilities, probabilities
-from ensemble_core.parts.loss import LONGEST_STEP, Loss
-from ensemble_core.parts.part import (
+from ensemble_core.contracts.learner import Classifier, Learner, Regressor
+from ensemble_core.contracts.links import linear_probabilities, probabilities
+from ensemble_core.contracts.loss import LONGEST_STEP, Line, Loss, grouped_quantiles, sum_by_leaf
+from ensemble_core.contracts.part import (
     CombinerSpec,
     Count,
     Fraction,
@@ -37,8 +23,7 @@ from ensemble_core.parts.part import (
     Seed,
     Share,
 )
-from ensemble_core.parts.problems import Gradients, Problem, Solution, Solver, Targets
-from ensemble_core.parts.reweighting import (
+from ensemble_core.contracts.reweighting import (
     LEAST_ERROR,
     NO_EDGE,
     Reweighting,
@@ -46,10 +31,30 @@ from ensemble_core.parts.reweighting import (
     vote,
     weighted_error,
 )
-from ensemble_core.parts.rounds import Rows, Run
-from ensemble_core.parts.sampler import Sample, Sampler
-from ensemble_core.parts.scheme import Candidate, EndOfRun, Scheme, Verdict
-from ensemble_core.parts.specs import resolve
+from ensemble_core.contracts.run import (
+    Candidate,
+    Gradients,
+    Problem,
+    Rows,
+    Run,
+    Solution,
+    Solver,
+    Targets,
+)
+from ensemble_core.contracts.sampler import Sample, Sampler
+from ensemble_core.contracts.scheme import EndOfRun, Scheme, Verdict
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.schema import Schema
+from ensemble_core.data.sketch import QuantileSketch
+from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
+from ensemble_core.ensembles.adapter.fitting import fit_estimator, prediction_options
+from ensemble_core.ensembles.adapter.inspection import LIBRARY_NAMES
+from ensemble_core.ensembles.calibration import calibrated, fit_curves
+from ensemble_core.ensembles.members import counts_or_mean_one, fit_member, member_output
+from ensemble_core.ensembles.workers import one_blas_thread
+from ensemble_core.registry.discovery import ByTask
+from ensemble_core.registry.hooks import Parts, hookimpl
 from ensemble_core.runtime.arrays import Array, order_by_column, read_only
 from ensemble_core.runtime.deadline import seconds_left
 from ensemble_core.runtime.errors import InputError, suggestion
@@ -59,6 +64,7 @@ from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.numerics import cohen_kappa, exp, polynomial, shares
 from ensemble_core.runtime.storable import Migration, migrate_from, storable
 from ensemble_core.runtime.threads import n_threads, parallel_map
+from ensemble_core.specs.resolve import resolve
 from ensemble_core.trees.growing.grower import Grower, Growth
 from ensemble_core.trees.predicting.tree_sum import find_leaves
 from ensemble_core.trees.tree import Tree

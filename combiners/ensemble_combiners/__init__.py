@@ -12,7 +12,7 @@ from ensemble_combiners.pool import Pool
 from ensemble_combiners.prune import Prune
 from ensemble_combiners.soft import Soft
 from ensemble_combiners.stacking import Stacking
-from ensemble_combiners.voting import Majority, Plurality, Weighted
+from ensemble_combiners.voting import Majority, Plurality, WeightedVote
 from ensemble_core.kit import Parts, hookimpl
 
 
@@ -21,7 +21,7 @@ def ensemble_combiners() -> Parts:
     return {
         "majority": Majority,
         "plurality": Plurality,
-        "weighted": Weighted,
+        "weighted": WeightedVote,
         "soft": Soft,
         "average": Average,
         "median": Median,

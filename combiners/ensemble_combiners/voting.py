@@ -101,7 +101,7 @@ class Majority(WeightedSum):
         return np.asarray(proba.max(axis=1) <= min(self.quorum + _ROUNDING, 1 - _ROUNDING))
 
 
-class Weighted(WeightedSum):
+class WeightedVote(WeightedSum):
     """A vote with given weights, or weighted by the log-odds of each member's held-out accuracy.
 
     Parameters

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from ensemble_core.contracts.run import Rows
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.boosting.additive import Additive, Term
 from ensemble_core.ensembles.boosting.estimators import Boosting
-from ensemble_core.ensembles.boosting.loop import tasks_of
-from ensemble_core.parts.rounds import Rows
+from ensemble_core.ensembles.boosting.loop import split_by_class
+from ensemble_core.ensembles.boosting.model import BoostedModel, WeightedMember
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.numerics import row_argmax
@@ -32,20 +32,18 @@ def margins(model: Any, X: Any, y: Any) -> Array:
     data = _classified(model, X, y)
     if not isinstance(model, Boosting) or model.combiner_ is not None:
         return _lead(model.predict_proba(X), data.y)
-    additive = model.model_
-    return _normalised(
-        additive.scores(data.table) + additive.shift, data.y, _Reach(additive).at_end()
-    )
+    boosted = model.model_.boosted
+    return _normalised(boosted.scores(data.table) + boosted.shift, data.y, _Reach(boosted).at_end())
 
 
 def margin_history(model: Any, X: Any, y: Any) -> pd.DataFrame:
     """Return the error and the least, mean and median margin after each round of boosting."""
-    additive, data = _boosted(model), _classified(model, X, y)
-    rounds, reach = {}, _Reach(additive)
-    for number, scores in _stages(additive, data):
-        own = _normalised(scores + additive.shift, data.y, reach.after(number))
-        error = np.mean(row_argmax(additive.link(scores)) != data.y)
-        rounds[number + 1] = (error, own.min(), own.mean(), np.median(own))
+    boosted, data = _boosted(model), _classified(model, X, y)
+    rounds, reach = {}, _Reach(boosted)
+    for number, scores in _stages(boosted, data):
+        margin = _normalised(scores + boosted.shift, data.y, reach.after(number))
+        error = np.mean(row_argmax(boosted.link(scores)) != data.y)
+        rounds[number + 1] = (error, margin.min(), margin.mean(), np.median(margin))
     columns = ["error", "minimum", "mean", "median"]
     return pd.DataFrame.from_dict(rounds, "index", columns=columns).rename_axis("round")
 
@@ -57,9 +55,9 @@ def suspicious_rows(model: Any, X: Any, y: Any, n_rows: int | None = 20) -> pd.D
     X, or the positions. The columns are `label`, `prediction`, `mean_weight` over the rounds and
     `last_weight` (1 is an average row's), and for classes `margin` and `given_up`.
     """
-    additive, data = _boosted(model), Dataset.for_model(model, X, y)
+    boosted, data = _boosted(model), Dataset.for_model(model, X, y)
     weight, total, n_stages = np.ones(data.n_rows), np.zeros(data.n_rows), 0
-    for number, scores in _stages(additive, data):
+    for number, scores in _stages(boosted, data):
         weight = _weights(model, data, scores, number)
         total, n_stages = total + weight, n_stages + 1
     table = pd.DataFrame(
@@ -73,17 +71,17 @@ def suspicious_rows(model: Any, X: Any, y: Any, n_rows: int | None = 20) -> pd.D
     )
     if data.classes is None:
         return table.sort_values("mean_weight", ascending=False, kind="stable")[:n_rows]
-    own = margins(model, X, y)
-    given_up = (own < 0) & (weight < GIVEN_UP)
-    order = np.lexsort([np.where(given_up, own, -table["mean_weight"]), ~given_up])
-    return table.assign(margin=own, given_up=given_up).iloc[order[:n_rows]]
+    margin = margins(model, X, y)
+    given_up = (margin < 0) & (weight < GIVEN_UP)
+    order = np.lexsort([np.where(given_up, margin, -table["mean_weight"]), ~given_up])
+    return table.assign(margin=margin, given_up=given_up).iloc[order[:n_rows]]
 
 
-def _boosted(model: Any) -> Additive:
+def _boosted(model: Any) -> BoostedModel:
     if not isinstance(model, Boosting):
         raise InputError(f"This replays a boosting run, but the model is a {type(model).__name__}.")
     model._require_fitted()
-    return model.model_
+    return model.model_.boosted
 
 
 def _classified(model: Any, X: Any, y: Any) -> Dataset:
@@ -93,33 +91,31 @@ def _classified(model: Any, X: Any, y: Any) -> Dataset:
     return data
 
 
-def _stages(additive: Additive, data: Dataset) -> Iterator[tuple[int, Array]]:
-    numbers = dict.fromkeys(term.round for term in additive.terms)
-    return zip(numbers, additive.staged_scores(data.table), strict=True)
+def _stages(boosted: BoostedModel, data: Dataset) -> Iterator[tuple[int, Array]]:
+    numbers = dict.fromkeys(term.round for term in boosted.terms)
+    return zip(numbers, boosted.staged_scores(data.table), strict=True)
 
 
 def _weights(model: Boosting, data: Dataset, scores: Array, number: int) -> Array:
     """Return the weights that follow a round, averaged over the runs of one class each."""
-    additive, weights = model.model_, []
-    if additive.schemes[0].combiner is not None:  # Its score is a sum that still needs dividing.
-        scores = scores / sum(term.coefficient_after(number) for term in additive.terms)
-    for k, task in enumerate(tasks_of(replace(data, weight=None), len(additive.schemes) > 1)):
+    boosted, weights = model.model_.boosted, []
+    if boosted.schemes[0].combiner is not None:  # Its score is a sum that still needs dividing.
+        scores = scores / sum(term.coefficient_after(number) for term in boosted.terms)
+    for k, task in enumerate(split_by_class(replace(data, weight=None), len(boosted.schemes) > 1)):
         n_classes = 0 if task.classes is None else len(task.classes)
-        own = scores if n_classes > 2 else scores[:, k]
-        rows = Rows(slice(None), slice(None), task.y, None, own, n_classes)
-        weights.append(
-            softmax(additive.schemes[k].attention(rows, additive.notes[k][: number + 1]))
-        )
+        score = scores if n_classes > 2 else scores[:, k]
+        rows = Rows(slice(None), slice(None), task.y, None, score, n_classes)
+        weights.append(softmax(boosted.schemes[k].attention(rows, boosted.notes[k][: number + 1])))
     return np.asarray(data.n_rows * np.mean(weights, axis=0))
 
 
 class _Reach:
     """The largest lead that a model's members could give a class."""
 
-    def __init__(self, additive: Additive) -> None:
-        self._terms = additive.terms
-        self._start = np.abs(additive.start + additive.shift) * bool(additive.terms)
-        self._columns = np.array([_own_column(additive, term) + 1 for term in self._terms], int)
+    def __init__(self, boosted: BoostedModel) -> None:
+        self._terms = boosted.terms
+        self._start = np.abs(boosted.start + boosted.shift) * bool(boosted.terms)
+        self._columns = np.array([_column_of(boosted, term) + 1 for term in self._terms], int)
         self._steps = np.array([term.reach for term in self._terms])
         self._rounds = np.array([term.round for term in self._terms])
         self._final = np.array([term.coefficient for term in self._terms])
@@ -139,10 +135,10 @@ class _Reach:
         return float(sums[0] + np.sort(sums[1:] + self._start)[-2:].sum())
 
 
-def _own_column(additive: Additive, term: Term) -> int:
+def _column_of(boosted: BoostedModel, term: WeightedMember) -> int:
     """Return the one column of the score that a term moves; -1 if it moves them all."""
-    scheme = additive.scheme_of(term)
-    has_one = scheme.needs == "value" or scheme.has_binary_members or len(additive.schemes) > 1
+    scheme = boosted.scheme_of(term)
+    has_one = scheme.needs == "value" or scheme.has_binary_members or len(boosted.schemes) > 1
     return term.column if has_one and term.factors is None else -1
 
 
@@ -153,5 +149,5 @@ def _normalised(scores: Array, y: Array, reach: float) -> Array:
 
 
 def _lead(scores: Array, y: Array) -> Array:
-    is_own = y[:, None] == np.arange(scores.shape[1])
-    return np.asarray(scores[is_own] - np.where(is_own, -np.inf, scores).max(axis=1))
+    is_true_class = y[:, None] == np.arange(scores.shape[1])
+    return np.asarray(scores[is_true_class] - np.where(is_true_class, -np.inf, scores).max(axis=1))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_core.analysis.trial import Trial
+from ensemble_core.analysis.evaluation import Evaluation
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.runtime.errors import InputError
 
@@ -24,34 +24,34 @@ BLUE, ORANGE, GREY = "#2a6fb0", "#d9731a", "#8a8f98"
 
 
 class Plot:
-    """Makes a function of a model and its rows out of one that draws a `Trial`."""
+    """Makes a function of a model and its rows out of one that draws an `Evaluation`."""
 
-    def __init__(self, draw: Callable[[Trial, Any], None]) -> None:
+    def __init__(self, draw: Callable[[Evaluation, Any], None]) -> None:
         self._draw, self.__doc__ = draw, draw.__doc__
 
     def __call__(
         self, model: Any, X: Any, y: Any, sample_weight: Any = None, ax: Any = None
     ) -> Any:
-        trial = Trial(model, Dataset.for_model(model, X, y, sample_weight))
+        evaluation = Evaluation(model, Dataset.for_model(model, X, y, sample_weight))
         if ax is None:
             from matplotlib import pyplot
 
             _, ax = pyplot.subplots(figsize=SIZE, layout="constrained")
-        return self.draw(trial, ax)
+        return self.draw(evaluation, ax)
 
-    def draw(self, trial: Trial, ax: Any) -> Any:
+    def draw(self, evaluation: Evaluation, ax: Any) -> Any:
         ax.spines[["top", "right"]].set_visible(False)
-        self._draw(trial, ax)
+        self._draw(evaluation, ax)
         return ax
 
 
 @Plot
-def members(trial: Trial, ax: Any) -> None:
+def members(evaluation: Evaluation, ax: Any) -> None:
     """Each member's loss beside that of the whole. Shorter is better."""
-    scores = trial.members
+    scores = evaluation.members
     if len(scores) <= MAX_BARS + 1:
-        _bars(ax, scores[trial.loss_name], [ORANGE] + [BLUE] * (len(scores) - 1))
-        ax.set_xlabel(_spoken(trial.loss_name))
+        _bars(ax, scores[evaluation.loss_name], [ORANGE] + [BLUE] * (len(scores) - 1))
+        ax.set_xlabel(_spoken(evaluation.loss_name))
         return
     # A single tree's probabilities are 0 or 1, so its log loss says little.
     is_vote = "accuracy" in scores
@@ -63,15 +63,15 @@ def members(trial: Trial, ax: Any) -> None:
 
 
 @Plot
-def learning_curve(trial: Trial, ax: Any) -> None:
+def learning_curve(evaluation: Evaluation, ax: Any) -> None:
     """The loss as rounds or members are added. A curve that still falls could use more."""
-    curves = {name: curve for name, curve in trial.curves.items() if curve}
+    curves = {name: curve for name, curve in evaluation.curves.items() if curve}
     lines = [
         ax.plot(range(1, len(curve) + 1), curve, marker="." if len(curve) < 30 else "")[0]
         for curve in curves.values()
     ]
     ax.legend(lines, list(map(_text, curves)), frameon=False)
-    ax.set(xlabel="rounds or members", ylabel=_spoken(trial.loss_name))
+    ax.set(xlabel="rounds or members", ylabel=_spoken(evaluation.loss_name))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     losses = np.concatenate([[], *curves.values()])
     if len(losses) and losses.max() > 5 * losses.min() > 0:  # As with a forest's first trees.
@@ -81,9 +81,9 @@ def learning_curve(trial: Trial, ax: Any) -> None:
 
 
 @Plot
-def history(trial: Trial, ax: Any) -> None:
+def history(evaluation: Evaluation, ax: Any) -> None:
     """What boosting recorded in training. The dotted line is the last round that it kept."""
-    name, run = trial.boosted
+    name, run = evaluation.boosted
     table = run.history_
     training = next((key for key in ("loss", "error") if key in table), table.columns[0])
     ax.plot(table[training], color=BLUE)
@@ -101,22 +101,22 @@ def history(trial: Trial, ax: Any) -> None:
 
 
 @Plot
-def margins(trial: Trial, ax: Any) -> None:
+def margins(evaluation: Evaluation, ax: Any) -> None:
     """How clearly right, or how far wrong, the model is on each row."""
-    weight = trial.data.weight
-    if trial.data.classes is None:
-        ax.hist(trial.margins, bins=40, weights=weight, color=BLUE)
+    weight = evaluation.data.weight
+    if evaluation.data.classes is None:
+        ax.hist(evaluation.margins, bins=40, weights=weight, color=BLUE)
         ax.set(xlabel="target less prediction", ylabel="rows")
     else:
-        ax.ecdf(trial.margins, weights=weight, color=BLUE)
+        ax.ecdf(evaluation.margins, weights=weight, color=BLUE)
         ax.set(xlim=(-1, 1), xlabel="margin; below 0 is wrong", ylabel="share of rows up to it")
     ax.axvline(0, color=GREY, linestyle=":")
 
 
 @Plot
-def diversity(trial: Trial, ax: Any) -> None:
+def diversity(evaluation: Evaluation, ax: Any) -> None:
     """How much two members differ in their mistakes. Members that err alike add little."""
-    measure, table = trial.pairs
+    measure, table = evaluation.pairs
     values = np.where(np.eye(len(table), dtype=bool), np.nan, table)
     image = ax.imshow(values, cmap="Blues", aspect="auto", vmin=min(0, table.min(axis=None)))
     meaning = {
@@ -137,9 +137,9 @@ def diversity(trial: Trial, ax: Any) -> None:
 
 
 @Plot
-def calibration(trial: Trial, ax: Any) -> None:
+def calibration(evaluation: Evaluation, ax: Any) -> None:
     """What was predicted against what came true. On the diagonal, predictions can be trusted."""
-    table, classes = trial.calibration, trial.data.classes
+    table, classes = evaluation.calibration, evaluation.data.classes
     ends = [table.min(axis=None), table.max(axis=None)]
     ax.plot(ends, ends, color=GREY, linestyle=":")
     ax.plot(table["predicted"], table["observed"], color=BLUE, marker="o")
@@ -151,10 +151,10 @@ def calibration(trial: Trial, ax: Any) -> None:
 
 
 @Plot
-def importances(trial: Trial, ax: Any) -> None:
+def importances(evaluation: Evaluation, ax: Any) -> None:
     """How much worse the model does when one column is shuffled, unless there are very many."""
-    _bars(ax, trial.importances.iloc[:MAX_BARS], BLUE)
-    ax.set_xlabel(trial.importances.name or f"rise in {_spoken(trial.loss_name)}")
+    _bars(ax, evaluation.importances.iloc[:MAX_BARS], BLUE)
+    ax.set_xlabel(evaluation.importances.name or f"rise in {_spoken(evaluation.loss_name)}")
 
 
 def _bars(ax: Any, values: Any, colour: Any) -> None:

@@ -14,10 +14,10 @@ import pandas as pd
 
 from ensemble_core.analysis import plots
 from ensemble_core.analysis.diversity import diversity
+from ensemble_core.analysis.evaluation import Evaluation, NotApplicable
 from ensemble_core.analysis.scores import class_scores, rejections, score_table
-from ensemble_core.analysis.trial import NotApplicable, Trial
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.summary import summarise
+from ensemble_core.ensembles.summary import summary_of
 from ensemble_core.runtime.errors import InputError, ignore_warnings
 from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.storage.replacing import replacing
@@ -60,27 +60,27 @@ class Report:
 
 def report(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Report:
     """Describe a fitted model and how it does on rows that it was not fitted on."""
-    return render(Trial(model, Dataset.for_model(model, X, y, sample_weight)), "Model report")
+    return render(Evaluation(model, Dataset.for_model(model, X, y, sample_weight)), "Model report")
 
 
-def render(trial: Trial, title: str, warning: str | None = None) -> Report:
-    """Return the page for a trial."""
-    model, data, figures, absent = trial.model, trial.data, [], []
+def render(evaluation: Evaluation, title: str, warning: str | None = None) -> Report:
+    """Return the page for an evaluation."""
+    model, data, figures, absent = evaluation.model, evaluation.data, [], []
     with progress_steps("Drawing", len(FIGURES)) as advance:
         for heading, plot in FIGURES.items():
             heading = "Residuals" if plot is plots.margins and data.classes is None else heading
             try:
-                figures.append((heading, plot.__doc__, _picture(plot, trial)))
+                figures.append((heading, plot.__doc__, _picture(plot, evaluation)))
             except NotApplicable as reason:
                 absent.append((heading, str(reason)))
             advance()
-    tables = {"Scores": score_table(model, data, trial.outputs)}
+    tables = {"Scores": score_table(model, data, evaluation.outputs)}
     if data.classes is not None:
-        by_class = class_scores(data, trial.outputs, rejections(model, trial.outputs))
+        by_class = class_scores(data, evaluation.outputs, rejections(model, evaluation.outputs))
         commonest = by_class.nlargest(MAX_CLASSES_SHOWN, "rows").sort_index()
         tables["By class" if len(commonest) == len(by_class) else "Commonest classes"] = commonest
     with suppress(InputError):  # Then the figure of diversity is absent too, with the reason.
-        tables["Diversity, averaged"] = diversity(trial.predictions).to_frame("value")
+        tables["Diversity, averaged"] = diversity(evaluation.predictions).to_frame("value")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["cell"] = _cell
     template = files(__package__).joinpath("report.html").read_text("utf-8")
@@ -88,31 +88,31 @@ def render(trial: Trial, title: str, warning: str | None = None) -> Report:
         title=title,
         warning=warning,
         n_rows=data.n_rows,
-        summary=summarise(model),
+        summary=summary_of(model),
         tables=tables,
         figures=figures,
         absent=absent,
-        suspicious=_suspicious(trial),
+        suspicious=_suspicious(evaluation),
     )
     return Report(page)
 
 
-def _suspicious(trial: Trial) -> Any:
-    verdicts, features = trial.suspicious()
+def _suspicious(evaluation: Evaluation) -> Any:
+    predictions, features = evaluation.suspicious()
     with suppress(NotApplicable):
-        if trial.data.table.schema.column_names:
-            features = features[trial.importances.index]
-    table = pd.concat([verdicts, features.iloc[:, :N_FEATURES_SHOWN]], axis=1)
+        if evaluation.data.table.schema.column_names:
+            features = features[evaluation.importances.index]
+    table = pd.concat([predictions, features.iloc[:, :N_FEATURES_SHOWN]], axis=1)
     names = [name or "row" for name in table.index.names]
     return table.reset_index(names=names, allow_duplicates=True)
 
 
-def _picture(plot: plots.Plot, trial: Trial) -> str:
+def _picture(plot: plots.Plot, evaluation: Evaluation) -> str:
     """Return an SVG picture in base 64. As an image, nothing in it can act on the page."""
     style: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "report", "text.usetex": False}
     with rc_context(style), ignore_warnings(UserWarning):  # The browser has the missing letters.
         figure, svg = Figure(plots.SIZE, layout="constrained"), io.BytesIO()
-        plot.draw(trial, figure.subplots())
+        plot.draw(evaluation, figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return b64encode(svg.getvalue()).decode()
 

@@ -6,6 +6,8 @@ A subcommand imports scikit-learn, pandas and numba inside its function, so help
 import io
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -36,6 +38,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"{new_plugin.DISTRIBUTION} {version(new_plugin.DISTRIBUTION)}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 for command in (
     demo.demo,
     fit.fit,

@@ -29,7 +29,10 @@ def blend(
     ] = None,
     apply: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="Blend these instead, one for each FILE and in that order."),
+        Option(
+            metavar="FILE",
+            help="FittedCombiner these instead, one for each FILE and in that order.",
+        ),
     ] = None,
     task: Annotated[TaskName | None, Option(help="By default, inferred from the files.")] = None,
     out: TableOut = None,
@@ -69,7 +72,7 @@ def _read_combiner(text: str | None) -> tuple[Any, tuple[Any, ...]]:
     """Return the spec of a combiner, and the tasks that it can do."""
     import tomllib
 
-    from ensemble_core.parts.registry import find
+    from ensemble_core.registry.lookup import find
 
     if text is None:
         return None, ()
@@ -81,8 +84,8 @@ def _read_combiner(text: str | None) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _fit(given: Any, spec: Any, has_truth: bool) -> Any:
-    from ensemble_core.ensembles.blend import choose_combiner
-    from ensemble_core.parts.specs import name_of
+    from ensemble_core.ensembles.combining import choose_combiner
+    from ensemble_core.specs.resolve import name_of
 
     combiner = choose_combiner(spec, given.roster())
     if combiner.needs_features:

@@ -6,7 +6,15 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ensemble_core.cli.console import print_table
-from ensemble_core.cli.options import DataPath, Format, Order, Overrides, Roles, Seed, with_groups
+from ensemble_core.cli.options import (
+    DataPath,
+    Format,
+    Order,
+    Overrides,
+    Roles,
+    SeedOption,
+    with_groups,
+)
 from ensemble_core.runtime.progress import progress_steps, show_progress
 
 
@@ -22,7 +30,7 @@ def compare(
         Option(metavar="NAME", help="A scikit-learn scorer to rank by; else log loss or RMSE."),
     ] = None,
     overrides: Overrides = None,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     *,
     roles: Roles,
     order: Order,
@@ -45,7 +53,7 @@ def compare(
     models = {config: assemble(config, data.task, seed, overrides) for config in configs}
     # All get the same folds, so one config that names the time names it for all.
     times = [with_time(model, time_of(order, training.kept)) for model in models.values()]
-    data = with_timeline(data, next((own for own in times if own != "auto"), "auto"))
+    data = with_timeline(data, next((named for named in times if named != "auto"), "auto"))
     plan = ValidationPlan(data)
     splits = plan.folds(folds, np.random.default_rng(seed))
     training.describe()

@@ -20,7 +20,7 @@ def config(
     from sklearn.base import is_regressor
 
     from ensemble_core import build, load, to_config
-    from ensemble_core.parts.config import parse
+    from ensemble_core.specs.config import parse
 
     spec: object = source
     if zipfile.is_zipfile(source):

@@ -14,7 +14,7 @@ from ensemble_core.cli.options import (
     Overrides,
     Roles,
     Scheduler,
-    Seed,
+    SeedOption,
     with_groups,
 )
 from ensemble_core.runtime.errors import InputError
@@ -30,7 +30,7 @@ def fit(
         str | None, Option(metavar="NAME", help="A learner or preset; by default auto.")
     ] = None,
     overrides: Overrides = None,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     time_budget: Annotated[
         float | None, Option(metavar="SECONDS", help="Limit the training of auto or a committee.")
     ] = None,

@@ -14,10 +14,9 @@ from ensemble_core.cli.options import Order, Roles, TaskName
 from ensemble_core.cluster.session import current_client
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.targets import TASKS, Task
-from ensemble_core.parts import scikit
-from ensemble_core.parts.config import build, parse
-from ensemble_core.parts.resolved import to_config
+from ensemble_core.registry import sklearn_names
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.specs.config import build, parse, to_config
 from ensemble_core.validation.plan import ValidationPlan
 from ensemble_core.validation.time_order import TimeSpec, with_timeline
 
@@ -31,7 +30,7 @@ def assemble(
     model = build(spec, task, overrides=overrides or ())
     if not hasattr(model, "fit_prepared"):  # Another library's estimator has no schema or file.
         # Scikit-learn's go in by name again, since an instance would get no preprocessing.
-        member = parse(to_config(model)) if scikit.name_of(type(model)) else model
+        member = parse(to_config(model)) if sklearn_names.name_of_class(type(model)) else model
         model = build({"use": "committee", "members": [member]}, task)
     if model.get_params(deep=False).get("random_state", 0) is None:
         model.set_params(random_state=seed)
@@ -58,9 +57,9 @@ def with_time(model: Any, time: TimeSpec) -> TimeSpec:
     """Give a model the time that the options name. Return that, or else the model's own."""
     if "time" not in (parameters := model.get_params(deep=False)):
         return time
-    own: TimeSpec = parameters["time"] if time == "auto" else time
-    model.set_params(time=own)
-    return own
+    used: TimeSpec = parameters["time"] if time == "auto" else time
+    model.set_params(time=used)
+    return used
 
 
 def fit_and_score(model: Any, data: Dataset, time: TimeSpec, seed: int) -> tuple[str, Any]:
@@ -87,7 +86,7 @@ def _title(n_rows: int, split: str) -> str:
 
 def fit_stream(model: Any, batches: Iterator[Any]) -> tuple[str, Any]:
     """Like `fit_and_score`, on batches. It is scored only if it holds rows back anyway."""
-    if not hasattr(model, "fit_in_batches"):
+    if not getattr(model, "takes_batches", False):
         raise InputError("--out-of-core is for boosting; choose that with --use or --config.")
     if not (scores := dict(getattr(model.fit(batches), "validation_scores_", {}))):
         return "No rows were held out; `ensemble evaluate` scores other rows.", pd.DataFrame()
@@ -98,7 +97,7 @@ def fit_stream(model: Any, batches: Iterator[Any]) -> tuple[str, Any]:
 
 
 def _fit(model: Any, data: Dataset) -> Any:
-    if current_client() is None or not hasattr(model, "fit_in_batches"):
+    if current_client() is None or not getattr(model, "takes_batches", False):
         return model.fit_prepared(data)
     return model.fit(data.table.source, data.labels, data.weight, data.groups)
 
@@ -113,7 +112,7 @@ def _fit_and_score_out_of_bag(model: Any, data: Dataset) -> tuple[str, Any] | No
         return None
     try:
         outputs = model.set_params(oob_score=True).fit_prepared(data).oob_prediction_
-    except InputError:  # It has no such score. Any other fault will show again in the plain fit.
+    except InputError:  # It has no such score. Any other error will show again in the plain fit.
         return None
     finally:
         model.set_params(oob_score=given)

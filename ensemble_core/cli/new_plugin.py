@@ -44,7 +44,7 @@ def new_plugin(
 
 
 def _check_name(name: str, module: str, kind: str) -> None:
-    from ensemble_core.parts.registry import named
+    from ensemble_core.registry.lookup import named
 
     if not re.fullmatch(r"[A-Za-z]([\w-]{0,58}[A-Za-z0-9])?", name, re.ASCII):
         raise InputError(

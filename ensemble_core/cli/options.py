@@ -35,7 +35,7 @@ Overrides = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Work on the Dask cluster with this scheduler.")
 ]
-Seed = Annotated[int, Option(min=0, help="Seeds the splits, and a model that has no seed.")]
+SeedOption = Annotated[int, Option(min=0, help="Seeds the splits, and a model that has no seed.")]
 
 
 def _column(flag: str, text: str) -> Any:

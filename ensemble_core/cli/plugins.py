@@ -12,7 +12,7 @@ REQUIRED = "(required)"
 
 def plugins(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """List every part with its kind, origin and parameters."""
-    from ensemble_core.parts.registry import entries
+    from ensemble_core.registry.lookup import entries
 
     parts = [_describe(entry) for entry in sorted(entries(), key=lambda e: (e.kind, e.name))]
     if as_json:
@@ -29,7 +29,7 @@ def plugins(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fal
 
 
 def _describe(entry: Any) -> dict[str, Any]:
-    from ensemble_core.parts.tables import parameters_of
+    from ensemble_core.registry.lookup import parameters_of
 
     parameters = {
         name: REQUIRED if parameter.default is parameter.empty else parameter.default

@@ -57,21 +57,21 @@ def _predictions(
                 model.conform(X)
             yield X
 
-    job = partial(_answer, model, with_proba, source.file.label)
+    job = partial(_predict_block, model, with_proba, source.file.label)
     if client is None:
-        answers: Iterator[Any] = map(job, blocks())
+        results: Iterator[Any] = map(job, blocks())
     else:
         from ensemble_core.cluster.tasks import stream_on_workers
 
-        answers = stream_on_workers(client, job, blocks())
+        results = stream_on_workers(client, job, blocks())
     with progress_steps("Predicting", None) as advance:
-        for columns in answers:
+        for columns in results:
             ids = waiting_ids.popleft()
             yield {"id" if name in columns else name: ids[name] for name in ids} | columns
             advance()
 
 
-def _answer(model: Any, with_proba: bool, label: str, X: Any) -> dict[str, Any]:
+def _predict_block(model: Any, with_proba: bool, label: str, X: Any) -> dict[str, Any]:
     from ensemble_core.analysis.scores import may_reject
 
     try:

@@ -21,8 +21,8 @@ def report(
 ) -> None:
     """Write one HTML page on how a model is built and how it does on labelled rows."""
     from ensemble_core import load
+    from ensemble_core.analysis.evaluation import Evaluation
     from ensemble_core.analysis.report import render
-    from ensemble_core.analysis.trial import Trial
     from ensemble_core.files.model_input import read_labelled, warn_of_training_rows
     from ensemble_core.files.writing import check_output
 
@@ -31,6 +31,6 @@ def report(
     data = read_labelled(data_path, model, form, target)
     warning = warn_of_training_rows(model, data)
     with show_progress(True):
-        page = render(Trial(model, data), f"{model_path.name} on {data_path.name}", warning)
+        page = render(Evaluation(model, data), f"{model_path.name} on {data_path.name}", warning)
     page.save(out)
     say(f"Wrote {out}.")

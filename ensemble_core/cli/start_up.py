@@ -27,7 +27,7 @@ def _import_libraries() -> None:
     # once more at exit, would take longer than a small job.
     gc.disable()
     try:
-        from ensemble_core.parts.registry import entries
+        from ensemble_core.registry.lookup import entries
 
         entries()
     finally:

@@ -1,38 +1,74 @@
-"""What the recipes share as estimators."""
+"""The base class of the ensemble estimators.
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+An estimator only holds parameters. Each recipe's `fit` takes the same four steps: resolve the
+parts, plan the validation, train, and keep the fitted model. The methods here hand their work to
+that model.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 from sklearn.utils import estimator_html_repr
+from sklearn.utils.metaestimators import available_if
 
 from ensemble_core.cluster.session import current_client, default_client, on_cluster
-from ensemble_core.data.batches import is_stream, split_named_columns
-from ensemble_core.data.dask_input import compute_all
-from ensemble_core.data.dataset import Dataset
+from ensemble_core.contracts.combiner import Combiner
+from ensemble_core.contracts.learner import Classifier, Learner
+from ensemble_core.contracts.part import CombinerSpec, Seed, unfitted
+from ensemble_core.data.batches import Batch, is_stream, split_named_columns
+from ensemble_core.data.dask_input import accepts_dask, compute_all
+from ensemble_core.data.dataset import Dataset, DatasetReference
 from ensemble_core.data.inputs import is_dask
-from ensemble_core.ensembles.summary import Summary, summarise
-from ensemble_core.parts.faults import reporting_all_faults
-from ensemble_core.parts.learner import Learner
-from ensemble_core.parts.part import Seed, unfitted
-from ensemble_core.parts.registry import Courier
+from ensemble_core.data.schema import Schema
+from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task, align_to_rows
+from ensemble_core.ensembles.held_out.predictions import Predictions
+from ensemble_core.ensembles.held_out.sources import HeldOut, StoredOutputs, ValidationRows
+from ensemble_core.ensembles.model import (
+    CombinedModel,
+    FittedModel,
+    RecombinableModel,
+    TrainingResult,
+)
+from ensemble_core.ensembles.summary import Summary, summary_of
+from ensemble_core.registry.lookup import RegistrySnapshot
+from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.runtime.progress import cancel_on_exit, show_progress
 from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.specs.errors import reporting_all_errors
 from ensemble_core.storage import model_file
-from ensemble_core.validation.given import GivenRows
-from ensemble_core.validation.metrics import MetricSpec, resolve_metric
-from ensemble_core.validation.time_order import TimeSpec, with_timeline
+from ensemble_core.validation.metrics import MetricSpec
+from ensemble_core.validation.plan import (
+    GIVEN_ROWS,
+    GivenRows,
+    ValidationPlan,
+    plan_validation,
+    with_metric,
+)
+from ensemble_core.validation.time_order import TimeSpec
 
 Jobs = Annotated[int, Field(ge=1)] | Annotated[int, Field(le=-1)] | None
 ClassWeight = dict[Any, float] | Literal["balanced"] | None
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _needs_combiner(method: Method) -> Method:
+    """Offer a method only on the recipes that have a `combiner` parameter."""
+    return cast(Method, available_if(lambda model: hasattr(model, "combiner"))(method))
 
 
 class Ensemble(Learner):
-    """Base of the recipes. An ensemble is a learner, so recipes nest."""
+    """Base of the recipes. An ensemble is a learner, so it can be a member of another."""
+
+    reads_sparse = reads_documents = True
 
     n_jobs: Jobs
     random_state: Seed
@@ -40,112 +76,281 @@ class Ensemble(Learner):
     time: TimeSpec
     metric: MetricSpec = None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to a table X and its target y. Rows that share a group are never split up."""
-        self.check_parameters()
-        return self._fit_in_memory(X, y, sample_weight, groups, None)
+    model_: FittedModel
+    _held_out = HeldOut()
 
-    def _fit_in_memory(
-        self, X: Any, y: Any, weight: Any, groups: Any, given: GivenRows | None
-    ) -> Self:
+    # Fitting.
+
+    def _fit(self, data: Dataset, given: GivenRows | None) -> Self:
+        """Fit to checked rows, with the validation rows that the user gave, if any."""
+        raise NotImplementedError
+
+    def fit_prepared(self, data: Dataset) -> Self:
+        return self._fit(data, None)
+
+    def _fit_in_memory(self, batch: Batch, given: GivenRows | None) -> Self:
+        """Check the arguments of `fit`, and bring a Dask collection into memory."""
+        X, y, weight, groups = batch
         if is_stream(X):
             raise InputError(
                 f"Only boosting fits a file or batches; {type(self).__name__} needs a table in "
                 "memory. Read it first, as with pandas.read_parquet."
             )
-        if not is_dask(X):
-            return self._fit_checked(Dataset.check(X, y, self.tasks[0], weight, groups), given)
-        X, *others = compute_all(X, y, weight, groups)  # Every member needs all rows.
-        X, (y, weight, groups) = split_named_columns(X, others)
-        client = current_client() or default_client()
+        client = None
+        if is_dask(X):
+            X, *others = compute_all(*batch)
+            X, (y, weight, groups) = split_named_columns(X, others)
+            client = current_client() or default_client()
         with on_cluster(client) if client else nullcontext():
-            return self._fit_in_memory(X, y, weight, groups, given)
+            return self._fit(Dataset.check(X, y, self.tasks[0], weight, groups), given)
 
-    def fit_prepared(self, data: Dataset) -> Self:
-        return self._fit_checked(data, None)
+    def _plan_validation(
+        self, data: Dataset, given: GivenRows | None, **changes: Any
+    ) -> ValidationPlan:
+        """Return the validation plan for this estimator's parameters, with some changed."""
+        class_weight = getattr(self, "class_weight", None)
+        parameters: dict[str, Any] = {
+            "time": self.time,
+            "metric": self.metric,
+            "class_weight": class_weight,
+        }
+        return plan_validation(data, given, owner=type(self).__name__, **parameters | changes)
 
-    def _fit_checked(self, data: Dataset, given: GivenRows | None) -> Self:
-        with self._training(data, given) as (data, validation):
-            self._learn(data, validation)
-            return self.mark_fitted(data.table.schema, data.classes)
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        with thread_limit(self.n_jobs), show_progress(bool(self.verbose)), cancel_on_exit():
+            yield
 
-    def _learn(self, data: Dataset, validation: Dataset | None) -> None:
-        """Fit the model, with the validation rows that the user gave, if any."""
-        raise NotImplementedError
+    def _seed(self) -> int:
+        """Return the seed from which a fit derives all others."""
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31 - 1))
+        return int(np.random.default_rng(self.random_state).integers(2**31 - 1))
+
+    def _keep(self, result: TrainingResult, schema: Schema, classes: Array | None) -> Self:
+        """Replace the fitted state. Until this is called, a failed fit leaves the earlier model."""
+        for name in self.get_state():
+            delattr(self, name)
+        self.forget_rows()
+        self.__dict__.update(result.attributes, model_=result.model)
+        if result.held_out is not None:
+            self._held_out = result.held_out
+        return self.mark_fitted(schema, classes)
+
+    def check_parameters(self) -> None:
+        """Refuse bad parameters, and parts that cannot work together, listing every error."""
+        with reporting_all_errors(self, self.tasks[0]):
+            super().check_parameters()
+            self.check_parts(self.tasks[0])
+
+    def learner_task(self, task: Task) -> Task | None:
+        return task
+
+    # Predicting.
+
+    def predict_prepared(self, table: Table) -> Array:
+        model = self.model_
+        # Setting a limit would be a tenth of the time for one row through boosted trees.
+        if self.n_jobs is None or (table.n_rows == 1 and model.combiner is None):
+            return model.predict(table)
+        with thread_limit(self.n_jobs):
+            return model.predict(table)
+
+    def labels_from(self, proba: Array) -> Array:
+        """Return the likeliest label for each row of probabilities, or `reject_label_`."""
+        combiner = self.model_.combiner
+        return combiner.decide(proba) if combiner else self.classes_.take(row_argmax(proba))
+
+    @available_if(lambda model: isinstance(model, Classifier))  # type: ignore[untyped-decorator]
+    @accepts_dask(lambda model: np.empty(0, bool))
+    def rejected(self, X: Any) -> Array:
+        """Return the mask of the rows for which the combiner gives no class."""
+        proba, combiner = self.predict_proba(X), self.combiner_
+        return np.zeros(len(proba), bool) if combiner is None else combiner.rejects(proba)
+
+    # The fitted model.
+
+    def _fitted(self) -> Any:
+        self._require_fitted()
+        return self.model_
+
+    @property
+    def estimators_(self) -> list[Any]:
+        return self.model_.estimators
+
+    @property
+    def estimator_weights_(self) -> Array:
+        return self.model_.weights
+
+    @property
+    def feature_importances_(self) -> Array:
+        return self.model_.importances()
+
+    @property
+    def member_names_(self) -> list[str]:
+        return self._combined_model.names
+
+    @property
+    def named_estimators_(self) -> dict[str, Any]:
+        return dict(zip(self.member_names_, self.estimators_, strict=True))
+
+    @property
+    def member_columns_(self) -> list[Array | None]:
+        return self._combined_model.columns
+
+    @property
+    def _combined_model(self) -> CombinedModel:
+        if not isinstance(self.model_, CombinedModel):
+            raise AttributeError("Only bagging and committees name their members.")
+        return self.model_
+
+    @property
+    def combiner_(self) -> Combiner | None:
+        fitted = self.model_.combiner
+        return None if fitted is None else fitted.combiner
+
+    @property
+    def reject_label_(self) -> Any:
+        if (combiner := self.model_.combiner) is None or combiner.classes is None:
+            raise AttributeError("Only a classifier with a fitted combiner rejects rows.")
+        return combiner.reject_label
 
     def save(self, path: model_file.FilePath) -> None:
-        """Write the fitted model to one file, for `ensemble_core.load`."""
+        """Write the fitted model to one file, which `ensemble_core.load` reads."""
         model_file.save(self, path)
 
     def summary(self) -> Summary:
         """Return how the fitted model is put together, to print or to show in a notebook."""
         self._require_fitted()
-        return summarise(self)
+        return summary_of(self)
+
+    # Other combiners for the same members.
+
+    @property
+    def oof_(self) -> Predictions:
+        model: Any = self.model_
+        # The members of a cascade, or of boosting that fits residuals, do not predict the target.
+        if getattr(model, "has_voters", False):
+            found = self._held_out.find(model.members(), model.roster(), labels_only=False)
+            if found is not None:
+                return found
+        raise AttributeError(f"This model has no oof_. {self._held_out.advice}")
+
+    @_needs_combiner
+    def with_combiner(
+        self,
+        combiner: CombinerSpec,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Return a new fitted ensemble with the same members and another combiner.
+
+        No member is trained again. A combiner that learns uses `oof_` or, if they are given, `X`
+        and `y`: rows that no member was trained on. `X` may also be a `Predictions`.
+        """
+        model: RecombinableModel = self._fitted()
+        changed = copy.copy(self)
+        changed.combiner = combiner
+        changed._held_out = replace(self._held_out, ensemble_outputs=None)
+        changed.__dict__.pop("oob_score_", None)  # It describes the old combiner.
+        with thread_limit(self.n_jobs):
+            changed.model_ = model.with_combiner(
+                combiner, self._source(X, y, sample_weight, groups)
+            )
+        return changed
+
+    @_needs_combiner
+    def compare_combiners(
+        self, combiners: Any = None, metric: MetricSpec = None, *, X: Any = None, y: Any = None
+    ) -> pd.DataFrame:
+        """Score combiners on rows that they did not learn from, beside the best member.
+
+        `combiners` is a list or a mapping of specs; by default, every one that can be used. The
+        rows are those of `oof_`, or `X` and `y` as for `with_combiner`.
+        """
+        model: RecombinableModel = self._fitted()
+        is_selected = model.is_selected and X is None
+        with thread_limit(self.n_jobs):
+            held_out = self._source(X, y).for_scoring(model.members(), model.roster(), is_selected)
+            return held_out.compare_combiners(combiners, metric)
+
+    @_needs_combiner
+    def predictions(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Predictions:
+        """Return every member's outputs on some rows."""
+        model: RecombinableModel = self._fitted()
+        roster = model.roster()
+        with thread_limit(self.n_jobs):
+            return self._source(X, y, sample_weight, groups).predictions(model.members(), roster)
+
+    @_needs_combiner
+    def update_combiner(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Let an online combiner, such as "hedge", learn from newly labelled rows in order."""
+        self.model_ = self._fitted().updated(self.predictions(X, y, sample_weight))
+        return self
+
+    def forget_rows(self) -> None:
+        """Drop `oof_` and the reference to the training table, to free their memory."""
+        self.__dict__.pop("_held_out", None)
+
+    def _source(self, X: Any, y: Any, weight: Any = None, groups: Any = None) -> HeldOut:
+        """Return the held-out rows that a user passed to a method, or else those of the fit."""
+        if X is None:
+            return self._held_out
+        if isinstance(X, Predictions):
+            return StoredOutputs(X)
+        data = self._further_rows(X, y, weight, groups)
+        if y is not None:
+            data = data.with_class_weight(getattr(self, "class_weight", None))
+            data = with_metric(data, self.metric).without_empty_rows()
+        return ValidationRows(DatasetReference(data), GIVEN_ROWS, has_targets=y is not None)
+
+    def _further_rows(self, X: Any, y: Any, weight: Any, groups: Any) -> Dataset:
+        """Check rows against the fitted model's columns and classes. Without y, targets are 0."""
+        table = self.conform(X)
+        y, weight, groups = align_to_rows(table.source, y, weight, groups)
+        data = Dataset(table, np.zeros(table.n_rows, np.int32), getattr(self, "classes_", None))
+        if y is not None:
+            data = replace(data, y=data.held_out(table.source, y, "the model").y)
+        rest = Dataset.check(np.zeros((table.n_rows, 1)), data.y, "regression", weight, groups)
+        data = data if rest.kept is None else data.take(rest.kept)
+        return replace(data, weight=rest.weight, groups=rest.groups)
+
+    # What scikit-learn, pickle and notebooks call.
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        """What a notebook shows: the summary or, before fitting, scikit-learn's diagram."""
+        """Show the summary in a notebook or, before fitting, scikit-learn's diagram."""
         if not self.__sklearn_is_fitted__():
             return {"text/plain": repr(self), "text/html": estimator_html_repr(self)}
         return {"text/plain": repr(summary := self.summary()), "text/html": summary._repr_html_()}
 
-    def check_parameters(self) -> None:
-        """Refuse bad parameters and impossible assemblies at any depth, listing them all."""
-        with reporting_all_faults(self, self.tasks[0]):
-            super().check_parameters()
-            self.check_parts(self.tasks[0])
-
     def __sklearn_clone__(self) -> Self:
         try:
-            copy: Self = super().__sklearn_clone__()
+            cloned: Self = super().__sklearn_clone__()
         except RuntimeError:  # From a member; see `unfitted`.
-            copy = type(self)(**unfitted(self.get_params(deep=False)))
-        return copy
+            cloned = type(self)(**unfitted(self.get_params(deep=False)))
+        return cloned
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         # An unfitted model may be on its way to a worker, which must know the names in it.
-        if (courier := Courier()) and not self.__sklearn_is_fitted__():
-            state["_courier"] = courier
+        if (snapshot := RegistrySnapshot()) and not self.__sklearn_is_fitted__():
+            state["_registry"] = snapshot
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({key: value for key, value in state.items() if key != "_courier"})
+        super().__setstate__({key: value for key, value in state.items() if key != "_registry"})
 
-    @contextmanager
-    def _training(
-        self, data: Dataset, given: GivenRows | None, time: TimeSpec | None = None
-    ) -> Iterator[tuple[Dataset, Dataset | None]]:
-        """Yield the rows to learn from and to validate on; keep the earlier model if that fails."""
-        if data.classes is not None and len(data.classes) < 2:
-            raise InputError(f"y has one class, {data.classes[0]}; a classifier needs two or more.")
-        data = with_timeline(data.with_lifted_weight(), self.time if time is None else time)
-        weighted = self._class_weighted(data := self._with_metric(data))
-        validation = given and replace(given.checked(data, type(self).__name__), metric=data.metric)
-        if validation and weighted is not data:  # Balanced or not, a class weighs as in training.
-            after, plain = (np.bincount(d.y, d.weight, d.n_classes) for d in (weighted, data))
-            validation = validation.scaled((after / np.where(plain, plain, 1))[validation.y])
-        before = dict(vars(self))
-        for name in self.get_state():
-            self.__dict__.pop(name, None)
-        try:
-            with thread_limit(self.n_jobs), show_progress(bool(self.verbose)), cancel_on_exit():
-                yield weighted.without_empty_rows(), validation and validation.without_empty_rows()
-        except BaseException:
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
 
-    def _class_weighted(self, data: Dataset) -> Dataset:
-        return data.with_class_weight(getattr(self, "class_weight", None))
-
-    def _with_metric(self, data: Dataset) -> Dataset:
-        """Return the rows with this model's metric, or else the enclosing ensemble's."""
-        if self.metric is None:
-            return data
-        return replace(data, metric=resolve_metric(self.metric, data.classes))
-
-    def _root_seed(self) -> int:
-        """Return the seed from which this fit derives all others."""
-        if isinstance(self.random_state, np.random.RandomState):
-            return int(self.random_state.randint(2**31 - 1))
-        return int(np.random.default_rng(self.random_state).integers(2**31 - 1))
+def restrict_tags(tags: Any, members: Callable[[], Iterable[Any]]) -> Any:
+    """Return an ensemble's scikit-learn tags, without the kinds of input that a member refuses."""
+    with suppress(InputError):  # Bad parameters are for `fit` to report.
+        for member in members():
+            if hasattr(member, "__sklearn_tags__"):
+                accepted = member.__sklearn_tags__().input_tags
+                tags.input_tags.allow_nan &= accepted.allow_nan
+                tags.input_tags.sparse &= accepted.sparse
+    return tags

@@ -1,6 +1,11 @@
-"""Turning one member's scores into probabilities, each class against the rest."""
+"""Correcting outputs with held-out rows.
 
-import math
+Calibration turns a member's scores into probabilities. Shrinkage pulls predictions towards a
+constant where they are mostly noise: a mean of fully grown trees follows noise, for example, and
+gives a rare class a probability of 0 on most rows.
+"""
+
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -9,18 +14,22 @@ from scipy.special import expit
 
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
-from ensemble_core.runtime.jit import kernel
-from ensemble_core.runtime.numerics import exp, shares
+from ensemble_core.runtime.numerics import shares
+from ensemble_core.runtime.storable import storable
+from ensemble_core.validation.metrics import resolve_metric
 
 isotonic = deferred("sklearn.isotonic")
+optimize = deferred("scipy.optimize")
 
 Method = Literal["platt", "isotonic"]
 # One curve a class; with two classes, the second's alone. Platt's is (A, B) of
 # 1 / (1 + exp(A s + B)); an isotonic one is a row of scores above a row of probabilities.
 Curves = list[Array]
 
-_MAX_PASSES = 200
-_SMALL_STEP = 1e-5  # The next Newton step would be about its square.
+CLEAR_GAIN = 0.1  # Predictions that save this share of a constant's loss stay as they are.
+# Limits for the F statistic of a gain in squared error: what noise gives, and what it hardly can.
+CHANCE_GAIN, BEYOND_CHANCE = 3.0, 12.0
+SHARES = np.linspace(0.02, 1, 50)  # Never 0, so that the rows keep their order.
 
 
 def fit_curves(scores: Array, y: Array, weight: Array, method: Method = "platt") -> Curves:
@@ -50,6 +59,7 @@ def _fit_isotonic(score: Array, is_class: Array, weight: Array) -> Array:
 
 
 def _fit_platt(score: Array, is_class: Array, weight: Array) -> Array:
+    """Fit Platt's sigmoid to labels that are softened as in his paper (1999)."""
     n_in, n_out = weight[is_class].sum(), weight[~is_class].sum()
     curve = np.array([0.0, np.log((n_out + 1) / (n_in + 1))])
     if not len(score) or np.ptp(score) == 0:
@@ -57,40 +67,64 @@ def _fit_platt(score: Array, is_class: Array, weight: Array) -> Array:
     target = np.where(is_class, (n_in + 1) / (n_in + 2), 1 / (n_out + 2))
     centre, scale = score.mean(), score.std()
     place, distinct = pd.factorize(score, use_na_sentinel=False)  # A tree gives few.
-    totals = np.bincount(place, weight), np.bincount(place, weight * target)
-    slope, shift = _descend((distinct.astype(float) - centre) / scale, *totals, curve[1])
+    standard = (distinct.astype(float) - centre) / scale
+    total, in_class = (np.bincount(place, w) / weight.sum() for w in (weight, weight * target))
+
+    def log_loss(point: Array) -> tuple[float, Array]:
+        odds_against = point[0] * standard + point[1]
+        errors = in_class - total * expit(-odds_against)
+        value = total @ np.logaddexp(0, -odds_against) + in_class @ odds_against
+        return value, np.array([errors @ standard, errors.sum()])
+
+    slope, shift = optimize.minimize(log_loss, curve, jac=True, method="L-BFGS-B", tol=1e-12).x
     return np.array([slope / scale, shift - slope * centre / scale])
 
 
-@kernel
-def _descend(score: Array, weight: Array, due: Array, shift: float) -> tuple[float, float]:
-    """Take Newton steps to the curve of least log loss, and halve those that overshoot.
+@storable(name="shrinkage")
+@dataclass(frozen=True, eq=False)
+class Shrinkage:
+    """Mixes `share` of a prediction with a constant: the mean target, or the class frequencies."""
 
-    `due` is the part of each score's weight that belongs to the class.
+    share: float
+    constant: Array
+
+    def __call__(self, outputs: Array) -> Array:
+        return np.asarray(self.share * outputs + (1 - self.share) * self.constant)
+
+
+def best_constant(y: Array, weight: Array | None, n_classes: int) -> Array:
+    """Return the mean of a target, or each class's share."""
+    if not n_classes:
+        return np.asarray(np.average(y, weights=weight))
+    totals = np.bincount(y, weight, n_classes)
+    return np.asarray(totals / totals.sum())
+
+
+def fit_shrinkage(
+    outputs: Array, y: Array, weight: Array | None, constant: Array
+) -> Shrinkage | None:
+    """Return the shrinkage of least loss on held-out outputs; None if they need none."""
+    metric = resolve_metric(None, constant if constant.ndim else None)
+
+    def loss(share: float) -> float:
+        return metric(y, Shrinkage(share, constant)(outputs), weight)
+
+    if not len(y) or not (baseline := loss(0.0)):
+        return None
+    is_regression, gain = not constant.ndim, 1 - loss(1.0) / baseline
+    if gain > CLEAR_GAIN and not (is_regression and trusted_share(gain, len(y)) < 1):
+        return None
+    share = float(min(SHARES[::-1], key=loss))
+    if is_regression:
+        share = max(share * trusted_share(1 - loss(share) / baseline, len(y)), float(SHARES[0]))
+    return Shrinkage(share, constant) if share < 1 else None
+
+
+def trusted_share(gain: float, n_rows: int) -> float:
+    """Return how much to keep of a pattern that saves a share of some rows' squared error.
+
+    This is the positive-part rule of James and Stein.
     """
-    slope = slope_step = shift_step = 0.0
-    least = math.inf
-    for _ in range(_MAX_PASSES):
-        loss = by_slope = by_shift = mixed = 0.0
-        slope_curvature = shift_curvature = 1e-12
-        for row in range(len(score)):
-            z = (slope - slope_step) * score[row] + shift - shift_step
-            odds = exp(-abs(z))
-            p = (odds if z > 0 else 1.0) / (1 + odds)
-            loss += weight[row] * (max(-z, 0.0) + math.log(1 + odds)) + due[row] * z
-            miss, curvature = due[row] - weight[row] * p, weight[row] * p * (1 - p)
-            by_slope += miss * score[row]
-            by_shift += miss
-            slope_curvature += curvature * score[row] ** 2
-            mixed += curvature * score[row]
-            shift_curvature += curvature
-        determinant = slope_curvature * shift_curvature - mixed**2
-        if loss <= least and determinant > 0:
-            slope, shift, least = slope - slope_step, shift - shift_step, loss
-            slope_step = (shift_curvature * by_slope - mixed * by_shift) / determinant
-            shift_step = (slope_curvature * by_shift - mixed * by_slope) / determinant
-        else:
-            slope_step, shift_step = slope_step / 2, shift_step / 2
-        if max(abs(slope_step), abs(shift_step)) < _SMALL_STEP:
-            break
-    return slope - slope_step, shift - shift_step
+    if gain * n_rows > BEYOND_CHANCE * (1 - gain):
+        return 1.0
+    return 1 - CHANCE_GAIN / max(gain * n_rows / (1 - gain), CHANCE_GAIN)

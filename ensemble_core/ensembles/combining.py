@@ -1,104 +1,201 @@
-"""What bagging and committees share as estimators."""
+"""Choosing a combiner for some members, and fitting it to their held-out outputs."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
 
-import pandas as pd
+import numpy as np
+from sklearn.base import clone
 
-from ensemble_core.data.schema import Schema
-from ensemble_core.data.table import Table
-from ensemble_core.ensembles.blend import Blend
-from ensemble_core.ensembles.held_out.comparison import score_ensemble
-from ensemble_core.ensembles.held_out.predictions import Predictions
-from ensemble_core.ensembles.members import roster_of
-from ensemble_core.ensembles.panel import Members, Panel
-from ensemble_core.ensembles.recombining import Recombinable
-from ensemble_core.parts.combiner import Combiner, Roster
+from ensemble_core.contracts.combiner import Combiner, OutputKind, Outputs, Roster
+from ensemble_core.ensembles.calibration import Curves, fit_curves
+from ensemble_core.ensembles.held_out.outputs import HeldOutPredictions
+from ensemble_core.registry.lookup import entries, shortest_name
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.threads import thread_limit
-from ensemble_core.validation.metrics import MetricSpec
+from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.numerics import row_argmax
+from ensemble_core.runtime.storable import storable
+from ensemble_core.specs.resolve import name_of, resolve
 
 
-class Combining(Recombinable):
-    """Base of the recipes that are nothing but members and a combiner.
+def choose_combiner(spec: Any, roster: Roster) -> Combiner:
+    """Start a combiner (None for the default), or refuse it if it cannot join these members."""
+    if spec is None:
+        has_proba = set(roster.gives) == {"proba"}
+        spec = natural_combiner(
+            "value" if roster.classes is None else "proba" if has_proba else "label"
+        )
+    combiner = start_combiner(resolve("combiner", spec, roster.task), roster)
+    _spare_label(combiner.reject_label, roster.classes)
+    if kind_needed(combiner, roster.classes) == "proba" and (voters := _giving("label", roster)):
+        raise InputError(
+            f"The combiner {name_of(combiner)} needs probabilities or scores, but "
+            f"{listed(voters, 5)} can give only labels. Use a hard vote such as 'plurality', or "
+            "'soft' with crisp=True."
+        )
+    return combiner
 
-    Attributes:
-        estimators_: The fitted members.
-        member_names_: Their names.
-        member_columns_: The positions of the columns that each sees; None for all.
-        combiner_: The fitted combiner.
+
+def natural_combiner(kind: OutputKind) -> str:
+    """Return the name of the registered combiner that is `natural_for` a kind of output."""
+    names = [
+        shortest_name(entry)
+        for entry in entries()
+        if entry.kind == "combiner" and kind in vars(entry.factory).get("natural_for", ())
+    ]
+    if len(names) != 1:
+        raise InputError(
+            f"One combiner must be the natural one for {kind} outputs, but there are "
+            f"{listed(names) or 'none'}. Name a combiner, or check `ensemble plugins`."
+        )
+    return names[0]
+
+
+def kind_needed(combiner: Combiner, classes: Array | None) -> OutputKind:
+    """Return the kind of output that a combiner is given."""
+    return "value" if classes is None else combiner.needs
+
+
+def must_learn(combiner: Combiner, roster: Roster) -> bool:
+    """Return whether joining these members takes held-out outputs."""
+    return combiner.learns or bool(_uncalibrated(combiner, roster))
+
+
+@storable(name="fitted_combiner")
+@dataclass(frozen=True, eq=False)
+class FittedCombiner:
+    """A fitted combiner. Its methods take `Predictions` of the same members on other rows.
+
+    Attributes
+    ----------
+    combiner
+        The part.
+    names
+        The members that it keeps.
+    classes
+        The sorted labels, or None in regression.
+    calibrators
+        Curves for the members that have scores where probabilities are needed.
     """
 
-    reads_sparse = True
+    combiner: Combiner
+    names: list[str]
+    classes: Array | None
+    calibrators: dict[str, Curves] = field(default_factory=dict)
 
-    def predict_prepared(self, table: Table) -> Array:
-        if self.n_jobs is None:
-            return self._shrunk(self._panel.predict(table))
-        with thread_limit(self.n_jobs):
-            return self._shrunk(self._panel.predict(table))
+    @classmethod
+    def train(cls, combiner: Combiner, roster: Roster, held_out: HeldOutPredictions | None) -> Self:
+        """Fit a copy of a combiner. `held_out` is read only if it `must_learn`."""
+        combiner, calibrators = start_combiner(combiner, roster), {}
+        if must_learn(combiner, roster):
+            assert held_out is not None
+            held_out.check_usable(combiner)
+            for name in _uncalibrated(combiner, roster):
+                seen = held_out.seen_by(name)
+                calibrators[name] = fit_curves(seen[name], seen.targets, seen.weight)
+            if combiner.learns:
+                kind = kind_needed(combiner, roster.classes)
+                combiner.learn(
+                    held_out.outputs(kind, calibrators, features=combiner.needs_features)
+                )
+        names = roster.names
+        if combiner.kept_ is not None:
+            names = [names[member] for member in combiner.kept_]
+            drop_unkept_weights(combiner)
+        calibrators = {name: curves for name, curves in calibrators.items() if name in names}
+        return cls(combiner, names, roster.classes, calibrators)
+
+    @cached_property
+    def kind(self) -> OutputKind:
+        """The kind of output that the combiner is given."""
+        return kind_needed(self.combiner, self.classes)
 
     @property
-    def named_estimators_(self) -> dict[str, Any]:
-        """The fitted members by name."""
-        return dict(zip(self.member_names_, self.estimators_, strict=True))
+    def weights(self) -> dict[str, Any]:
+        """The weight of each member, by name."""
+        return dict(zip(self.names, self.combiner.weights_.tolist(), strict=True))
 
-    @property
-    def estimator_weights_(self) -> Array:
-        """What each member counts for; a row for each if that depends on the class."""
-        return self.combiner_.weights_
+    @cached_property
+    def reject_label(self) -> Any:
+        """What is predicted for a rejected row."""
+        return _spare_label(self.combiner.reject_label, self.classes)
 
-    @property
-    def feature_importances_(self) -> Array:
-        """The weighted mean over the members that have importances. They sum to 1."""
-        return self._panel.feature_importances()
+    def outputs(self, predictions: HeldOutPredictions, *, with_targets: bool) -> Outputs:
+        """Return the kept members' outputs as the combiner takes them."""
+        predictions = predictions.select(self.names).with_classes(self.classes)
+        predictions.check_usable(self.combiner)
+        features = self.combiner.needs_features
+        return predictions.outputs(
+            self.kind, self.calibrators, features=features, with_targets=with_targets
+        )
 
-    def held_out_scores(self, metric: MetricSpec = None) -> pd.DataFrame:
-        """Score each member and, in the row "ensemble", the whole, all from `oof_`."""
-        with thread_limit(self.n_jobs):
-            return score_ensemble(self._outputs_to_score(), self.combiner_, self._shrunk, metric)
+    def update(self, predictions: HeldOutPredictions) -> Self:
+        """Let an online combiner learn from more rows, in their order."""
+        self.combiner.update(self.outputs(predictions, with_targets=True))
+        return self
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state)
-        if self.__sklearn_is_fitted__():
-            classes = state.get("classes_")
-            self._seat(Blend(self.combiner_, self.member_names_, classes, self.calibrators_))
-            self._panel.check()
+    def combine(self, predictions: HeldOutPredictions) -> Array:
+        """Return probabilities (n_rows, n_classes), or predictions (n_rows,)."""
+        return self.combiner.combine(self.outputs(predictions, with_targets=False))
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        with suppress(InputError):  # Bad parameters are for `fit` to report.
-            for member in self._typical_members():
-                if hasattr(member, "__sklearn_tags__"):
-                    own = member.__sklearn_tags__().input_tags
-                    tags.input_tags.allow_nan &= own.allow_nan
-                    tags.input_tags.sparse &= own.sparse
-        return tags
+    predict_proba = combine
 
-    def _typical_members(self) -> Iterable[Any]:
-        """Return one member of each sort, fitted or not."""
-        raise NotImplementedError
+    def predict(self, predictions: HeldOutPredictions) -> Array:
+        """Return a label or a number for each row."""
+        return self.decide(self.combine(predictions))
 
-    def _seat(self, blend: Blend) -> None:
-        self._seat_new(self._members(), blend, self.schema_)
+    def decide(self, combined: Array) -> Array:
+        """Turn what the combiner returned into labels or numbers."""
+        if self.classes is None:
+            return combined
+        codes = row_argmax(combined)
+        if not self.combiner.may_reject:
+            return self.classes.take(codes)
+        codes[self.combiner.rejects(combined)] = len(self.classes)
+        return self._classes_then_reject_label.take(codes)
 
-    def _seat_new(self, members: Members, blend: Blend, schema: Schema) -> None:
-        self.estimators_: list[Any] = [members[name][0] for name in blend.names]
-        self.member_columns_: list[Array | None] = [members[name][1] for name in blend.names]
-        self.member_names_: list[str] = blend.names
-        self.combiner_: Combiner = blend.combiner
-        self.calibrators_: dict[str, list[Array]] = blend.calibrators
-        self._panel = Panel(self._members(), blend, schema)
-        self._note_choice(blend)
+    @cached_property
+    def _classes_then_reject_label(self) -> Array:
+        assert self.classes is not None
+        is_alike = isinstance(self.reject_label, str) == (self.classes.dtype.kind in "UO")
+        if is_alike and self.classes.dtype.kind in "biufUO":
+            return np.append(self.classes, self.reject_label)
+        return np.array([*self.classes, self.reject_label], dtype=object)
 
-    def _members(self) -> Members:
-        seats = zip(self.estimators_, self.member_columns_, strict=True)
-        return dict(zip(self.member_names_, seats, strict=True))
 
-    def _roster(self) -> Roster:
-        self._require_fitted()
-        return roster_of(self.named_estimators_, self._panel.blend.classes)
+def start_combiner(combiner: Combiner, roster: Roster) -> Combiner:
+    """Return a copy of a combiner, on which `start` has been called."""
+    combiner = clone(combiner)
+    combiner.weights_ = roster.weights
+    combiner.start(roster)
+    return combiner
 
-    def _kept_outputs(self, labels_only: bool) -> Predictions | None:
-        return None if self._held_out is None else self._held_out.select(self.member_names_)
+
+def drop_unkept_weights(combiner: Combiner) -> None:
+    """Cut `weights_` down to the `kept_` members, if the combiner has not done so."""
+    if combiner.kept_ is not None and len(combiner.weights_) != len(combiner.kept_):
+        combiner.weights_ = combiner.weights_[combiner.kept_]
+
+
+def _giving(kind: OutputKind, roster: Roster) -> list[str]:
+    return [name for name, gives in zip(roster.names, roster.gives, strict=True) if gives == kind]
+
+
+def _uncalibrated(combiner: Combiner, roster: Roster) -> list[str]:
+    return _giving("score", roster) if combiner.needs == "proba" else []
+
+
+def _spare_label(chosen: Any, classes: Array | None) -> Any:
+    if classes is None:
+        return None
+    labels = classes.tolist()
+    if chosen is not None:
+        if chosen in labels:
+            raise InputError(f"reject_label={chosen!r} is a class; choose a label that is not.")
+        return chosen
+    if classes.dtype.kind in "biuf":
+        return min(-1, int(labels[0]) - 1)
+    spare = "rejected"
+    while spare in labels:
+        spare += "_"
+    return spare

@@ -1,37 +1,58 @@
-"""Fitting and querying one member, whether it takes prepared data or is any estimator."""
+"""Fitting one member and getting its outputs, whether it is ours or another library's."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.dummy import DummyClassifier
 
+from ensemble_core.contracts.combiner import OutputKind, Roster
+from ensemble_core.contracts.learner import Classifier, predict_table
+from ensemble_core.contracts.part import LearnerSpec, unfitted
+from ensemble_core.contracts.sampler import Sample
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.data.targets import Task
-from ensemble_core.ensembles.adapter.fitting import fit_estimator, rows_by_weight
-from ensemble_core.ensembles.adapter.inputs import foreign_input
-from ensemble_core.ensembles.adapter.nesting import is_frozen as is_frozen
-from ensemble_core.ensembles.adapter.nesting import last_step
+from ensemble_core.ensembles.adapter.fitting import (
+    fit_estimator,
+    foreign_input,
+    names_classes,
+    prediction_options,
+    rows_by_weight,
+)
+from ensemble_core.ensembles.adapter.inspection import is_frozen, last_step
 from ensemble_core.ensembles.adapter.seeds import seeded
-from ensemble_core.ensembles.adapter.settings import names_classes, prediction_options
+from ensemble_core.ensembles.adapter.trees import as_tree
 from ensemble_core.ensembles.adapter.weights import takes_weights
 from ensemble_core.ensembles.workers import native_limit
-from ensemble_core.parts.combiner import OutputKind, Roster
-from ensemble_core.parts.learner import Classifier, predict_table
-from ensemble_core.parts.part import LearnerSpec, unfitted
-from ensemble_core.parts.sampler import Sample
-from ensemble_core.parts.specs import resolve
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.runtime.storable import storable
+from ensemble_core.specs.resolve import resolve
+from ensemble_core.trees.tree import Tree
 
-_ROWS_WORTH_LIMITING = 256  # Fewer are predicted sooner than the libraries' threads are set.
+_ROWS_TO_LIMIT_THREADS = 256  # For fewer, setting a library's threads costs more than predicting.
+
+
+class Member(NamedTuple):
+    """A fitted estimator, and the positions of the columns that it sees (None for all)."""
+
+    estimator: Any
+    columns: Array | None
+
+
+Members = Mapping[str, Member]
+
+
+def select_columns(table: Table, columns: Array | None) -> Table:
+    """Return the columns that a member sees."""
+    return table if columns is None else table.select(columns)
 
 
 def fit_member(
@@ -84,7 +105,7 @@ def _fit_foreign(
         # With other labels, class weights would fall on other classes.
         if data.classes is not None and "class" in str(error) and not names_classes(estimator):
             with suppress(ValueError):
-                return Renumbered(estimator).fit_drawn(data, drawn, rng)
+                return RelabelledClassifier(estimator).fit_drawn(data, drawn, rng)
         raise refusal(estimator, data.table, error) from error
 
 
@@ -109,7 +130,7 @@ def fit_on_sample(learner: Any, data: Dataset, sample: Sample, rng: np.random.Ge
 
 def is_prepared(member: Any) -> bool:
     """Return whether a member works on the ensemble's own `Dataset` and `Table`."""
-    # A frozen model answers for the one inside it, whose columns and classes are its own.
+    # A frozen model forwards to the one inside it, which may have other columns and classes.
     return hasattr(member, "fit_prepared") and not is_frozen(member)
 
 
@@ -119,7 +140,7 @@ def counts_or_mean_one(weight: Array) -> Array:
 
 
 @storable(name="relabelled_classifier")
-class Renumbered(Classifier):
+class RelabelledClassifier(Classifier):
     """Wraps a classifier that takes only the labels 0, 1, 2... with none left out.
 
     Ensembles apply it by themselves to a member that refuses the user's labels.
@@ -153,7 +174,7 @@ class Renumbered(Classifier):
 
 
 def richest_output(member: Any, task: Task) -> OutputKind:
-    """Return the most that a member, fitted or not, can tell."""
+    """Return the most informative kind of output that a member, fitted or not, has."""
     if task == "regression":
         return "value"
     if is_prepared(member) or hasattr(member, "predict_proba"):
@@ -162,7 +183,7 @@ def richest_output(member: Any, task: Task) -> OutputKind:
 
 
 def roster_of(members: Mapping[str, Any], classes: Array | None, seed: int = 0) -> Roster:
-    """Describe members of equal worth, fitted or not, to a combiner."""
+    """Describe members of equal weight, fitted or not, to a combiner."""
     task: Task = "regression" if classes is None else "classification"
     gives = [richest_output(member, task) for member in members.values()]
     return Roster(list(members), gives, classes, np.ones(len(members)), seed)
@@ -182,7 +203,7 @@ def member_output(member: Any, table: Table, kind: OutputKind, classes: Array | 
     """
     if is_prepared(member):
         return from_prepared(predict_table(member, table), kind)
-    with native_limit() if table.n_rows >= _ROWS_WORTH_LIMITING else nullcontext():
+    with native_limit() if table.n_rows >= _ROWS_TO_LIMIT_THREADS else nullcontext():
         return _foreign_output(member, table, kind, classes)
 
 
@@ -198,6 +219,27 @@ def _foreign_output(member: Any, table: Table, kind: OutputKind, classes: Array 
         return by_label(scores, "score", member.classes_, classes)
     votes = _positions(np.ravel(member.predict(X, **options)), classes)
     return votes if kind == "label" else one_hot(votes, len(classes))
+
+
+def member_tree(member: Any, schema: Schema, classes: Array | None) -> Tree | None:
+    """Return a member as a tree with probabilities or values in its leaves, if it is a tree."""
+    if is_prepared(member):
+        return member.as_tree() if hasattr(member, "as_tree") else None
+    return as_tree(member, schema, classes)
+
+
+def sum_importances(members: Sequence[Member], weights: Iterable[float], n_columns: int) -> Array:
+    """Return the weighted mean of the members' importances, over those that have them."""
+    total, is_known = np.zeros(n_columns), not members
+    for (estimator, columns), weight in zip(members, weights, strict=True):
+        seen = np.arange(n_columns) if columns is None else columns
+        importances = np.asarray(getattr(estimator, "feature_importances_", ()))
+        if importances.shape == seen.shape:
+            total[seen] += weight * importances / (importances.sum() or 1)
+            is_known = True
+    if not is_known:
+        raise AttributeError("No member has feature_importances_.")
+    return total / (total.sum() or 1)
 
 
 def from_prepared(values: Array, kind: OutputKind) -> Array:
@@ -217,11 +259,11 @@ def _positions(given: Any, classes: Array) -> Array:
     return np.asarray(pd.Index(classes).get_indexer(labels))
 
 
-def by_label(values: Array, kind: OutputKind, own_classes: Any, classes: Array) -> Array:
-    """Return a column for each of `classes`. One that the member lacks comes last in its view."""
-    if np.array_equal(own_classes, classes):
+def by_label(values: Array, kind: OutputKind, member_classes: Any, classes: Array) -> Array:
+    """Return a column for each of `classes`. A class that the member lacks gets the least."""
+    if np.array_equal(member_classes, classes):
         return np.asarray(values, np.float64)
     unseen = values.min(axis=1, keepdims=True) - 1 if kind == "score" else 0.0
     aligned = np.full((len(values), len(classes)), unseen, np.float64)
-    aligned[:, _positions(own_classes, classes)] = values
+    aligned[:, _positions(member_classes, classes)] = values
     return aligned

@@ -4,8 +4,8 @@ from ensemble_core.ensembles.bagging.estimators import BaggingClassifier, Baggin
 from ensemble_core.ensembles.boosting.estimators import BoostingClassifier, BoostingRegressor
 from ensemble_core.ensembles.cascade.estimator import CascadeClassifier
 from ensemble_core.ensembles.committee.estimators import CommitteeClassifier, CommitteeRegressor
-from ensemble_core.parts.discovery import ByTask
-from ensemble_core.parts.hooks import Parts, hookimpl
+from ensemble_core.registry.discovery import ByTask
+from ensemble_core.registry.hooks import Parts, hookimpl
 
 
 @hookimpl

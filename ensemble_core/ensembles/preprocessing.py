@@ -6,18 +6,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_array, get_tags
 
+from ensemble_core.contracts.part import Part
 from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.base import Ensemble
-from ensemble_core.ensembles.members import is_frozen, is_prepared, one_hot, refusal
-from ensemble_core.parts import scikit
-from ensemble_core.parts.part import Part
-from ensemble_core.parts.specs import name_of
+from ensemble_core.ensembles.adapter.inspection import is_frozen
+from ensemble_core.ensembles.members import is_prepared, one_hot, refusal
+from ensemble_core.registry import sklearn_names
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.storable import Fields, Migration, migrate_from, storable
+from ensemble_core.specs.resolve import name_of
 
 pipeline = deferred("sklearn.pipeline")
 
@@ -31,7 +31,7 @@ def suited(learner: Any, spec: Any, table: Table) -> Any:
     instance and not a name, it is refused instead.
     """
     error = _input_error(learner, table)
-    is_built_in = is_prepared(learner) and not isinstance(learner, Ensemble)
+    is_built_in = is_prepared(learner) and not getattr(learner, "reads_documents", False)
     if table.schema.is_documents and (error or is_built_in):
         raise InputError(
             f"X is one-dimensional text, which {name_of(learner)} cannot read. Put it in a "
@@ -46,7 +46,7 @@ def suited(learner: Any, spec: Any, table: Table) -> Any:
 
 def _input_error(learner: Any, table: Table) -> Exception | None:
     """Return the error that a plain scikit-learn estimator's input check would raise, if any."""
-    if not type(learner).__module__.startswith(scikit.PREFIX) or is_frozen(learner):
+    if not type(learner).__module__.startswith(sklearn_names.PREFIX) or is_frozen(learner):
         return None
     tags, names = get_tags(learner), learner.get_params()
     # A meta-estimator, or one that takes categories, may be able to read the table after all.
@@ -65,7 +65,7 @@ def _input_error(learner: Any, table: Table) -> Exception | None:
     return table.prepared(("scikit-learn's check", finite), check)
 
 
-@storable(name="preprocessor", fields={"output_columns_": "places_"})
+@storable(name="preprocessor")
 class Preprocessing(Part):
     """A transformer that imputes and standardises numbers and dates, and one-hot encodes text.
 
@@ -142,7 +142,7 @@ def _from_version_1(fields: Fields) -> Fields:
         places.append(_output_columns(n_levels, seen, rare))
     # The scaler was never fitted if every column is text.
     means, scales = (getattr(scaling[-1], name, np.empty(0)) for name in ("mean_", "scale_"))
-    return fields | {"means_": means, "scales_": scales, "places_": places}
+    return fields | {"means_": means, "scales_": scales, "output_columns_": places}
 
 
 migrate_from(

@@ -9,23 +9,27 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ensemble_core.parts.learner import Learner
-from ensemble_core.parts.part import Part, Slot, named_specs, slots
-from ensemble_core.parts.specs import name_of
+from ensemble_core.contracts.learner import Learner
+from ensemble_core.contracts.part import Part, Slot, named_specs, slots
 from ensemble_core.runtime.errors import listed
+from ensemble_core.specs.resolve import name_of
 
 MAX_SHOWN = 12
-_UNTOLD = ("n_jobs", "random_state", "verbose")
+_NOT_SHOWN = ("n_jobs", "random_state", "verbose")
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
     """A model and its members, as a tree.
 
-    Attributes:
-        title: The part and the parameters that differ from its defaults.
-        facts: What it learned, a phrase each.
-        members: One for each member, or a single one for many that are alike.
+    Attributes
+    ----------
+    title
+        The part and the parameters that differ from its defaults.
+    facts
+        What it learned, a phrase each.
+    members
+        One for each member, or a single one for many that are alike.
     """
 
     title: str
@@ -50,7 +54,7 @@ class Summary:
         return f'<div style="{style}"><b>{escape(self.title)}</b>{facts}{members}</div>'
 
 
-def summarise(model: Any) -> Summary:
+def summary_of(model: Any) -> Summary:
     """Describe a fitted learner: what it predicts, from what, and how it is put together."""
     schema, structure = model.schema_, _structure(model)
     classes = getattr(model, "classes_", None)
@@ -97,8 +101,8 @@ def _members(model: Any) -> list[Summary]:
     notes = [f" (weight {w:.3g})" if np.ptp(weights) else "" for w in weights]
     if _is_fold_average(model):
         return [_alike(members, f"{len(members)} folds x ")]
-    seats = zip(members, model.member_names_, notes, strict=True)
-    return [_structure(member, f"{name}{note}: ") for member, name, note in seats]
+    named = zip(members, model.member_names_, notes, strict=True)
+    return [_structure(member, f"{name}{note}: ") for member, name, note in named]
 
 
 def _is_fold_average(committee: Any) -> bool:
@@ -123,9 +127,9 @@ def _title(part: Any) -> str:
     shown = []
     for key, value in part.get_params(deep=False).items():
         is_member = key in held and held[key].kind in ("learner", "combiner")
-        is_told_below = is_member and isinstance(part, Learner)
+        is_shown_below = is_member and isinstance(part, Learner)
         is_default = key not in defaults or repr(value) == repr(defaults[key].default)
-        if key == "scheme" or not (is_default or key in _UNTOLD or is_told_below):
+        if key == "scheme" or not (is_default or key in _NOT_SHOWN or is_shown_below):
             shown.append(f"{key}={_value(value)}")
     return f"{name}({', '.join(shown)})" if shown else name
 
@@ -137,7 +141,7 @@ def _slots(part: Any) -> dict[str, Slot]:
 
 def _value(value: Any) -> str:
     if isinstance(value, Mapping) and "use" in value:
-        rest = ", ".join(f"{key}={_value(own)}" for key, own in value.items() if key != "use")
+        rest = ", ".join(f"{key}={_value(item)}" for key, item in value.items() if key != "use")
         return f"{value['use']}({rest})" if rest else str(value["use"])
     text = f"{value:.4g}" if isinstance(value, float) else " ".join(str(value).split())
     return text if len(text) <= 60 else f"{text[:57]}..."

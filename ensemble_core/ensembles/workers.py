@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from ensemble_core.cluster.session import current_client
-from ensemble_core.parts.registry import Courier
+from ensemble_core.registry.lookup import RegistrySnapshot
 from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.runtime.threads import n_threads, parallel_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# A quicker member is nearly all Python, and threads would only take turns. A few members may
-# differ too much for one to speak for the others.
+# A member that fits faster than this runs mostly Python, so threads would not help. With fewer
+# members than this, the time of one says too little about the others.
 LEAST_SECONDS, MANY_MEMBERS = 3e-4, 20
 
 _blas_is_limited = Lock()
@@ -37,10 +37,12 @@ def train_members(job: Callable[[Item], Result], items: Sequence[Item]) -> list[
             return map_members(train, items)
         from ensemble_core.cluster.tasks import map_on_workers
 
-        return map_on_workers(client, partial(_alone, job, Courier()), items, advance)
+        return map_on_workers(
+            client, partial(_run_on_worker, job, RegistrySnapshot()), items, advance
+        )
 
 
-def _alone(job: Callable[[Item], Result], _: Courier, item: Item) -> Result:
+def _run_on_worker(job: Callable[[Item], Result], _: RegistrySnapshot, item: Item) -> Result:
     return map_members(job, [item])[0]
 
 

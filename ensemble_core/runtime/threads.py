@@ -47,7 +47,7 @@ class Job:
             raise self._error
 
 
-class _Pool:
+class _ThreadPool:
     """A pool that starts threads on demand. `concurrent.futures` would slow a small tree by 10%."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class _Pool:
             self._idle.append(None)
 
 
-_pool = cache(_Pool)
+_pool = cache(_ThreadPool)
 
 
 if hasattr(os, "register_at_fork"):  # A forked child inherits the pool but not its threads.

@@ -13,10 +13,16 @@ from typing import Any, Protocol, runtime_checkable
 
 from sklearn.utils.validation import check_is_fitted
 
-from ensemble_core.parts.learner import Learner
+from ensemble_core.contracts.learner import Learner
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import parallel_map
-from ensemble_core.storage.archive import FORMAT, Entries, checksum, read_archive, write_archive
+from ensemble_core.storage.archive import (
+    FORMAT,
+    ArchiveEntries,
+    checksum,
+    read_archive,
+    write_archive,
+)
 from ensemble_core.storage.foreign import LIBRARIES
 from ensemble_core.storage.probes import Probe
 from ensemble_core.storage.reader import Reader
@@ -44,17 +50,17 @@ def save(model: Any, path: FilePath) -> None:
         entries = Writer().entries(model)
     packed = BytesIO()
     pack = partial(write_archive, packed, {"libraries": _versions()}, entries)
-    parallel_map(call, [partial(_rehearse_loading, entries, path), pack])
+    parallel_map(call, [partial(_check_loads, entries, path), pack])
     with replacing(Path(path)) as file:
         file.write(packed.getbuffer())
 
 
-def _rehearse_loading(entries: Entries, path: FilePath) -> None:
+def _check_loads(entries: ArchiveEntries, path: FilePath) -> None:
     with _explained(path):
         _, probes = Reader(entries).build()
-        if fault := _first_fault(probes):
+        if mismatch := _first_mismatch(probes):
             raise InputError(
-                f"Once restored, {fault}. All that prediction needs must be in get_state(), by "
+                f"Once restored, {mismatch}. All that prediction needs must be in get_state(), by "
                 "default in attributes that end in an underscore, and must not be a function."
             )
 
@@ -71,15 +77,19 @@ def _explained(path: FilePath) -> Iterator[None]:
 def load(path: FilePath, *, allow_foreign: bool = True) -> Any:
     """Return the fitted model that `save` wrote to a file.
 
-    Args:
-        path: The model file.
-        allow_foreign: Whether to accept members from scikit-learn, XGBoost, LightGBM and
-            CatBoost. Their native code does not check its arrays, so pass False for a file
-            from someone whom you do not trust.
+    Parameters
+    ----------
+    path
+        The model file.
+    allow_foreign
+        Whether to accept members from scikit-learn, XGBoost, LightGBM and CatBoost. Their native
+        code does not check its arrays, so pass False for a file from someone whom you do not trust.
 
-    Raises:
-        InputError: If the file is damaged, needs something that is not installed, or no
-            longer gives the answers that it gave when it was saved.
+    Raises
+    ------
+    InputError
+        If the file is damaged, needs something that is not installed, or no longer gives the
+        answers that it gave when it was saved.
     """
     return load_as(Model, path, allow_foreign=allow_foreign)
 
@@ -112,14 +122,16 @@ def load_as(expected: type, path: FilePath, *, allow_foreign: bool = True) -> An
         raise InputError(
             f"Cannot load {path}. It holds a {type(model).__name__}, not a {expected.__name__}."
         )
-    if fault := _first_fault(probes):
+    if mismatch := _first_mismatch(probes):
         advice = _version_changes(saved_with) or _PLUGIN_ADVICE
-        raise InputError(f"Cannot load {path}. On test rows, {fault}. {advice}")
+        raise InputError(f"Cannot load {path}. On test rows, {mismatch}. {advice}")
     return model
 
 
-def _first_fault(probes: list[Probe]) -> str | None:
-    return next((f"{probe.name} {fault}" for probe in probes if (fault := probe.fault())), None)
+def _first_mismatch(probes: list[Probe]) -> str | None:
+    return next(
+        (f"{probe.name} {mismatch}" for probe in probes if (mismatch := probe.mismatch())), None
+    )
 
 
 def _versions() -> dict[str, str]:

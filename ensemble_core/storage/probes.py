@@ -1,4 +1,4 @@
-"""Made-up rows on which a loaded model must answer as it did when it was saved."""
+"""Made-up rows on which a loaded model must predict as it did when it was saved."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,7 +19,7 @@ TOLERANCE, MAX_ODD_ROWS = 1e-4, 2
 METHODS = ("predict_proba", "decision_function", "predict")
 
 # Scikit-learn and pandas swap the process's warning filters while they check input.
-_asking = RLock()
+_predicting = RLock()
 
 
 @storable(name="probe")
@@ -31,7 +31,7 @@ class Probe:
     estimator: Any
     columns: Schema
     method: str
-    answers: Array
+    outputs: Array
 
     @classmethod
     def record(cls, name: str, estimator: Any, outer: Schema) -> Self | None:
@@ -39,36 +39,38 @@ class Probe:
         for columns in _likely_columns(estimator, outer):
             for method in METHODS:
                 try:
-                    return cls(name, estimator, columns, method, _ask(estimator, method, columns))
+                    return cls(
+                        name, estimator, columns, method, _predict(estimator, method, columns)
+                    )
                 except Exception:  # Any library's way to refuse a method or these rows.
                     continue
         return None
 
     def check(self) -> None:
-        if self.method not in METHODS:
+        if self.method not in METHODS or not isinstance(self.outputs, np.ndarray):
             raise ValueError("a probe is malformed")
 
-    def fault(self) -> str | None:
-        """Say what is wrong, if the estimator no longer gives these answers."""
+    def mismatch(self) -> str | None:
+        """Say what has changed, if the estimator no longer gives these outputs."""
         try:
-            answers = _ask(self.estimator, self.method, self.columns)
+            outputs = _predict(self.estimator, self.method, self.columns)
         except Exception as error:
             return f"fails to predict ({type(error).__name__}: {error!s:.300})"
-        if answers.shape != self.answers.shape:
+        if outputs.shape != self.outputs.shape:
             return "gives answers of another shape"
-        if answers.dtype.kind == "f":
-            usual_size = np.median(np.abs(np.nan_to_num(self.answers)).max(axis=1))
-            is_same = np.isclose(answers, self.answers, TOLERANCE, TOLERANCE * usual_size, True)
+        if outputs.dtype.kind == "f":
+            usual_size = np.median(np.abs(np.nan_to_num(self.outputs)).max(axis=1))
+            is_same = np.isclose(outputs, self.outputs, TOLERANCE, TOLERANCE * usual_size, True)
         else:
-            is_same = answers == self.answers
+            is_same = outputs == self.outputs
         n_odd_rows = np.count_nonzero(~is_same.all(axis=1))
         return "gives other answers" if n_odd_rows > MAX_ODD_ROWS else None
 
 
-def _ask(estimator: Any, method: str, columns: Schema) -> Array:
-    with _asking, ignore_warnings():  # Such as of values unlike the training rows.
-        answers = getattr(estimator, method)(made_up_rows(columns).copy())
-    return np.array(answers).reshape(N_ROWS, -1)
+def _predict(estimator: Any, method: str, columns: Schema) -> Array:
+    with _predicting, ignore_warnings():  # Such as of values unlike the training rows.
+        outputs = getattr(estimator, method)(made_up_rows(columns).copy())
+    return np.array(outputs).reshape(N_ROWS, -1)
 
 
 def _likely_columns(estimator: Any, outer: Schema) -> list[Schema]:

@@ -4,15 +4,14 @@ import json
 from typing import Any
 
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.storage.archive import VERSION, Entries
-from ensemble_core.storage.classes import mould_for
+from ensemble_core.storage.archive import VERSION, ArchiveEntries, read_arrays
+from ensemble_core.storage.classes import serialiser_for
 from ensemble_core.storage.foreign import find_function
-from ensemble_core.storage.pools import read_arrays
 from ensemble_core.storage.probes import Probe
 
 DOCUMENT = "model.json"
 PLAIN = frozenset({type(None), bool, int, float, str})
-MAX_DEPTH = 100  # Of lists, dicts and objects inside one another.
+MAX_DEPTH = 150  # Of lists, dicts and objects inside one another.
 # Sharing lets a short file describe an ensemble that would run for ever. So estimators, counted
 # once for each use, may number this many, plus so many for each that is stored.
 FREE_USES, MAX_USES_EACH = 10_000, 100
@@ -21,18 +20,20 @@ FREE_USES, MAX_USES_EACH = 10_000, 100
 class Reader:
     """Rebuilds the table of objects in order, so that references can only point back.
 
-    Attributes:
-        has_foreign: Whether the file holds objects of other libraries.
+    Attributes
+    ----------
+    has_foreign
+        Whether the file holds objects of other libraries.
     """
 
-    def __init__(self, entries: Entries, version: int = VERSION) -> None:
+    def __init__(self, entries: ArchiveEntries, version: int = VERSION) -> None:
         """Find the classes, and build nothing yet."""
         self._entries, self._document = entries, json.loads(entries[DOCUMENT])
         layouts = self._document["layouts"]
         # Parts first, since they can say which distribution is missing.
         order = sorted(range(len(layouts)), key=lambda i: "part" not in layouts[i]["class"])
-        self._moulds = {i: mould_for(layouts[i]["class"], version) for i in order}
-        self.has_foreign = any(mould.is_foreign for mould in self._moulds.values())
+        self._serialisers = {i: serialiser_for(layouts[i]["class"], version) for i in order}
+        self.has_foreign = any(serialiser.is_foreign for serialiser in self._serialisers.values())
         self._objects: list[tuple[Any, int, int]] = []  # Each with its depth and its uses.
         self._depth = self._uses = 0  # Of the object being built.
 
@@ -41,17 +42,19 @@ class Reader:
         document = self._document
         self._arrays = read_arrays(document.pop("arrays"), self._entries)
         rows = document["objects"]
-        max_uses = FREE_USES + MAX_USES_EACH * sum(self._moulds[r[0]].is_estimator for r in rows)
+        max_uses = FREE_USES + MAX_USES_EACH * sum(
+            self._serialisers[r[0]].is_estimator for r in rows
+        )
         for number, *nodes in rows:
-            layout, mould = document["layouts"][number], self._moulds[number]
-            self._depth, self._uses = 0, int(mould.is_estimator)
+            layout, serialiser = document["layouts"][number], self._serialisers[number]
+            self._depth, self._uses = 0, int(serialiser.is_estimator)
             fields, n_parameters = self._decode_all(nodes, 1), len(layout["parameters"])
             if self._uses > max_uses:
                 raise ValueError("its members repeat one another too often")
             parameters = dict(zip(layout["parameters"], fields[:n_parameters], strict=True))
             state = dict(zip(layout["state"], fields[n_parameters:], strict=True))
             try:
-                self._objects.append((mould.join(parameters, state), self._depth, self._uses))
+                self._objects.append((serialiser.join(parameters, state), self._depth, self._uses))
             except InputError as error:  # From a `check`, which cannot know of the file.
                 raise ValueError(str(error).rstrip(".")) from None
         model = self._decode(document["model"], 0)
@@ -78,8 +81,8 @@ class Reader:
             case "array":
                 return self._arrays[content]
             case "object":
-                value, own_depth, uses = self._objects[content]
-                self._reach(depth + own_depth)
+                value, inner_depth, uses = self._objects[content]
+                self._reach(depth + inner_depth)
                 self._uses += uses
                 return value
             case "tuple":

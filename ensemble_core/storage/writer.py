@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ensemble_core.contracts.learner import Learner
 from ensemble_core.data.schema import Schema
-from ensemble_core.parts.learner import Learner
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.storage.archive import Entries
-from ensemble_core.storage.classes import Mould, mould_for, reference_to
-from ensemble_core.storage.foreign import find_function, foreign_name
-from ensemble_core.storage.pools import PoolWriter
+from ensemble_core.storage.archive import ArchiveEntries, PoolWriter
+from ensemble_core.storage.classes import Serialiser, reference_to, serialiser_for
+from ensemble_core.storage.foreign import NotSaved, find_function, foreign_name
 from ensemble_core.storage.probes import Probe
 from ensemble_core.storage.reader import DOCUMENT, MAX_DEPTH, PLAIN
-from ensemble_core.storage.values import NotSaved
 
 
 class Writer:
@@ -25,7 +23,7 @@ class Writer:
         self._pools = PoolWriter()
         self._objects: list[list[Any]] = []
         self._layouts: dict[tuple[Any, ...], int] = {}
-        self._moulds: dict[type, Mould | None] = {}
+        self._serialisers: dict[type, Serialiser | None] = {}
         self._written: dict[int, Any] = {}  # Each value's node, by its id.
         self._kept: list[Any] = []  # Those values, so that their ids cannot go to others.
         self._probes: list[Probe] = []
@@ -36,7 +34,7 @@ class Writer:
         self._columns = Schema(None, ())
         self._is_parameter = self._is_foreign = False
 
-    def entries(self, model: Any) -> Entries:
+    def entries(self, model: Any) -> ArchiveEntries:
         """Return the JSON document and the arrays."""
         root = self._inside("model", model)
         if isinstance(model, Learner):
@@ -69,11 +67,11 @@ class Writer:
             return {"dict": [[self._inside(k, k), self._inside(k, v)] for k, v in value.items()]}
         if isinstance(value, np.generic):
             return {"scalar": self._pools.add(np.asarray(value), "")}
-        if cls not in self._moulds:
+        if cls not in self._serialisers:
             reference = reference_to(cls)
-            self._moulds[cls] = mould_for(reference) if reference else None
-        if mould := self._moulds[cls]:
-            return self._remember(value, self._object(value, mould))
+            self._serialisers[cls] = serialiser_for(reference) if reference else None
+        if serialiser := self._serialisers[cls]:
+            return self._remember(value, self._object(value, serialiser))
         return self._code(value)
 
     def _inside(self, step: Any, value: Any) -> Any:
@@ -98,13 +96,13 @@ class Writer:
             return {"transposed": self._pools.add(array.T, self._attribute)}
         return {"array": self._pools.add(array, self._attribute)}
 
-    def _object(self, value: Any, mould: Mould) -> Any:
-        parameters, state = mould.split(value)
+    def _object(self, value: Any, serialiser: Serialiser) -> Any:
+        parameters, state = serialiser.split(value)
         outer = self._attribute, self._columns, self._is_parameter, self._is_foreign
         n_left_out = self._n_left_out
-        if mould.is_estimator:
+        if serialiser.is_estimator:
             self._columns = state.get("schema_", self._columns)
-            self._is_foreign = mould.is_foreign
+            self._is_foreign = serialiser.is_foreign
         # The state goes first: what it shares with the parameters must not be left out.
         nodes = []
         for self._attribute, field in state.items():
@@ -113,7 +111,7 @@ class Writer:
         nodes[:0] = [self._inside(name, field) for name, field in parameters.items()]
         self._attribute, self._columns, self._is_parameter, self._is_foreign = outer
 
-        if mould.is_foreign and not (self._is_foreign or self._is_parameter):
+        if serialiser.is_foreign and not (self._is_foreign or self._is_parameter):
             name = f"the {type(value).__name__} at {self._place()}"
             if not self._probe(name, value, self._columns) and self._n_left_out > n_left_out:
                 raise InputError(
@@ -127,7 +125,7 @@ class Writer:
     def _probe(self, name: str, estimator: Any, columns: Schema) -> bool:
         probe = Probe.record(name, estimator, columns)
         # An estimator that answers at random cannot be compared with itself.
-        if probe is None or probe.fault():
+        if probe is None or probe.mismatch():
             return False
         self._probes.append(probe)
         return True
@@ -150,4 +148,5 @@ class Writer:
 
     def _place(self) -> str:
         steps = (f".{s}" if isinstance(s, str) else f"[{s}]" for s in self._trail if s != "state")
-        return "".join(steps).removeprefix(".")
+        # An ensemble's members are public as `estimators_`.
+        return "".join(steps).removeprefix(".").replace(".model_.estimators", ".estimators_")

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ensemble_core.contracts.combiner import Combiner, OutputKind, Outputs, Roster, WeightedSum
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.blend import keep_weights, started
+from ensemble_core.ensembles.combining import drop_unkept_weights, start_combiner
 from ensemble_core.ensembles.members import fit_member, member_output
-from ensemble_core.parts.combiner import Combiner, OutputKind, Outputs, Roster, WeightedSum
-from ensemble_core.parts.tables import parameters_of
+from ensemble_core.registry.lookup import parameters_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.storage.model_file import load
@@ -148,7 +148,7 @@ def _started_combiner(subject: Subject) -> Combiner:
     names, weights = [f"member_{noise}" for noise in NOISE], 1 / np.sqrt(NOISE)
     roster = Roster(names, [gives] * len(names), subject.data().classes, weights)
     with subject.may_refuse():
-        return started(subject.part(), roster)
+        return start_combiner(subject.part(), roster)
 
 
 def _member_outputs(subject: Subject) -> Outputs:
@@ -174,7 +174,7 @@ def _trained_combiner(subject: Subject, outputs: Outputs) -> tuple[Combiner, Out
     if combiner.learns:
         combiner.learn(outputs)
     if combiner.kept_ is not None:
-        keep_weights(combiner)
+        drop_unkept_weights(combiner)
         outputs = outputs.of_members(combiner.kept_)
     return combiner, Outputs(outputs.values, outputs.n_classes, outputs.table, outputs.present)
 

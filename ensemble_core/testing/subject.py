@@ -11,11 +11,11 @@ import numpy as np
 
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.targets import Task
-from ensemble_core.parts.config import build
-from ensemble_core.parts.hooks import Kind
-from ensemble_core.parts.specs import resolve
+from ensemble_core.registry.hooks import Kind
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.specs.config import build
+from ensemble_core.specs.resolve import resolve
 
 N_ROWS = 150
 N_MEMBERS = 9

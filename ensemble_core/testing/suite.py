@@ -10,12 +10,12 @@ from unittest import SkipTest
 from sklearn.utils import get_tags
 
 from ensemble_core.data.targets import Task
-from ensemble_core.parts import registry, scikit
-from ensemble_core.parts.config import overridden
-from ensemble_core.parts.hooks import Kind
-from ensemble_core.parts.specs import UnsupportedTask, resolve
-from ensemble_core.parts.tables import as_table
+from ensemble_core.registry import lookup, sklearn_names
+from ensemble_core.registry.hooks import Kind
+from ensemble_core.registry.lookup import as_table
 from ensemble_core.runtime.errors import InputError
+from ensemble_core.specs.config import overridden
+from ensemble_core.specs.resolve import UnsupportedTask, resolve
 from ensemble_core.testing import rules, training_rules
 from ensemble_core.testing.subject import Mistake, Subject
 
@@ -67,7 +67,7 @@ class Check:
 
     def _location(self, error: Exception) -> str:
         """Return the last line of the traceback in the part's package, or else the very last."""
-        entries = registry.named(self.subject.spec["use"])
+        entries = lookup.named(self.subject.spec["use"])
         packages = {entry.factories[0].__module__.partition(".")[0] for entry in entries}
         calls = list(traceback.walk_tb(error.__traceback__))
         in_package = [
@@ -105,13 +105,13 @@ def checks_for(
     loss l2, regression: keeps_its_parameters
     """
     name, given = as_table(kind or "learner", spec)
-    entries = {entry.kind: entry for entry in registry.named(name) if kind in (None, entry.kind)}
+    entries = {entry.kind: entry for entry in lookup.named(name) if kind in (None, entry.kind)}
     examples = {key: getattr(entry.factories[0], "example", {}) for key, entry in entries.items()}
-    if name.startswith(scikit.PREFIX) and scikit.find(name):
+    if name.startswith(sklearn_names.PREFIX) and sklearn_names.class_named(name):
         examples = {"learner": {}}
     if not examples:
         raise InputError(
-            f"There is no {kind or 'part'} named {name!r}. {registry.advice_on(name, kind)} "
+            f"There is no {kind or 'part'} named {name!r}. {lookup.advice_on(name, kind)} "
             "A new plugin must be installed first."
         )
     checks = []

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ensemble_core.contracts.run import Problem, Rows, Run
+from ensemble_core.contracts.sampler import Sample
 from ensemble_core.data.backends import SHARD_ROWS
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.parts.problems import Problem
-from ensemble_core.parts.rounds import Rows, Run
-from ensemble_core.parts.sampler import Sample
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.testing.subject import (
     N_ROWS,

@@ -40,12 +40,18 @@ class Metric:
     `y` holds targets or positions of classes; `outputs` holds predictions (n_rows,) or
     probabilities (n_rows, n_classes).
 
-    Attributes:
-        name: What to call it in a table; a scorer's name loses its "neg_".
-        measure: The same function with the sign that people expect under that name.
-        greater_is_better: Whether that holds for `measure`.
-        is_mean: Whether it is known to be a weighted mean over the rows.
-        is_smooth: Whether it is known to change with every change of the outputs.
+    Attributes
+    ----------
+    name
+        What to call it in a table; a scorer's name loses its "neg_".
+    measure
+        The same function with the sign that people expect under that name.
+    greater_is_better
+        Whether that holds for `measure`.
+    is_mean
+        Whether it is known to be a weighted mean over the rows.
+    is_smooth
+        Whether it is known to change with every change of the outputs.
     """
 
     name: str
@@ -69,14 +75,17 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
 
     `spec` is None for log loss or squared error, the name of a scikit-learn scorer, a scorer,
     or a function `(y_true, y_pred)`. A function gets probabilities if it can use them (of the
-    second class if there are two) and labels otherwise; its direction is found by trying it.
-    All see the user's labels. The metric is NaN on rows that lack the classes that it needs.
+    second class if there are two) and labels otherwise. All see the user's labels. The metric is
+    NaN on rows that lack the classes that it needs.
+
+    For a scorer, greater is better, as in scikit-learn. A plain function cannot say which way is
+    better, so it is tried on right and wrong predictions; `make_scorer` states it instead.
     """
     if isinstance(spec, Metric):
         return spec
     if spec is None:
         spec = "neg_mean_squared_error" if classes is None else "neg_log_loss"
-    candidates: list[Any]
+    candidates: list[tuple[Measure, bool | None]]  # Each with whether greater is better.
     # Where no label is 1, as with text, the second class is the positive one.
     labels = [None] if classes is None else [classes, np.arange(len(classes))]
     if isinstance(spec, str):
@@ -89,15 +98,15 @@ def resolve_metric(spec: MetricSpec, classes: Array | None) -> Metric:
                 name, direct[spec], name == spec, is_mean, name not in ("accuracy", "roc_auc")
             )
         scorer, sign = scorers.get_scorer(spec), 1 if name == spec else -1
-        candidates = [partial(_by_scorer, scorer, own, sign) for own in labels]
+        candidates = [(partial(_by_scorer, scorer, spelt, sign), sign > 0) for spelt in labels]
     else:
         name = getattr(spec, "__name__", "score")
         parameters = inspect.signature(spec).parameters.values()
         n_needed = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
-        candidates = [partial(_by_scorer, spec, own, 1) for own in labels]
+        candidates = [(partial(_by_scorer, spec, spelt, 1), True) for spelt in labels]
         if n_needed < 3:
             ways = product(labels, (False, True))
-            candidates[:0] = [partial(_by_function, spec, own, hard) for own, hard in ways]
+            candidates[:0] = [(partial(_by_function, spec, *way), None) for way in ways]
     metric = _first_that_works(name, candidates, classes)
     if classes is None:
         return metric
@@ -109,9 +118,8 @@ def _on_any_classes(measure: Measure, y: Array, proba: Array, weight: Array | No
     n_classes = proba.shape[1]
     counts = np.bincount(y, minlength=n_classes)
     if counts.all():
-        with ignore_warnings(
-            UndefinedMetricWarning
-        ):  # As when no row is yet predicted to be of a class.
+        # Early in a run, some class may not be predicted for any row.
+        with ignore_warnings(UndefinedMetricWarning):
             return measure(y, proba, weight)
     # A row of almost no weight makes a class known to the metric.
     absent, weights = np.flatnonzero(counts == 0), np.ones(len(y)) if weight is None else weight
@@ -216,13 +224,15 @@ def _weight_option(function: Any, weight: Array | None) -> dict[str, Array]:
     if weight is None or np.ptp(weight) == 0:
         return {}
     parameters = inspect.signature(function).parameters.values()
-    if not any(own.name == "sample_weight" or own.kind is own.VAR_KEYWORD for own in parameters):
+    if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters):
         raise InputError("The rows have weights, so the metric needs a sample_weight parameter.")
     return {"sample_weight": weight}
 
 
-def _first_that_works(name: str, candidates: list[Any], classes: Array | None) -> Metric:
-    """Try each measure on good and on bad outputs, which also shows its direction."""
+def _first_that_works(
+    name: str, candidates: list[tuple[Measure, bool | None]], classes: Array | None
+) -> Metric:
+    """Return the first way of calling a metric that accepts made-up predictions."""
     y: Array
     if classes is None:
         y = np.arange(1.0, 7.0)
@@ -233,12 +243,14 @@ def _first_that_works(name: str, candidates: list[Any], classes: Array | None) -
         good = 0.8 * np.eye(n_classes)[y] + 0.2 / n_classes
         bad = np.roll(good, 1, axis=1)
     reasons = []
-    for measure in candidates:
+    for measure, greater_is_better in candidates:
         try:
             gain = measure(y, good, None) - measure(y, bad, None)
         except (ValueError, TypeError, AttributeError) as error:
             reasons.append(str(error))
             continue
+        if greater_is_better is not None:
+            return Metric(name, measure, greater_is_better)
         if abs(gain) > 0:
             return Metric(name, measure, greater_is_better=gain > 0)
         reasons.append("it scores right and wrong predictions alike")

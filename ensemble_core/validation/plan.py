@@ -6,24 +6,31 @@ members and nested ensembles inherit it with their rows.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from ensemble_core.data.dask_input import compute_all
 from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.inputs import is_dask
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.imports import deferred, if_imported
 from ensemble_core.validation.copies import find_copies
-from ensemble_core.validation.splits import Split, deal_folds, draw_held
-from ensemble_core.validation.time_order import later_blocks
+from ensemble_core.validation.metrics import MetricSpec, resolve_metric
+from ensemble_core.validation.time_order import TimeSpec, later_blocks, with_timeline
 
 model_selection = deferred("sklearn.model_selection")
 csgraph = deferred("scipy.sparse.csgraph")
 
+Split = tuple[Array, Array]  # The positions of the rows to train on, and of those held out.
+
+GIVEN_ROWS = "the rows given"
 N_FOLDS = 5
 TIME_BLOCK, MOST_SCORED = 0.1, 0.5  # The shares of the rows in one fold in time, and in all.
 ENOUGH_HELD_ROWS = 1_000  # One trial's score is too noisy with fewer, so several are averaged.
@@ -32,10 +39,18 @@ SMALL_TABLE_ROWS = 200  # Below this, the trials score every row.
 
 
 class ValidationPlan:
-    """Splits a dataset by its groups, the copies among its rows, its classes and its time order."""
+    """Splits a dataset by its groups, the copies among its rows, its classes and its time order.
 
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
+    Parameters
+    ----------
+    data : Dataset
+        The training rows.
+    validation : Dataset, optional
+        The validation rows that the user gave, which take the place of splits.
+    """
+
+    def __init__(self, data: Dataset, validation: Dataset | None = None) -> None:
+        self.data, self.validation = data, validation
         times = None if data.timeline is None else data.timeline.times
         self.times = times if times is not None and np.ptp(times) > 0 else None
 
@@ -238,3 +253,114 @@ def _among(positions: Any, data: Dataset) -> Array:
     if ((positions < 0) | (positions >= data.n_rows)).any():
         raise InputError(f"cv names rows outside the {data.n_rows:,} that X has.")
     return np.asarray(positions)
+
+
+def draw_held(
+    n_rows: int,
+    fraction: float,
+    strata: Array | None,
+    units: Array | None,
+    rng: np.random.Generator,
+) -> Array:
+    """Return the mask of the rows to hold back: a share of each stratum, but never all of it."""
+    unit_of_row, n_units, of_unit = _units(n_rows, strata, units)
+    is_held = np.zeros(n_units, bool)
+    if of_unit is not None:
+        by_stratum = np.argsort(of_unit, kind="stable")
+        for stratum in np.split(by_stratum, np.cumsum(np.bincount(of_unit))[:-1]):
+            is_held[stratum] = _draw(len(stratum), fraction, rng)
+    if of_unit is None or (units is not None and not is_held.any()):
+        is_held = _draw(n_units, fraction, rng)
+    return np.asarray(is_held[unit_of_row])
+
+
+def deal_folds(
+    n_rows: int, n_folds: int, strata: Array | None, units: Array | None, rng: np.random.Generator
+) -> Array:
+    """Return a random fold for each row, with units whole and each stratum dealt evenly."""
+    unit_of_row, n_units, of_unit = _units(n_rows, strata, units)
+    order = rng.permutation(n_units)
+    if of_unit is not None:
+        order = order[np.argsort(of_unit[order], kind="stable")]
+    fold_of_unit = np.empty_like(order)
+    fold_of_unit[order] = np.arange(n_units) % n_folds
+    return np.asarray(fold_of_unit[unit_of_row])
+
+
+def _draw(n_units: int, fraction: float, rng: np.random.Generator) -> Array:
+    n_held = min(max(round(fraction * n_units), 1), n_units - 1)
+    return rng.permutation(n_units) < n_held
+
+
+def _units(
+    n_rows: int, strata: Array | None, units: Array | None
+) -> tuple[Array | slice, int, Array | None]:
+    """Return each row's unit, their number, and each unit's stratum: its rarest."""
+    if units is None:
+        return slice(None), n_rows, strata
+    names, unit_of_row = np.unique(units, return_inverse=True)
+    if strata is None:
+        return unit_of_row, len(names), None
+    rarity = np.bincount(strata).argsort(kind="stable").argsort()
+    of_unit = np.full(len(names), len(rarity))
+    np.minimum.at(of_unit, unit_of_row, rarity[strata])
+    return unit_of_row, len(names), of_unit
+
+
+class GivenRows(NamedTuple):
+    """`X_val`, `y_val`, `sample_weight_val` and `groups_val`."""
+
+    X: Any
+    y: Any
+    weight: Any
+    groups: Any
+
+
+def given_rows(X: Any, y: Any, weight: Any, groups: Any, training_groups: Any) -> GivenRows | None:
+    """Return the validation arguments, if there are any, or refuse those that would leak."""
+    if X is None and y is None:
+        if weight is not None or groups is not None:
+            raise InputError("sample_weight_val and groups_val need X_val and y_val.")
+        return None
+    if X is None or y is None:
+        raise InputError("Give both X_val and y_val, or neither.")
+    given = GivenRows(X, y, weight, groups)
+    if any(map(is_dask, given)):
+        given = GivenRows(*compute_all(*given))
+    if groups is not None and training_groups is not None and not isinstance(training_groups, str):
+        known, new = (pd.Series(np.ravel(side)) for side in (training_groups, given.groups))
+        if len(shared := new[new.isin(known)].unique()):
+            raise InputError(
+                f"groups and groups_val share {listed(shared, 5)}, which would leak their targets "
+                "into the validation. Keep each group on one side."
+            )
+    return given
+
+
+def plan_validation(
+    data: Dataset,
+    given: GivenRows | None,
+    *,
+    time: TimeSpec,
+    metric: MetricSpec,
+    class_weight: Any,
+    owner: str,
+) -> ValidationPlan:
+    """Return the plan for one fit, with an estimator's time, metric and class weights applied."""
+    if data.classes is not None and len(data.classes) < 2:
+        raise InputError(f"y has one class, {data.classes[0]}; a classifier needs two or more.")
+    data = with_metric(with_timeline(data.with_lifted_weight(), time), metric)
+    weighted = data.with_class_weight(class_weight)
+    if given is None:
+        return ValidationPlan(weighted.without_empty_rows())
+    validation = data.held_out(given.X, given.y, owner, given.weight, given.groups)
+    validation = replace(validation, metric=data.metric)
+    if weighted is not data:  # "balanced" must give a class the weight that it has in training.
+        after, before = (np.bincount(d.y, d.weight, d.n_classes) for d in (weighted, data))
+        validation = validation.scaled((after / np.where(before, before, 1))[validation.y])
+    return ValidationPlan(weighted.without_empty_rows(), validation.without_empty_rows())
+
+
+def with_metric(data: Dataset, metric: MetricSpec) -> Dataset:
+    """Return the rows with a metric. With None, they keep that of the enclosing ensemble."""
+    return data if metric is None else replace(data, metric=resolve_metric(metric, data.classes))

@@ -1,4 +1,4 @@
-"""The validation plan for a table that is never whole, in which each row decides its own side."""
+"""The validation plan for a table that is read in batches: each row is assigned by itself."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -38,11 +38,16 @@ HELD_GROUPS = 1 / 3  # In time order, the groups whose later rows are scored.
 class StreamPlan:
     """Says which rows are held back. It is the same for every worker.
 
-    Attributes:
-        share: The chance that a row or a group is held back; in time order, that a later row is.
-        keeps_copies: Whether a row's values decide its side, rather than its position.
-        cut: In time order, when the later rows begin.
-        column: The position of the time column; None if the time is the rows' position.
+    Attributes
+    ----------
+    share
+        The chance that a row or a group is held back; in time order, that a later row is.
+    keeps_copies
+        Whether a row's values decide its side, rather than its position.
+    cut
+        In time order, when the later rows begin.
+    column
+        The position of the time column; None if the time is the rows' position.
     """
 
     summary: TableSummary
@@ -59,9 +64,9 @@ class StreamPlan:
         column = None if self.column is None else str(names[self.column] if names else self.column)
         return describe_split("random rows", self.cut is not None, column, self.has_groups, False)
 
-    def sides(self, piece: LocatedBatch, matrix: Array, y: Array) -> Array:
+    def sides(self, located: LocatedBatch, matrix: Array, y: Array) -> Array:
         """Return what each row is for, given its encoded features and target."""
-        positions, groups = piece.first_row + np.arange(len(y)), piece.batch.groups
+        positions, groups = located.first_row + np.arange(len(y)), located.batch.groups
         keys = positions
         if groups is not None:
             # One batch may hold as floats the groups that another holds as integers.
@@ -70,21 +75,21 @@ class StreamPlan:
             )
         elif self.keeps_copies:
             keys = row_keys(Table.encoded(matrix, self.summary.schema)) + pd.util.hash_array(y)
-        luck = keyed_uniform(keys, self.seed)
-        held = np.where(luck < SCORED_SHARE * self.share, SCORE, STOP)
+        draw = keyed_uniform(keys, self.seed)
+        held = np.where(draw < SCORED_SHARE * self.share, SCORE, STOP)
         if self.cut is None:
-            is_held = luck < self.share
+            is_held = draw < self.share
             if self.summary.classes is not None and groups is None:  # A rare class must be learned.
                 is_held &= (self.summary.labels["rows"].to_numpy() * self.share >= 1)[y]
             return np.where(is_held, held, TRAIN)
         is_later = (positions if self.column is None else matrix[:, self.column]) >= self.cut
-        is_seen = luck >= self.share if groups is not None else True
+        is_seen = draw >= self.share if groups is not None else True
         earlier = np.where(is_seen, TRAIN, SKIP)
-        return np.where(is_later, np.where(luck < self.share, held, SKIP), earlier)
+        return np.where(is_later, np.where(draw < self.share, held, SKIP), earlier)
 
 
 class _Times(NamedTuple):
-    """One column in one piece: some evenly spaced values, its first and last, and `count_steps`."""
+    """One column in one batch: some evenly spaced values, its first and last, and `count_steps`."""
 
     sample: Array
     ends: Array
@@ -96,12 +101,12 @@ def plan_stream(
     time: TimeSpec,
     fraction: float,
     seed: int,
-    pieces: Iterable[LocatedBatch],
+    batches: Iterable[LocatedBatch],
     backend: Backend,
 ) -> StreamPlan:
-    """Look at as many of the pieces as it takes to know the rows' order and their copies."""
-    schema, pieces = summary.schema, iter(pieces)
-    first = next(pieces)
+    """Read as many batches as it takes to know whether the rows are in time order or copied."""
+    schema, batches = summary.schema, iter(batches)
+    first = next(batches)
     by_chance = min(backend.all_gather((first.first_row, _repeats_by_chance(first, summary))))[1]
     most = MAX_HELD_CELLS / (summary.n_rows * schema.n_columns)
     has_groups = first.batch.groups is not None
@@ -113,9 +118,9 @@ def plan_stream(
     columns = (
         _date_columns(first, summary, backend) if time == "auto" else [time_column(schema, time)]
     )
-    found = _read_times(summary, columns, time, first, pieces)
+    found = _read_times(summary, columns, time, first, batches)
     everywhere = sorted(
-        (pair for own in backend.all_gather(found) for pair in own), key=lambda p: p[0]
+        (pair for pairs in backend.all_gather(found) for pair in pairs), key=lambda p: p[0]
     )
     for column in columns:
         parts = [by_column[column] for _, by_column in everywhere]
@@ -134,22 +139,26 @@ def _date_columns(first: LocatedBatch, summary: TableSummary, backend: Backend) 
 
 
 def _read_times(
-    summary: TableSummary, columns: list[int], time: TimeSpec, piece: LocatedBatch | None, rest: Any
+    summary: TableSummary,
+    columns: list[int],
+    time: TimeSpec,
+    located: LocatedBatch | None,
+    rest: Any,
 ) -> list[tuple[int, dict[int, _Times]]]:
     found, step = [], max(1, summary.n_rows // SAMPLED_TIMES)
-    while piece is not None and columns:
-        table, by_column = _table(piece, summary), {}
+    while located is not None and columns:
+        table, by_column = _table(located, summary), {}
         for column in columns:
             times = column_values(table, column)
             if time != "auto":
-                refuse_gaps(times, time, piece.first_row)
+                refuse_gaps(times, time, located.first_row)
             known = times[~np.isnan(times)]
             ends = np.append(known[:1], known[-1:])
             by_column[column] = _Times(
-                times[-piece.first_row % step :: step], ends, count_steps(known)
+                times[-located.first_row % step :: step], ends, count_steps(known)
             )
-        found.append((piece.first_row, by_column))
-        piece = next(rest, None)
+        found.append((located.first_row, by_column))
+        located = next(rest, None)
     return found
 
 
@@ -159,10 +168,10 @@ def _is_sorted(parts: list[_Times]) -> bool:
     return is_sorted(steps, np.concatenate([part.sample for part in parts]))
 
 
-def _table(piece: LocatedBatch, summary: TableSummary) -> Table:
-    return Table(summary.schema.align(piece.batch.X, "the model"), summary.schema)
+def _table(located: LocatedBatch, summary: TableSummary) -> Table:
+    return Table(summary.schema.align(located.batch.X, "the model"), summary.schema)
 
 
-def _repeats_by_chance(piece: LocatedBatch, summary: TableSummary) -> bool:
-    y = piece.batch.y if summary.classes is None else pd.factorize(piece.batch.y)[0]
-    return repeats_by_chance(Dataset(_table(piece, summary), y, summary.classes))
+def _repeats_by_chance(located: LocatedBatch, summary: TableSummary) -> bool:
+    y = located.batch.y if summary.classes is None else pd.factorize(located.batch.y)[0]
+    return repeats_by_chance(Dataset(_table(located, summary), y, summary.classes))

@@ -171,7 +171,7 @@ class Balanced(Sampler):
         return Sample(units.per_row(counts))
 
 
-class Weighted(Sampler):
+class WeightedSampler(Sampler):
     """Draws rows in proportion to their weights, so that the member needs no weights.
 
     Parameters
@@ -279,5 +279,5 @@ def ensemble_samplers() -> Parts:
         "subsample": Subsample,
         "subspace": Subspace,
         "balanced": Balanced,
-        "weighted": Weighted,
+        "weighted": WeightedSampler,
     }

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer
 
-from ensemble_core.parts.hooks import HOOKS
+from ensemble_core.registry.hooks import HOOKS
 
 pytestmark = pytest.mark.installs
 

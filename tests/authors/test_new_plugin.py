@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import make_classification
 
 from ensemble_core import build
-from ensemble_core.parts.hooks import HOOKS
+from ensemble_core.registry.hooks import HOOKS
 from support.command_line import ensemble
 
 

@@ -7,7 +7,7 @@ from sklearn.datasets import make_friedman1
 
 from ensemble_core import BoostingRegressor, CommitteeRegressor, build, load, to_config
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.committee.sizing import choose_splits, needs_refit
+from ensemble_core.ensembles.committee.splits import choose_splits, needs_refit
 from ensemble_core.kit import InputError, Regressor, ValidationPlan, seconds_left
 from ensemble_core.runtime import deadline
 

@@ -36,7 +36,7 @@ def test_the_kernel_agrees_with_scoring_stage_by_stage(tmp_path):
     model = CascadeClassifier(n_stages=4, max_negatives=2_000, random_state=0).fit(X, y)
     model.save(tmp_path / "model")
     slow = load(tmp_path / "model")
-    vars(slow.cascade_)["_sieve"] = None
+    vars(slow.model_)["_predictor"] = None
     np.testing.assert_allclose(
         model.decision_function(X_test), slow.decision_function(X_test), atol=1e-9
     )

@@ -81,7 +81,7 @@ def test_a_warm_start_and_a_stage_equal_a_fit_of_that_length(name, n_classes):
         boosting(name).fit(X, y),
     )
     stages = list(getattr(whole, "staged_predict_proba", whole.staged_predict)(X))
-    if whole.model_.calibration is None:
+    if whole.model_.boosted.calibration is None:
         np.testing.assert_allclose(stages[1], outputs(short, X), atol=1e-9)
     else:  # Each length of run has a calibration of its own.
         second = list(whole.staged_decision_function(X))[1]

@@ -246,7 +246,9 @@ def test_losses(name):
     recipe = BoostingClassifier if is_margin else BoostingRegressor
     model = recipe("stump", {"use": "gradient", "loss": LOSSES[name]}, n_estimators=1)
     close(
-        model.fit(row_numbers(5), known[f"{task}_init_y"]).model_.start, [known[name]["init"]], 1e-6
+        model.fit(row_numbers(5), known[f"{task}_init_y"]).model_.boosted.start,
+        [known[name]["init"]],
+        1e-6,
     )
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,8 @@ from numpy.testing import assert_allclose
 from openpyxl import load_workbook
 
 from ensemble_core import build, load, save
+from ensemble_core.contracts.learner import Learner
 from ensemble_core.files import delimited
-from ensemble_core.parts.learner import Learner
 from support.command_line import ensemble
 
 
@@ -206,3 +207,8 @@ def test_a_category_that_the_model_knows_is_never_taken_for_missing(tmp_path):
     X.to_csv(tmp_path / "x.csv", index=False)
     table = ensemble("predict", tmp_path / "m", tmp_path / "x.csv").table
     assert_allclose(table["prediction"].astype(float), model.predict(X))
+
+
+def test_the_version():
+    result = ensemble("--version")
+    assert (result.status, result.out) == (0, f"ensemble-parts {version('ensemble-parts')}\n")

@@ -15,8 +15,8 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from ensemble_core import BaggingClassifier, BaggingRegressor, build
-from ensemble_core.ensembles import panel
-from ensemble_core.ensembles.bagging import bags
+from ensemble_core.ensembles import model as combined_model
+from ensemble_core.ensembles.bagging import samples
 from ensemble_core.kit import Combiner, Dataset, InputError, resolve
 
 SAMPLERS = ["bootstrap", "subsample", {"use": "subspace", "rows": 0.5}, "balanced", "weighted"]
@@ -66,7 +66,7 @@ def test_out_of_bag_in_blocks_is_the_same(numbers, monkeypatch):
     model = BaggingRegressor(combiner="median", n_estimators=20, oob_score=True, random_state=0)
     weight = np.arange(240) % 3
     whole, score = model.fit(*numbers, weight).oob_prediction_, model.oob_score_
-    monkeypatch.setattr(bags, "MAX_HELD_VALUES", 1000)
+    monkeypatch.setattr(samples, "MAX_HELD_VALUES", 1000)
     assert_allclose(model.fit(*numbers, weight).oob_prediction_, whole)
     assert model.oob_score_ == pytest.approx(score)
     assert np.isnan(whole[weight == 0]).all()
@@ -77,7 +77,7 @@ def test_out_of_bag_in_blocks_is_the_same(numbers, monkeypatch):
     "combiner", ["majority", {"use": "soft", "weights": (1 + np.arange(60).reshape(20, 3) % 7)}]
 )
 def test_out_of_bag_sums_equal_combining_all_outputs(classes, combiner, monkeypatch):
-    monkeypatch.setattr(bags, "BLOCK_VALUES", 3000)
+    monkeypatch.setattr(samples, "BLOCK_VALUES", 3000)
     model = BaggingClassifier(combiner=combiner, n_estimators=20, oob_score=True, random_state=0)
     held_out = model.fit(*classes).oof_
     assert_allclose(model.oob_prediction_, held_out.with_combiner(combiner).combine(held_out))
@@ -195,7 +195,7 @@ def test_fused_trees_equal_their_members(classes, learner, combiner):
 def test_a_combiner_from_outside_sees_each_members_output(numbers, learner, monkeypatch):
     X, y = numbers
     model = BaggingRegressor(learner, combiner=Largest(), n_estimators=5).fit(X, y)
-    monkeypatch.setattr(panel, "BLOCK_VALUES", 500)
+    monkeypatch.setattr(combined_model, "BLOCK_VALUES", 500)
     assert_allclose(model.predict(X), np.max([m.predict(X) for m in model.estimators_], axis=0))
     with pytest.raises(InputError, match="no out-of-bag score"):
         model.set_params(oob_score=True).fit(X, y)
@@ -204,7 +204,7 @@ def test_a_combiner_from_outside_sees_each_members_output(numbers, learner, monk
 @pytest.mark.parametrize("combiner", ["average", "median"])
 @pytest.mark.parametrize("learner", [DecisionTreeRegressor(max_depth=2), "linear"])
 def test_memory_does_not_grow_with_members_times_rows(numbers, learner, combiner, monkeypatch):
-    monkeypatch.setattr(panel, "BLOCK_VALUES", 2**16)
+    monkeypatch.setattr(combined_model, "BLOCK_VALUES", 2**16)
     model = BaggingRegressor(learner, combiner=combiner, n_estimators=100, n_jobs=2).fit(*numbers)
     X = np.zeros((40_000, 5))
     model.predict(X[:5000])

@@ -8,7 +8,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 
 from ensemble_core import CommitteeClassifier, load
-from ensemble_core.ensembles.blend import choose_combiner
+from ensemble_core.ensembles.combining import choose_combiner
 from ensemble_core.kit import InputError, Outputs, Roster, resolve_metric
 
 OPTIMAL = {"use": "average", "weights": "optimal"}

@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold
 
 from ensemble_core import CommitteeRegressor, Predictions
 from ensemble_core.analysis.diversity import majority_probability, pairwise
-from ensemble_core.ensembles.blend import Blend, choose_combiner
+from ensemble_core.ensembles.combining import FittedCombiner, choose_combiner
 from ensemble_core.kit import Dataset, Roster, calibrated, fit_curves, resolve
 
 KNOWN = json.loads(Path(__file__).with_name("worked_examples.json").read_text())
@@ -139,7 +139,7 @@ class TestPruning:
             self.votes.names, ["label"] * 4, self.votes.classes, np.array(self.known["alphas"])
         )
         combiner = choose_combiner({"use": "prune", **parameters}, roster)
-        return Blend.fit(combiner, roster, self.votes)
+        return FittedCombiner.train(combiner, roster, self.votes)
 
     def test_weight(self):
         assert_array_equal(

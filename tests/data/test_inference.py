@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ensemble_core import BoostingRegressor, CommitteeRegressor, build, load
+from ensemble_core.contracts.learner import predict_table
 from ensemble_core.data import batches
 from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.inference import Evidence, choose_formats
@@ -20,7 +21,6 @@ from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.files import delimited, parquet
-from ensemble_core.parts.learner import predict_table
 from ensemble_core.runtime.errors import InputError
 from support.command_line import ensemble
 

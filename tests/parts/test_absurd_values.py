@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ensemble_core import build
+from ensemble_core.contracts.part import annotations, invalid_values
 from ensemble_core.kit import InputError
-from ensemble_core.parts.part import annotations, value_faults
-from ensemble_core.parts.registry import entries
+from ensemble_core.registry.lookup import entries
 
 
 def test_every_numeric_parameter_of_every_part_has_a_limit():
@@ -18,7 +18,7 @@ def test_every_numeric_parameter_of_every_part_has_a_limit():
         for name, hint in annotations(factory).items():
             if name != "random_state" and re.search(r"\b(int|float)\b", str(hint)):
                 for value in (10**30, 10**400, 1e300, [10**30]):
-                    ((_, reason),) = value_faults(factory, {name: value}, entry.name)
+                    ((_, reason),) = invalid_values(factory, {name: value}, entry.name)
                     assert name in reason
                     n_checked += 1
     assert n_checked > 200

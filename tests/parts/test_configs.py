@@ -24,8 +24,8 @@ from ensemble_core import (
     to_config,
 )
 from ensemble_core.kit import InputError
-from ensemble_core.parts.config import MAX_BYTES, MAX_DEPTH, MAX_TABLES
-from ensemble_core.parts.registry import entries, find
+from ensemble_core.registry.lookup import entries, find
+from ensemble_core.specs.config import MAX_BYTES, MAX_DEPTH, MAX_TABLES
 from support.command_line import ensemble
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -83,7 +83,7 @@ def test_every_fault_is_reported_at_once_with_its_path(config):
         "members.svm.kernel": "'rfb'",
         "members.wrong_task": "cannot do classification",
     }
-    assert heading.endswith("config.toml: 9 faults:") and found.keys() == expected.keys()
+    assert heading.endswith("config.toml: 9 errors:") and found.keys() == expected.keys()
     assert all(text in found[path] for path, text in expected.items()), found
 
 
@@ -100,7 +100,7 @@ def test_a_regressor_under_newton_boosting_is_not_blamed():
 
 def test_a_flood_of_faults_is_cut_short():
     message = faults({"use": "committee", "members": {f"m{i}": "nope" for i in range(500)}})
-    assert message.startswith("At least 50 faults:")
+    assert message.startswith("At least 50 errors:")
 
 
 def test_overrides(config):

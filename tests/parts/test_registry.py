@@ -12,8 +12,8 @@ import pytest
 
 from ensemble_core import CommitteeClassifier, build, load, register, to_config
 from ensemble_core.kit import InputError, WeightedSum
-from ensemble_core.parts import registry
-from ensemble_core.parts.registry import PluginWarning, entries, find
+from ensemble_core.registry import lookup
+from ensemble_core.registry.lookup import PluginWarning, entries, find
 from support.command_line import ensemble
 from support.plugins import forget_plugins
 
@@ -61,7 +61,7 @@ def python(source):
 
 
 def test_built_ins_come_through_entry_points():
-    assert not registry.failures()
+    assert not lookup.failures()
     assert {find(kind, name).origin for kind, name in [("learner", "tree"), ("loss", "l2")]} == {
         "ensemble-parts"
     }
@@ -103,7 +103,7 @@ def test_a_blocked_distribution_is_not_imported(install, monkeypatch):
     install("good-pear", COMBINER)
     monkeypatch.setenv("ENSEMBLE_BLOCK", "Bad_Apple, good-pear")
     assert {entry.origin for entry in entries()}.isdisjoint({"bad-apple", "good-pear"})
-    assert not registry.failures() and "good_pear" not in sys.modules
+    assert not lookup.failures() and "good_pear" not in sys.modules
     with pytest.raises(InputError, match="ENSEMBLE_BLOCK hides"):
         find("combiner", "first")
 

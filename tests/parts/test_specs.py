@@ -8,8 +8,8 @@ from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 from sklearn.preprocessing import StandardScaler
 
 from ensemble_core import BaggingClassifier, BoostingClassifier, CommitteeClassifier, build
+from ensemble_core.contracts.part import named_specs
 from ensemble_core.kit import InputError, resolve
-from ensemble_core.parts.part import named_specs
 
 TREES = {"name": "tree", "table": {"use": "tree", "min_samples_leaf": 1}, "instance": build("tree")}
 each_tree = pytest.mark.parametrize("tree", TREES.values(), ids=TREES)
@@ -100,13 +100,13 @@ def test_an_instance_is_copied():
         ("learner", "committee", "needs the parameter 'members'"),
         ("learner", "sklearn.Ridge", "cannot do classification"),
         ("learner", "sklearn.svm.SVC", "Did you mean 'sklearn.SVC'"),
-        ("learner", StandardScaler(), "is no learner"),
+        ("learner", StandardScaler(), "is not a learner"),
         ("learner", {"use": "sklearn.SVC", "C": "big"}, "'C' parameter of SVC"),
         ("learner", {"use": "tree", "splitter": "randm"}, "Did you mean 'random'"),
         ("learner", {"use": "tree", "max_depth": "none"}, "Did you mean 'None'"),
         ("learner", {"use": "boosting", "metric": "acuracy"}, "Did you mean 'accuracy'"),
         ("learner", {"use": "committee", "members": [[[1], 2]]}, "Give the learner as a name"),
-        ("scheme", LogisticRegression(), "is no scheme"),
+        ("scheme", LogisticRegression(), "is not a scheme"),
     ],
 )
 def test_a_bad_spec_is_refused(kind, spec, message):

@@ -104,7 +104,7 @@ def test_ctrl_c_stops_the_members_on_other_threads():
 INTERRUPTED = """
 import os, signal, sys
 from ensemble_core.cli import main
-from ensemble_core.parts.learner import Learner
+from ensemble_core.contracts.learner import Learner
 
 def interrupting(function):
     def run(*arguments):

@@ -20,7 +20,7 @@ from ensemble_core.cluster import session
 from ensemble_core.cluster.session import ClusterError
 from ensemble_core.data import batches
 from ensemble_core.kit import Gradients, InputError, Scheme
-from ensemble_core.parts.registry import entries, find
+from ensemble_core.registry.lookup import entries, find
 from support.clusters import LOOPBACK, local_cluster
 from support.command_line import ensemble
 from support.scaling import (

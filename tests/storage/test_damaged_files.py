@@ -107,9 +107,13 @@ def test_deep_nesting(depth, path):
     assert ("nests deeper" if depth == 200 else "damaged") in refusal(path)
 
 
-def with_field(document, row, name, node):
+def place_of(document, row, name):
     layout = document["layouts"][row[0]]
-    place = 1 + (layout["parameters"] + layout["state"]).index(name)
+    return 1 + (layout["parameters"] + layout["state"]).index(name)
+
+
+def with_field(document, row, name, node):
+    place = place_of(document, row, name)
     return [*row[:place], node, *row[place + 1 :]]
 
 
@@ -120,7 +124,9 @@ def test_members_that_double_at_every_level(path):
         objects = document["objects"]
         for _ in range(30):
             row, inner = objects[document["model"]["object"]], document["model"]
-            objects.append(with_field(document, row, "estimators_", [inner] * n_members))
+            fitted = objects[row[place_of(document, row, "model_")]["object"]]
+            objects.append(with_field(document, fitted, "estimators", [inner] * n_members))
+            objects.append(with_field(document, row, "model_", {"object": len(objects) - 1}))
             document["model"] = {"object": len(objects) - 1}
 
     edit_document(path, double)

@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold, TimeSeriesSplit
 
 from ensemble_core import BaggingClassifier, BaggingRegressor, CommitteeClassifier, build, load
 from ensemble_core.kit import ByTask, InputError
-from ensemble_core.parts.registry import entries
+from ensemble_core.registry.lookup import entries
 from support.model_files import mixed_table, round_trip, unzipped
 
 MEMBERS = {"tree": {"use": "tree", "max_depth": 3}, "linear": "linear", "knn": "knn"}

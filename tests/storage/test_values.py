@@ -117,7 +117,7 @@ def test_the_deepest_nesting_loads_and_one_more_is_refused(tmp_path):
         value = Pair(value, None)
     save(value, tmp_path / "deep")
     assert load_as(Pair, tmp_path / "deep") == value
-    with pytest.raises(InputError, match="nests deeper than 100"):
+    with pytest.raises(InputError, match="nests deeper than 150"):
         save(Pair(value, None), tmp_path / "deep")
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, mean_poisson_deviance
 
 from ensemble_core import build
 from ensemble_core.kit import InputError
-from ensemble_core.parts.registry import entries
+from ensemble_core.registry.lookup import entries
 
 N_FRESH = 5_000
 FILLER = 99_999

@@ -6,13 +6,13 @@ import textwrap
 
 import pytest
 
-from ensemble_core.parts import registry
+from ensemble_core.registry import lookup
 
 
 def forget_plugins():
     importlib.invalidate_caches()
-    registry._installed.cache_clear()
-    for state in (registry._reported, registry._registered, registry._received):
+    lookup._installed.cache_clear()
+    for state in (lookup._reported, lookup._registered, lookup._received):
         state.clear()
 
 

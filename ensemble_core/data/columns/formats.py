@@ -24,7 +24,7 @@ _BOOLEANS = {"true": 1.0, "false": 0.0}
 _CODE = re.compile(r"[A-Z]{2,5}|0\d+")
 _KEYWORD = re.compile(r"[^\W\d]{2}\D+|[Nn][Oo]\.?")  # Case matters in short codes and in keys.
 
-Kind = Literal["number", "date", "time", "ordered", "category", "text"]
+ColumnKind = Literal["number", "date", "time", "ordered", "category", "text"]
 # Why a column should have its kind, for error messages: its other cells do, it had that kind in
 # training, or it has a role such as weight.
 Basis = Literal["inferred", "training", "role"]
@@ -192,7 +192,7 @@ class ColumnFormat:
         Whether this column was still text in the table that the members were given.
     """
 
-    kind: Kind = "number"
+    kind: ColumnKind = "number"
     decimal: str | None = None
     unit: str = ""
     is_fraction: bool = False

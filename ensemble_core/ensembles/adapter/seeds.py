@@ -1,4 +1,4 @@
-"""Seeding every source of chance in an estimator."""
+"""Seeding everything that is random in an estimator."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -8,16 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from ensemble_core.contracts.part import Part
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.adapter.libraries import LIBRARY_NAMES, library_of, names_in_use
-from ensemble_core.ensembles.adapter.nesting import family, sklearn_classes
-from ensemble_core.parts.part import Part
+from ensemble_core.ensembles.adapter.inspection import (
+    LIBRARY_NAMES,
+    library_of,
+    names_in_use,
+    nested_estimators,
+    sklearn_bases,
+)
 
 
 def seed_parameters(learner: Any) -> list[tuple[Any, str, Any]]:
     """Return each estimator or splitter that is randomised, its parameter, and the value."""
     found = []
-    for estimator in family(learner):
+    for estimator in nested_estimators(learner):
         given = estimator.get_params(deep=isinstance(estimator, Part))
         if library := library_of(estimator):
             names = names_in_use(LIBRARY_NAMES[library].seed, given)
@@ -50,39 +55,39 @@ class _GlobalGenerator:
     """
 
     def __init__(self) -> None:
-        self._door, self._left, self._n_inside = Lock(), Condition(), 0
+        self._entry_lock, self._exited, self._n_inside = Lock(), Condition(), 0
 
     @contextmanager
     def drawing(self) -> Iterator[None]:
-        with self._door:
-            with self._left:
-                self._left.wait_for(lambda: not self._n_inside)
+        with self._entry_lock:
+            with self._exited:
+                self._exited.wait_for(lambda: not self._n_inside)
             yield
 
     @contextmanager
     def seeding(self) -> Iterator[None]:
-        with self._door, self._left:
+        with self._entry_lock, self._exited:
             self._n_inside += 1
         try:
             yield
         finally:
-            with self._left:
+            with self._exited:
                 self._n_inside -= 1
-                self._left.notify_all()
+                self._exited.notify_all()
 
 
 _generator = _GlobalGenerator()
 _is_guarded: ContextVar[bool] = ContextVar("is_guarded", default=False)
 
 
-def undisturbed(estimator: Any, data: Dataset) -> AbstractContextManager[None]:
+def exclusive_random_state(estimator: Any, data: Dataset) -> AbstractContextManager[None]:
     """Keep fits on other threads from changing the random numbers that this one draws."""
-    estimators = family(estimator)
+    estimators = nested_estimators(estimator)
     # Only alone is it known what shape of table the solver will get.
     is_tall = len(estimators) == 1 and data.n_rows >= data.table.schema.n_columns
     draws = [_draws(inner, is_tall) for inner in estimators]
     # A member may hold one of our ensembles, whose members must not wait for it in turn.
-    if all(own is None for own in draws) or _is_guarded.get():
+    if all(draw is None for draw in draws) or _is_guarded.get():
         return nullcontext()
     return _guarded(_generator.drawing() if any(draws) else _generator.seeding())
 
@@ -99,7 +104,7 @@ def _guarded(guard: AbstractContextManager[None]) -> Iterator[None]:
 
 def _draws(estimator: Any, is_tall: bool) -> bool | None:
     """Return whether it draws from the global generator; None if it does not even seed it."""
-    classes = sklearn_classes(estimator)
+    classes = sklearn_bases(estimator)
     if classes & {"LinearSVC", "LinearSVR"}:  # Only the primal L2 solver draws nothing.
         is_dual = not is_tall if estimator.dual == "auto" else estimator.dual
         is_plain = getattr(estimator, "multi_class", "ovr") == "ovr" and "squared" in estimator.loss

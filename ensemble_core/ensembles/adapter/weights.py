@@ -15,14 +15,14 @@ from sklearn.base import is_classifier
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from ensemble_core.ensembles.adapter.nesting import (
+from ensemble_core.ensembles.adapter.inspection import (
     children,
     estimators_among,
-    family,
     is_frozen,
     is_pipeline,
     last_step,
-    sklearn_classes,
+    nested_estimators,
+    sklearn_bases,
 )
 from ensemble_core.ensembles.adapter.sklearn_private import metric_of, own_request
 from ensemble_core.runtime.arrays import Array
@@ -88,7 +88,7 @@ def _inner(estimator: Any) -> list[Any]:
     """Return the estimators that predict for it, and to which it would hand its weights."""
     if is_pipeline(estimator):
         return list(estimators_among(estimator.steps[-1][1]))
-    if not sklearn_classes(estimator) & _HANDING_ON:
+    if not sklearn_bases(estimator) & _HANDING_ON:
         return []
     return [child for child in children(estimator) if _may_predict(child)]
 
@@ -99,12 +99,12 @@ def _may_predict(estimator: Any) -> bool:
 
 def _predictors(estimator: Any) -> list[Any]:
     """Return the innermost estimators that learn to predict."""
-    return [own for inner in _inner(estimator) for own in _predictors(inner)] or [estimator]
+    return [leaf for inner in _inner(estimator) for leaf in _predictors(inner)] or [estimator]
 
 
 def _has_weights(estimator: Any) -> bool:
     # Holding no regressor, TransformedTargetRegressor makes a linear one.
-    is_linear = "TransformedTargetRegressor" in sklearn_classes(estimator)
+    is_linear = "TransformedTargetRegressor" in sklearn_bases(estimator)
     is_linear = is_linear and not is_frozen(estimator.regressor)
     return is_linear or bool(has_fit_parameter(estimator, "sample_weight"))
 
@@ -114,14 +114,14 @@ def _has_groups(estimator: Any) -> bool:
 
 
 def _holds(estimator: Any, class_name: str) -> bool:
-    return any(class_name in sklearn_classes(inner) for inner in family(estimator))
+    return any(class_name in sklearn_bases(inner) for inner in nested_estimators(estimator))
 
 
 def _keyword(estimator: Any, name: str = "sample_weight") -> str | None:
     """Return the plain keyword of `fit` that takes weights or groups all the way, if one does."""
     if not (inner := _inner(estimator)):
         return name if (_has_groups if name == "groups" else _has_weights)(estimator) else None
-    classes, keywords = sklearn_classes(estimator), [_keyword(own, name) for own in inner]
+    classes, keywords = sklearn_bases(estimator), [_keyword(child, name) for child in inner]
     if is_pipeline(estimator):
         return keywords[0] and f"{estimator.steps[-1][0]}__{keywords[0]}"
     if name == "groups" or classes & _HAND_ON_IF_ROUTED:
@@ -145,16 +145,16 @@ def _can_route(estimator: Any) -> bool:
     if _holds(estimator, "TargetEncoder"):  # In 1.9 it fails under routing, unless it gets groups.
         return False
     return bool(_inner(estimator)) and all(
-        hasattr(own, "set_fit_request") and not (children(own) or hasattr(own, "estimator"))
-        for own in _predictors(estimator)
+        hasattr(leaf, "set_fit_request") and not (children(leaf) or hasattr(leaf, "estimator"))
+        for leaf in _predictors(estimator)
     )
 
 
 def _request(estimator: Any, has_weights: bool) -> None:
     """Ask for weights where rows are learned or scored, and decline them where nobody has said."""
     predictors = _predictors(estimator)
-    for inner in family(estimator):
-        predicts = any(inner is own for own in predictors)
+    for inner in nested_estimators(estimator):
+        predicts = any(inner is leaf for leaf in predictors)
         for name in ("sample_weight", "groups"):
             if predicts and has_fit_parameter(inner, name):
                 inner.set_fit_request(**{name: True})
@@ -163,7 +163,7 @@ def _request(estimator: Any, has_weights: bool) -> None:
                 inner.set_fit_request(**{name: bool(_inner(inner)) and name != "groups"})
         if _is_undecided(inner, "score", "sample_weight"):
             inner.set_score_request(sample_weight=True)
-    for inner in family(estimator) if has_weights else ():
+    for inner in nested_estimators(estimator) if has_weights else ():
         if hasattr(inner, "scoring") and hasattr(inner, "cv"):
             inner.scoring = _weighted(_scoring_of(inner))
 
@@ -177,15 +177,15 @@ def _is_undecided(estimator: Any, method: str, name: str) -> bool:
 
 def _scoring_of(search: Any) -> Any:
     """Spell out the default score where routing would not weight it."""
-    classes = sklearn_classes(search)
+    classes = sklearn_bases(search)
     if search.scoring == "warn":  # LogisticRegressionCV's default, while that is changing.
         return "accuracy"
     if search.scoring is not None or not classes & {"BaseSearchCV", "RFECV"}:
         return search.scoring
-    own = last_step(search.estimator)
-    is_usual = getattr(getattr(type(own), "score", None), "__module__", None) == "sklearn.base"
-    if "RFECV" in classes or (_inner(own) and is_usual):
-        return "accuracy" if is_classifier(own) else "r2"
+    final = last_step(search.estimator)
+    is_usual = getattr(getattr(type(final), "score", None), "__module__", None) == "sklearn.base"
+    if "RFECV" in classes or (_inner(final) and is_usual):
+        return "accuracy" if is_classifier(final) else "r2"
     return None
 
 
@@ -194,10 +194,10 @@ def _weighted(scoring: Any) -> Any:
     if isinstance(scoring, list | tuple | set):
         return {name: _weighted(name) for name in scoring}
     if isinstance(scoring, Mapping):
-        return {name: _weighted(own) for name, own in scoring.items()}
+        return {name: _weighted(scorer) for name, scorer in scoring.items()}
     scorer = metrics.get_scorer(scoring) if isinstance(scoring, str) else copy.copy(scoring)
     if (metric := metric_of(scorer)) is None:
         return scoring
     accepted = inspect.signature(metric).parameters.values()
-    takes_them = any(own.name == "sample_weight" or own.kind is own.VAR_KEYWORD for own in accepted)
+    takes_them = any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in accepted)
     return scorer.set_score_request(sample_weight=takes_them)

@@ -1,1 +1,1 @@
-"""The bagging recipe: its estimators, its samples, and what members say of the rows they missed."""
+"""Bagging: one learner, fitted many times to samples of the rows and columns."""

@@ -1,4 +1,4 @@
-"""Checking on a few unseen rows that a bagged mean is better than a constant."""
+"""Checking on held-out rows that the mean of bagged members is better than a constant."""
 
 from dataclasses import replace
 from itertools import islice
@@ -6,36 +6,37 @@ from typing import Any
 
 import numpy as np
 
+from ensemble_core.contracts.combiner import OutputKind
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.bagging.bags import Bags
-from ensemble_core.ensembles.members import member_output
-from ensemble_core.ensembles.panel import Members
-from ensemble_core.ensembles.shrinkage import Shrinkage, best_constant, fit_shrinkage
-from ensemble_core.parts.combiner import OutputKind
+from ensemble_core.ensembles.bagging.samples import MemberSamples
+from ensemble_core.ensembles.calibration import Shrinkage, best_constant, fit_shrinkage
+from ensemble_core.ensembles.members import Members, member_output, select_columns
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.validation.plan import ValidationPlan
 
-LEAST_MEMBERS = 50  # Fewer leave each row too few out-of-bag outputs to judge their mean by.
-MAX_MEMBERS = 100
+LEAST_MEMBERS = 50  # Fewer leave each row too few out-of-bag outputs for their mean to be scored.
+MAX_CHECKED_MEMBERS = 100
 LEAST_ROWS, CHECKED_ROWS = 20, 2_000
 TRIAL_MEMBERS, HELD_BACK = 20, 0.3  # Where no row is out of bag.
 
 
-def fit_checked(learner: Any, bags: Bags, names: list[str]) -> tuple[Members, Shrinkage | None]:
+def fit_checked(
+    learner: Any, samples: MemberSamples, names: list[str]
+) -> tuple[Members, Shrinkage | None]:
     """Return the fitted members, and the shrinkage that their mean needs, if any."""
-    data, rng = bags.data, np.random.default_rng(bags.seed)
+    data, rng = samples.data, np.random.default_rng(samples.seed)
     if data.n_rows < LEAST_ROWS:
-        return bags.fit(learner, names)[0], None
+        return samples.fit(learner, names)[0], None
     positions, rows = _sample(data, rng)
-    members, missed = bags.fit(learner, names, positions)
-    judged: Members = dict(islice(members.items(), MAX_MEMBERS))
-    if not any(missed[name].any() for name in judged):  # Every member saw every row.
-        if not (sides := bags.plan.sides(bags.plan.hold_back(HELD_BACK, rng))):
+    members, missed = samples.fit(learner, names, positions)
+    checked: Members = dict(islice(members.items(), MAX_CHECKED_MEMBERS))
+    if not any(missed[name].any() for name in checked):  # Every member saw every row.
+        if not (sides := samples.plan.sides(samples.plan.hold_back(HELD_BACK, rng))):
             return members, None
-        trial = replace(bags, plan=ValidationPlan(sides[0]))
-        judged, rows = trial.fit(learner, names[:TRIAL_MEMBERS])[0], _sample(sides[1], rng)[1]
-        missed = dict.fromkeys(judged, np.ones(rows.n_rows, bool))
-    return members, _shrinkage(judged, missed, rows, data)
+        trial = replace(samples, plan=ValidationPlan(sides[0]))
+        checked, rows = trial.fit(learner, names[:TRIAL_MEMBERS])[0], _sample(sides[1], rng)[1]
+        missed = dict.fromkeys(checked, np.ones(rows.n_rows, bool))
+    return members, _shrinkage(checked, missed, rows, data)
 
 
 def _sample(data: Dataset, rng: np.random.Generator) -> tuple[Array, Dataset]:
@@ -58,13 +59,13 @@ def _sample(data: Dataset, rng: np.random.Generator) -> tuple[Array, Dataset]:
 def _shrinkage(
     members: Members, missed: dict[str, Array], rows: Dataset, whole: Dataset
 ) -> Shrinkage | None:
-    """Return what the members' mean needs, by their outputs on the rows that each missed."""
+    """Fit the shrinkage of the members' mean to their outputs on the rows that each missed."""
     total = np.zeros((rows.n_rows, rows.n_classes) if rows.n_classes else rows.n_rows)
     kind: OutputKind = "proba" if rows.n_classes else "value"
     counts, table = np.zeros(rows.n_rows), rows.table
     for name, (member, columns) in members.items():
         mask = missed[name]
-        seen = table if columns is None else table.select(columns)
+        seen = select_columns(table, columns)
         total += (member_output(member, seen, kind, rows.classes).T * mask).T
         counts += mask
     scored = rows.take(np.flatnonzero(counts))

@@ -1,1 +1,1 @@
-"""The boosting recipe: its estimators, its one loop, and the additive model that results."""
+"""Boosting. A fit reads, in order: `estimators`, `parts`, `training`, `loop`, `member_fitting`."""

@@ -1,4 +1,4 @@
-"""Correcting a boosted score by held-out rows, where it only ranks rows or is too sure."""
+"""Correcting a boosted score by held-out rows, where it only ranks rows or is overconfident."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
+from ensemble_core.contracts.links import probabilities
+from ensemble_core.contracts.loss import Line, Loss
+from ensemble_core.contracts.run import Run
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
-from ensemble_core.parts.line_search import Line
-from ensemble_core.parts.links import probabilities
-from ensemble_core.parts.loss import Loss
-from ensemble_core.parts.rounds import Run
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.storable import storable
@@ -22,14 +21,14 @@ from ensemble_core.validation.metrics import resolve_metric
 optimize = deferred("scipy.optimize")
 
 LEAST_SLOPE = 1e-3  # In log-odds a standard deviation. Even a useless score keeps its order.
-SHIFT_PENALTY = 0.1  # Holds a class that few held-out rows have near its share of the training.
+SHIFT_PENALTY = 0.1  # Keeps a class with few held-out rows near its frequency in training.
 FLOOR = 0.2  # Of the rarest class's share.
-DOUBTED_ROWS = 4  # For two even classes, this softens the labels just as Platt does.
+SOFTENING_ROWS = 4  # For two even classes, this softens the labels just as Platt does.
 CLEARLY_BETTER = 0.98
 NEAR_EVEN = 1e-6
 
 
-class HeldScores(NamedTuple):
+class HeldOutScores(NamedTuple):
     """Raw scores (n_rows, width) on held-out rows, with their classes' positions and weights."""
 
     scores: Array
@@ -42,10 +41,14 @@ class HeldScores(NamedTuple):
 class Calibration:
     """The logistic or softmax link of `slope * (score + shift)` (Platt 1999; Guo et al. 2017).
 
-    Attributes:
-        shift: A number for each column of the score.
-        keeps_labels: Whether the raw score still decides the label.
-        floor: If given, it works on `as_scores` of the schemes' own probabilities.
+    Attributes
+    ----------
+    shift
+        A number for each column of the score.
+    keeps_labels
+        Whether the raw score still decides the label.
+    floor
+        If given, it works on `as_scores` of the schemes' probabilities.
     """
 
     slope: float
@@ -75,7 +78,7 @@ def as_scores(proba: Array, floor: float) -> Array:
     )
 
 
-def held_loss(held: Sequence[HeldScores], calibration: Calibration) -> float:
+def held_loss(held: Sequence[HeldOutScores], calibration: Calibration) -> float:
     """Return the log loss of calibrated scores."""
     scores, y, weight = pooled(held)
     proba = calibration.link(scores)
@@ -83,26 +86,26 @@ def held_loss(held: Sequence[HeldScores], calibration: Calibration) -> float:
 
 
 def best_calibration(
-    held: Sequence[HeldScores], link: Callable[[Array], Array], priors: Array, keeps_labels: bool
+    held: Sequence[HeldOutScores], link: Callable[[Array], Array], priors: Array, keeps_labels: bool
 ) -> Calibration:
     """Calibrate the raw scores or, if that is clearly better, what `link` makes of them.
 
     A score that estimates the probability itself, as least squares does, is far from log-odds.
     """
     plain, floor = fit_calibration(held, priors, keeps_labels), FLOOR * float(priors.min()) or 1e-6
-    linked = [own._replace(scores=as_scores(link(own.scores), floor)) for own in held if len(own.y)]
+    linked = [x._replace(scores=as_scores(link(x.scores), floor)) for x in held if len(x.y)]
     other = replace(fit_calibration(linked, priors, keeps_labels=True), floor=floor)
     return other if held_loss(linked, other) < CLEARLY_BETTER * held_loss(held, plain) else plain
 
 
-def pooled(held: Sequence[HeldScores]) -> tuple[Array, Array, Array]:
+def pooled(held: Sequence[HeldOutScores]) -> tuple[Array, Array, Array]:
     """Return the scores, targets and weights of several trials together."""
-    weights = [np.ones(len(own.y)) if own.weight is None else own.weight for own in held]
-    scores, y = [own.scores for own in held], [own.y for own in held]
+    weights = [np.ones(len(trial.y)) if trial.weight is None else trial.weight for trial in held]
+    scores, y = [trial.scores for trial in held], [trial.y for trial in held]
     return np.concatenate(scores), np.concatenate(y), np.concatenate(weights)
 
 
-def best_shift(held: Sequence[HeldScores], loss: Loss) -> float:
+def best_shift(held: Sequence[HeldOutScores], loss: Loss) -> float:
     """Return the constant that, added to a regression's scores, leaves the least loss.
 
     A quantile that is right on the training rows lies too near the middle on new ones.
@@ -113,7 +116,9 @@ def best_shift(held: Sequence[HeldScores], loss: Loss) -> float:
     return float(loss.best_steps(Line(run))[0])
 
 
-def fit_calibration(held: Sequence[HeldScores], priors: Array, keeps_labels: bool) -> Calibration:
+def fit_calibration(
+    held: Sequence[HeldOutScores], priors: Array, keeps_labels: bool
+) -> Calibration:
     """Return the calibration of least log loss, given each class's share of the training rows."""
     scores, y, weight = pooled(held)
     weight, n_classes = weight / weight.mean(), len(priors)
@@ -123,9 +128,9 @@ def fit_calibration(held: Sequence[HeldScores], priors: Array, keeps_labels: boo
     spread = float(scores.std(axis=0 if is_shifted else 1).mean())
     spread = spread if spread > 1e-9 * np.abs(scores).max() else 1.0
     scores, base = (scores - centre) / spread, np.log(np.maximum(priors, 1e-12)) * is_shifted
-    # Doubt keeps the slope modest where a few rows happen to separate.
-    doubt = DOUBTED_ROWS / (len(y) + DOUBTED_ROWS)
-    wanted = weight[:, None] * ((1 - doubt) * np.eye(n_classes)[y] + doubt * priors)
+    # Softer labels keep the slope moderate where a few rows happen to separate.
+    softening = SOFTENING_ROWS / (len(y) + SOFTENING_ROWS)
+    wanted = weight[:, None] * ((1 - softening) * np.eye(n_classes)[y] + softening * priors)
 
     def loss(point: Array) -> tuple[float, Array]:
         slope, shifts = point[0], point[1:] * is_shifted

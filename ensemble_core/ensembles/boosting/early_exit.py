@@ -1,11 +1,11 @@
-"""Labels without the full sum: a row leaves once the remaining members cannot change its class."""
+"""Predicting labels faster: a row is done once the remaining members cannot change its class."""
 
 from itertools import pairwise
 
 import numpy as np
 
 from ensemble_core.data.table import Table
-from ensemble_core.ensembles.boosting.additive import Additive, Term, steps_of
+from ensemble_core.ensembles.boosting.model import BoostedModel, WeightedMember, steps_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.trees.predicting.early_exit import undecided_rows
@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 class EarlyExit:
     """A model's terms in blocks, with the range of what all those after each block can add."""
 
-    def __init__(self, model: Additive) -> None:
+    def __init__(self, model: BoostedModel) -> None:
         self._model, terms = model, model.counted
         ranges = np.array([self._range(term) for term in terms]).reshape(-1, 2, len(model.start))
         to_come = np.cumsum(ranges[::-1], axis=0)[::-1]
@@ -56,7 +56,7 @@ class EarlyExit:
                 rows, scores, table = rows[still], scores[still], table.take(still)
         return np.column_stack([_classes(scores), n_asked])
 
-    def _range(self, term: Term) -> Array:
+    def _range(self, term: WeightedMember) -> Array:
         """Return the least and the most that a term can add to each column."""
         model = self._model
         scheme, bounds = model.scheme_of(term), np.zeros((2, len(model.start)))

@@ -1,26 +1,17 @@
 """Boosting as scikit-learn estimators."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from ensemble_core.cluster.session import current_client
-from ensemble_core.data.batches import Batch, is_stream
-from ensemble_core.data.dask_input import accepts_dask
-from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.inputs import is_dask
-from ensemble_core.data.table import Table
-from ensemble_core.ensembles.base import ClassWeight, Jobs
-from ensemble_core.ensembles.boosting.additive import Term
-from ensemble_core.ensembles.boosting.assembly import Multiclass
-from ensemble_core.ensembles.boosting.early_exit import EarlyExit
-from ensemble_core.ensembles.boosting.large import LargeTraining
-from ensemble_core.ensembles.boosting.training import CallbackSpec, Rounds
-from ensemble_core.ensembles.recombining import Rejecting
-from ensemble_core.parts.learner import Regressor
-from ensemble_core.parts.part import (
+from ensemble_core.contracts.learner import Classifier, Regressor
+from ensemble_core.contracts.part import (
     CombinerSpec,
     Count,
     LearnerSpec,
@@ -30,58 +21,109 @@ from ensemble_core.parts.part import (
     SchemeSpec,
     Seed,
     Share,
+    explains_keywords,
 )
-from ensemble_core.parts.scheme import Scheme
+from ensemble_core.contracts.scheme import Scheme
+from ensemble_core.data.batches import Batch, is_stream
+from ensemble_core.data.dask_input import accepts_dask
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.inputs import is_dask
+from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
+from ensemble_core.ensembles import docstrings
+from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs
+from ensemble_core.ensembles.boosting.fitted import FittedBoosting
+from ensemble_core.ensembles.boosting.large_tables import LargeTableTrainer
+from ensemble_core.ensembles.boosting.parts import BoostingParts, Multiclass, resolve_parts
+from ensemble_core.ensembles.boosting.training import (
+    HELD_OUT_ADVICE,
+    BoostingSettings,
+    train_boosting,
+)
+from ensemble_core.ensembles.held_out.sources import HeldOut
+from ensemble_core.ensembles.model import TrainingResult
+from ensemble_core.ensembles.spellings import BOOSTING_SPELLINGS
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.threads import thread_limit
-from ensemble_core.validation.given import given_rows
-from ensemble_core.validation.metrics import SMALLEST_PROBABILITY, MetricSpec
+from ensemble_core.validation.metrics import MetricSpec
+from ensemble_core.validation.plan import GivenRows, given_rows
 from ensemble_core.validation.time_order import TimeSpec
 
+_PARAMETERS = """learner : str, dict or estimator, default="tree"
+        What fits each member: a name, a `{"use": name, ...}` table or an estimator. The tree's
+        parameters go here, as in `{"use": "tree", "max_depth": 6}`.
+    scheme : str, dict or Scheme, default="newton"
+        The boosting algorithm. "newton" is that of XGBoost and LightGBM.
+    sampler : str, dict or Sampler, optional
+        Draws each member's rows and columns. By default, every member sees all of them.
+    combiner : str, dict or Combiner, optional
+        Joins the members. By default, the scheme does, usually by a weighted sum.
+    n_estimators : int or "auto", default="auto"
+        The number of rounds. "auto" chooses it by early stopping on held-back rows.
+    learning_rate : float, optional
+        Scales each member. By default, the scheme chooses it.
+    loss : str, dict, Loss or callable, optional
+        The scheme's loss. A function `(y, score)` returns the gradient and the Hessian, as for
+        LightGBM, and may return each row's loss as a third result.
+    time : str, bool or "auto", default="auto"
+        The column that orders the rows in time, True if they are in order as given, or False to
+        split them at random. "auto" takes a date column that the rows are sorted by.
+    validation_fraction : float, default=0.1
+        The share of the rows that is held back for early stopping, unless `fit` gets `X_val`.
+    patience : int, default=40
+        How many rounds without a better validation score end the run.
+    refit : bool or "auto", default=True
+        If True, held-back rows only choose the number of rounds, and the model then learns from
+        all rows. If False, the run that stopped early is the model. "auto" refits only if the
+        held-back rows are the latest in time.
+    metric : str or callable, optional
+        Scores the validation rows: the name of a scikit-learn scorer, a scorer, or a function
+        `(y_true, y_pred)`. By default, the loss that is being fitted, or the scheme's choice.
+    warm_start : bool, default=False
+        Whether `fit` adds rounds to the fitted model, up to `n_estimators` in all.
+    callback : callable, optional
+        Called after each round with its row of `history_`, as a dict. Returning True ends the
+        run."""
 
-class Boosting(LargeTraining):
-    """Members fitted one after another, each to what the scheme says is still wrong.
+_ATTRIBUTES = """n_estimators_ : int
+        The number of rounds that were kept.
+    stop_reason_ : str
+        Why training ended.
+    history_ : DataFrame
+        A row for each round that was run, including any after the best one.
+    scheme_ : Scheme
+        The fitted scheme, with the values that were chosen for its "auto" parameters.
+    validation_scores_ : dict
+        After a fit out of core or on a cluster: the number of "rows" that were held back and had
+        no influence on the model, and their score."""
 
-    Args:
-        learner: What fits each member.
-        scheme: The boosting algorithm.
-        sampler: Draws each member's rows and columns; None for all.
-        combiner: Joins the members; None for the scheme's own way.
-        n_estimators: The number of rounds, or "auto" to stop early on held-back rows.
-        learning_rate: Scales each member; None for the scheme's default.
-        loss: Short for the scheme's loss: a part, or a function `(y, score)` that returns the
-            gradient and the Hessian, as for LightGBM, and perhaps each row's loss.
-        time: The column that orders the rows in time, True if they are in order as given, or
-            False to shuffle. "auto" takes a date column that the rows are sorted by.
-        validation_fraction: The share of rows that "auto" holds back, unless `fit` gets `X_val`.
-        patience: How many rounds without a better validation score end the run.
-        refit: Whether "auto" only chooses the number of rounds on held-back rows, and then
-            learns from all rows. If False, the run that stopped early is the model. "auto" is
-            False, unless the rows held back are the latest.
-        metric: Scores the validation rows: a scikit-learn scorer's name or a function; None for
-            the loss that is being fitted, or the scheme's default.
-        warm_start: Whether `fit` adds rounds to the fitted model, up to `n_estimators` in all.
-        callback: Called after each round with its row of the history, as a dict. A true result
-            ends the run.
-        n_jobs: The number of threads; None for all the cores that this process may use.
-        random_state: The seed. It gives the same model for any `n_jobs`.
-        verbose: Whether to show a progress bar.
+_REFERENCES = """Freund and Schapire (1997), "A decision-theoretic generalization of on-line
+    learning and an application to boosting".
 
-    Attributes:
-        n_estimators_: The number of rounds kept.
-        stop_reason_: Why training ended.
-        validation_split_: Which rows were scored, if any were held back.
-    """
+    Friedman (2001), "Greedy function approximation: a gradient boosting machine".
 
-    reads_sparse = True
+    Chen and Guestrin (2016), "XGBoost: a scalable tree boosting system".
+    """.rstrip()
 
+
+class Boosting(Ensemble):
+    """Base of `BoostingClassifier` and `BoostingRegressor`."""
+
+    takes_batches = True
+    spellings = BOOSTING_SPELLINGS
+
+    model_: FittedBoosting
+    stop_reason_: str
+    _held_out = HeldOut(advice=HELD_OUT_ADVICE)
+
+    @explains_keywords
     def __init__(
         self,
         learner: LearnerSpec = "tree",
         scheme: SchemeSpec = "newton",
         sampler: SamplerSpec = None,
         combiner: CombinerSpec = None,
-        n_estimators: Rounds = "auto",
+        n_estimators: Count | Literal["auto"] = "auto",
         learning_rate: Positive | None = None,
         *,
         loss: LossSpec = None,
@@ -91,7 +133,7 @@ class Boosting(LargeTraining):
         refit: bool | Literal["auto"] = True,
         metric: MetricSpec = None,
         warm_start: bool = False,
-        callback: CallbackSpec = None,
+        callback: Callable[..., Any] | None = None,
         n_jobs: Jobs = None,
         random_state: Seed = None,
         verbose: int | bool = 0,
@@ -114,6 +156,7 @@ class Boosting(LargeTraining):
         self.random_state = random_state
         self.verbose = verbose
 
+    @explains_keywords
     def fit(
         self,
         X: Any,
@@ -126,91 +169,164 @@ class Boosting(LargeTraining):
         sample_weight_val: Any = None,
         groups_val: Any = None,
     ) -> Self:
-        """Fit to a table X and its target y, stopping early on `X_val` and `y_val` if given.
+        """Fit the model.
 
-        X may also be a Parquet or CSV path, an iterator of batches or a Dask collection. Then y,
-        `sample_weight` and `groups` may name its columns.
+        Parameters
+        ----------
+        X : table, path, iterator of batches or Dask collection
+            The features. A Parquet or CSV path, or batches, are fitted out of core.
+        y : array-like or str
+            The target. Unless X is a table in memory, it may be the name of a column of X, and so
+            may `sample_weight` and `groups`.
+        sample_weight : array-like, optional
+            The weight of each row.
+        groups : array-like, optional
+            Rows that share a group stay on one side of every split.
+        X_val, y_val, sample_weight_val, groups_val : optional
+            Rows to stop early on, instead of rows held back from X.
+
+        Returns
+        -------
+        self
         """
         self.check_parameters()
         given = given_rows(X_val, y_val, sample_weight_val, groups_val, groups)
         if is_stream(X) or is_dask(X) or current_client() is not None:
-            self.fit_in_batches(Batch(X, y, sample_weight, groups), given)
-        else:
-            self._fit(Dataset.check(X, y, self.tasks[0], sample_weight, groups), given)
-        return self
+            return self._fit_large(Batch(X, y, sample_weight, groups), given)
+        return self._fit(Dataset.check(X, y, self.tasks[0], sample_weight, groups), given)
 
-    def fit_prepared(self, data: Dataset) -> Self:
-        self._fit(data, None)
-        return self
+    def _fit(self, data: Dataset, given: GivenRows | None) -> Self:
+        parts, earlier = self._resolve_parts(data.task), None
+        if self._is_warm_start and self.model_.boosted.terms:
+            earlier = self.model_
+            # The earlier trees know the columns by their positions, and the categories by code.
+            source = self.schema_.align(data.table.source, type(self).__name__)
+            data = replace(data, table=Table(source, self.schema_.extended(source), data.weight))
+        plan = self._plan_validation(data, given)
+        seed = earlier.record.seed if earlier else self._seed()
+        with self._training():
+            result = train_boosting(parts, self._settings(), plan, seed, earlier)
+        return self._keep_boosted(result)
 
-    def predict_prepared(self, table: Table) -> Array:
-        if table.n_rows == 1 and self.combiner_ is None:  # Setting a limit would be a tenth of it.
-            return self.model_.link(self.model_.scores(table))
-        with thread_limit(self.n_jobs):
-            if self.combiner_ is None:
-                return self.model_.link(self.model_.scores(table))
-            return self._shrunk(self._panel.predict(table))
+    def _fit_large(self, source: Batch, given: GivenRows | None) -> Self:
+        task, class_weight = self.tasks[0], getattr(self, "class_weight", None)
+        trainer = LargeTableTrainer(
+            self._resolve_parts(task),
+            self._settings(),
+            task,
+            self._seed(),
+            self.time,
+            self.metric,
+            class_weight,
+            self.n_jobs,
+        )
+        plan_for = partial(self._plan_validation, given=given, time=False)
+        with self._training():
+            result = trainer.train(source, plan_for, self._is_warm_start)
+        return self._keep_boosted(result)
+
+    def _resolve_parts(self, task: Task) -> BoostingParts:
+        return resolve_parts(
+            task,
+            self.learner,
+            self.scheme,
+            self.sampler,
+            loss=self.loss,
+            rate=self.learning_rate,
+            chooses_rounds=self.n_estimators == "auto",
+            multiclass=getattr(self, "multiclass", "auto"),
+        )
+
+    def _settings(self) -> BoostingSettings:
+        return BoostingSettings(
+            None if self.n_estimators == "auto" else int(self.n_estimators),
+            self.validation_fraction,
+            self.patience,
+            self.refit,
+            self.callback,
+            getattr(self, "multiclass", "auto"),
+            self.combiner,
+        )
+
+    def _keep_boosted(self, result: TrainingResult) -> Self:
+        model: FittedBoosting = result.model
+        if not model.boosted.terms:
+            warnings.warn(
+                f"Boosting kept no member, because {result.attributes['stop_reason_']}, so it "
+                "predicts a constant. A stronger learner, such as a deeper tree, may work.",
+                stacklevel=2,
+            )
+        return self._keep(result, model.schema, model.boosted.classes)
 
     @property
-    def estimators_(self) -> list[Any]:
-        """The fitted members, in the order of their rounds."""
-        return [term.member for term in self._terms]
+    def _is_warm_start(self) -> bool:
+        return self.warm_start and self.__sklearn_is_fitted__()
+
+    def check_parts(self, task: Task) -> None:
+        self._settings().combiner_learns(self._resolve_parts(task), task, None)
+
+    def learner_task(self, task: Task) -> Task | None:
+        return self._resolve_parts(task).learner_task
 
     @property
-    def estimator_weights_(self) -> Array:
-        """The members' coefficients, with the learning rate applied, or the combiner's weights."""
-        if self.combiner_ is not None:
-            return self.combiner_.weights_
-        return np.array([term.coefficient for term in self._terms])
+    def n_estimators_(self) -> int:
+        return len(self.model_.boosted.rounds())
 
     @property
     def scheme_(self) -> Scheme:
-        """The fitted scheme, with the values chosen for its "auto" parameters."""
-        return self.model_.schemes[0]
+        return self.model_.boosted.schemes[0]
 
     @property
     def history_(self) -> pd.DataFrame:
-        """A row for each round that was run, from 1, any after the best included."""
-        history = pd.DataFrame(self.record_.history)
+        history = pd.DataFrame(self.model_.record.history)
         return history.set_axis(pd.RangeIndex(1, len(history) + 1, name="round"))
 
-    @property
-    def feature_importances_(self) -> Array:
-        """The members' importances, weighted by how far each member moves the score."""
-        return self.model_.importances(self._terms, self.n_features_in_)
 
-    @property
-    def _terms(self) -> list[Term]:
-        return self.model_.counted if self.combiner_ is None else self.model_.terms
+class BoostingClassifier(Boosting, Classifier):
+    __doc__ = f"""Boosting for classes: each member is fitted to what the earlier ones get wrong.
 
-    def _staged(self, X: Any) -> Iterator[Array]:
-        table = self.conform(X)
-        if self.combiner_ is not None:
-            return map(self._shrunk, self._staged_by_combiner(table))
-        return map(self.model_.link, self.model_.staged_scores(table))
+    Parameters
+    ----------
+    {_PARAMETERS}
+    {docstrings.CLASS_WEIGHT}
+    multiclass : {{"auto", "native", "one_vs_rest"}}, default="auto"
+        "native" is one run for all classes, and "one_vs_rest" is a run for each class. "auto" is
+        native if the scheme has such a form, unless trial runs show that it does worse.
+    early_exit : bool, default=False
+        Whether `predict` stops evaluating members for a row once the rest could not change its
+        label. This saves time when the members are slow.
+    {docstrings.RUNNING}
 
+    Attributes
+    ----------
+    {_ATTRIBUTES}
+    {docstrings.COMBINER_ATTRIBUTES}
+    {docstrings.CLASSES}
+    {docstrings.REJECT_LABEL}
+    {docstrings.ATTRIBUTES}
 
-def _no_scores(n_classes: int) -> Array:
-    return np.empty(0 if n_classes == 2 else (0, n_classes))
+    References
+    ----------
+    {_REFERENCES}
 
-
-class BoostingClassifier(Rejecting, Boosting):
-    """`Boosting` for classes. `class_weight` maps labels to weights, or is "balanced".
-
-    `multiclass` is "native" for one run on all classes, or "one_vs_rest" for a run on each.
-    "auto" is native where the scheme has such a form, unless trial runs show that it fails.
-
-    With `early_exit`, `predict` stops asking members about a row once the rest could not change
-    its label. That pays when members are slow.
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import BoostingClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = BoostingClassifier(n_estimators=30, random_state=0).fit(X, y)
+    >>> model.predict(X[[0, 60, 120]]).tolist()
+    [0, 1, 2]
     """
 
+    @explains_keywords
     def __init__(
         self,
         learner: LearnerSpec = "tree",
         scheme: SchemeSpec = "newton",
         sampler: SamplerSpec = None,
         combiner: CombinerSpec = None,
-        n_estimators: Rounds = "auto",
+        n_estimators: Count | Literal["auto"] = "auto",
         learning_rate: Positive | None = None,
         *,
         loss: LossSpec = None,
@@ -220,7 +336,7 @@ class BoostingClassifier(Rejecting, Boosting):
         refit: bool | Literal["auto"] = True,
         metric: MetricSpec = None,
         warm_start: bool = False,
-        callback: CallbackSpec = None,
+        callback: Callable[..., Any] | None = None,
         class_weight: ClassWeight = None,
         multiclass: Multiclass = "auto",
         early_exit: bool = False,
@@ -251,51 +367,73 @@ class BoostingClassifier(Rejecting, Boosting):
         self.multiclass = multiclass
         self.early_exit = early_exit
 
-    @accepts_dask(lambda model: model._decide(np.empty((0, len(model.classes_)))))
+    @accepts_dask(lambda model: model.labels_from(np.empty((0, len(model.classes_)))))
     def predict(self, X: Any) -> Array:
-        if not self.early_exit or self.combiner_ is not None:
-            return super().predict(X)
-        codes = self._exit_early(X)[:, 0]
-        return np.asarray(self.classes_[codes])
+        """Return the label of each row, shape (n_rows,)."""
+        if self.early_exit and self._fitted().combiner is None:
+            return self.classes_.take(self._exit_early(X)[:, 0])
+        return self.labels_from(self.predict_proba(X))
 
     def members_asked(self, X: Any) -> Array:
-        """Return how many members an early exit asks about each row."""
+        """Return how many members an early exit evaluates for each row."""
         return self._exit_early(X)[:, 1]
 
     def _exit_early(self, X: Any) -> Array:
-        table, cache = self.conform(X), vars(self.model_)
-        if "_early_exit" not in cache:  # It goes when the model that it was made for does.
-            cache["_early_exit"] = EarlyExit(self.model_)
-        with thread_limit(self.n_jobs):
-            return table.map_rows(cache["_early_exit"])
-
-    @accepts_dask(lambda model: _no_scores(len(model.classes_)))
-    def decision_function(self, X: Any) -> Array:
-        """Return raw scores: (n_rows,) for two classes, else (n_rows, n_classes)."""
-        if self.combiner_ is not None:  # The scores that its probabilities would come from.
-            logs = np.log(np.maximum(self.predict_proba(X), SMALLEST_PROBABILITY))
-            return (logs[:, 1] - logs[:, 0]) / 2 if logs.shape[1] == 2 else logs
         table = self.conform(X)
         with thread_limit(self.n_jobs):
-            return self.model_.decision(self.model_.scores(table))
+            return table.map_rows(self.model_.early_exit)
+
+    @accepts_dask(lambda model: np.empty(0 if (n := len(model.classes_)) == 2 else (0, n)))
+    def decision_function(self, X: Any) -> Array:
+        """Return raw scores: shape (n_rows,) for two classes, and else (n_rows, n_classes)."""
+        table = self.conform(X)
+        with thread_limit(self.n_jobs):
+            return self.model_.decision(table)
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """Yield the scheme's raw scores after each round."""
-        table = self.conform(X)
-        return map(self.model_.decision, self.model_.staged_scores(table))
+        boosted = self._fitted().boosted
+        return map(boosted.decision, boosted.staged_scores(self.conform(X)))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """Yield the probabilities after each round."""
-        return self._staged(X)
+        table = self.conform(X)
+        return self.model_.staged_predict(table)
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield the labels after each round."""
-        return map(self._decide, self._staged(X))
+        return map(self.labels_from, self.staged_predict_proba(X))
 
 
-class BoostingRegressor(Regressor, Boosting):
-    """`Boosting` for numbers."""
+class BoostingRegressor(Boosting, Regressor):
+    __doc__ = f"""Boosting for numbers: each member is fitted to what the earlier ones get wrong.
+
+    Parameters
+    ----------
+    {_PARAMETERS}
+    {docstrings.RUNNING}
+
+    Attributes
+    ----------
+    {_ATTRIBUTES}
+    {docstrings.COMBINER_ATTRIBUTES}
+    {docstrings.ATTRIBUTES}
+
+    References
+    ----------
+    {_REFERENCES}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from ensemble_core import BoostingRegressor
+    >>> X, y = make_friedman1(600, random_state=0)
+    >>> model = BoostingRegressor(random_state=0).fit(X[:500], y[:500])
+    >>> model.score(X[500:], y[500:]) > 0.8
+    True
+    """
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield the predictions after each round."""
-        return self._staged(X)
+        table = self.conform(X)
+        return self.model_.staged_predict(table)

@@ -1,127 +1,77 @@
-"""From boosting's parameters and a dataset to a fitted additive model."""
+"""Step 3 of a boosting fit: choose what was left at "auto" on held-back rows, and run the loop."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
-from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.table import Table
+from ensemble_core.contracts.scheme import Scheme
+from ensemble_core.data.dataset import Dataset, DatasetReference
 from ensemble_core.data.targets import Task
-from ensemble_core.ensembles.adapter.settings import names_classes
-from ensemble_core.ensembles.boosting.additive import Additive
-from ensemble_core.ensembles.boosting.assembly import Multiclass, assemble
-from ensemble_core.ensembles.boosting.fitting import USUAL_ROUNDS, BoostingFit, Record, Settings
-from ensemble_core.ensembles.boosting.joining import Joining, check_joining
-from ensemble_core.ensembles.boosting.loop import Assembly
-from ensemble_core.ensembles.boosting.search import (
-    with_choice,
+from ensemble_core.ensembles.adapter.fitting import names_classes
+from ensemble_core.ensembles.boosting.calibration import (
+    HeldOutScores,
+    best_calibration,
+    best_shift,
+    pooled,
 )
-from ensemble_core.ensembles.preprocessing import suited
-from ensemble_core.parts.part import Count, LearnerSpec, LossSpec, SamplerSpec, SchemeSpec
-from ensemble_core.parts.scheme import Scheme
-from ensemble_core.parts.specs import name_of
+from ensemble_core.ensembles.boosting.combining import check_combiner
+from ensemble_core.ensembles.boosting.early_stopping import Callback, EarlyStopping, run_rounds
+from ensemble_core.ensembles.boosting.fitted import FittedBoosting, RunRecord
+from ensemble_core.ensembles.boosting.loop import BoostingLoop
+from ensemble_core.ensembles.boosting.model import BoostedModel
+from ensemble_core.ensembles.boosting.parts import BoostingParts, Multiclass
+from ensemble_core.ensembles.boosting.trials import (
+    Trial,
+    TrialRuns,
+    choose_parameters,
+    is_better_against_rest,
+    vote_size,
+)
+from ensemble_core.ensembles.calibration import Shrinkage, best_constant, fit_shrinkage
+from ensemble_core.ensembles.held_out.sources import ValidationRows
+from ensemble_core.ensembles.model import TrainingResult
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.validation.given import GIVEN_ROWS, GivenRows
+from ensemble_core.runtime.imports import deferred
+from ensemble_core.specs.resolve import name_of
+from ensemble_core.validation.plan import ENOUGH_HELD_ROWS, GIVEN_ROWS, ValidationPlan
+
+optimize = deferred("scipy.optimize")
 
 MAX_ROUNDS = 1_000_000
+MAX_AUTO_ROUNDS = 2_000
+USUAL_ROUNDS = 100  # Where "auto" has no rows to choose on.
+LEAST_TRIAL_ROWS = 20  # For trials, which on a small table score every row.
+TINY_TABLE_ROWS = 100  # With fewer rows, none can be left out of training or used for a search.
+BRIEF_TRIAL_ROWS = 20  # What trials score where a refit was not asked for, to save time.
+SEARCH_FRACTION, SEARCH_ROWS = 0.25, 3_000  # What each trial of a search scores, and all together.
+BEST_ROUND, ALL_ROUNDS = "the best round was reached", "all rounds were run"
+HELD_OUT_ADVICE = (
+    "Pass rows X and y that no member was trained on, or fit with X_val and y_val. A fit also "
+    'holds rows back, if there are enough, for a combiner that learns or n_estimators="auto" '
+    "with refit=False."
+)
 
-Rounds = Count | Literal["auto"]
-CallbackSpec = Callable[..., Any] | None
 
+@dataclass(frozen=True)
+class BoostingSettings:
+    """The estimator's parameters that steer training. `n_rounds` is None for "auto"."""
 
-class Training(Joining):
-    """The half of `Boosting` that fits."""
-
-    learner: LearnerSpec
-    scheme: SchemeSpec
-    sampler: SamplerSpec
-    loss: LossSpec
-    n_estimators: Rounds
-    learning_rate: float | None
+    n_rounds: int | None
     validation_fraction: float
     patience: int
     refit: bool | Literal["auto"]
-    warm_start: bool
-    callback: CallbackSpec
-    multiclass: Multiclass = "auto"
+    callback: Callback | None
+    multiclass: Multiclass
+    combiner: Any
 
-    record_: Record
-
-    def check_parts(self, task: Task) -> None:
-        self._combiner_learns(self._assemble(task), None)
-
-    def _assemble(self, task: Task) -> Assembly:
-        parts = assemble(
-            self.learner, self.scheme, self.sampler, self.learning_rate, task, self.loss
-        )
-        parts = replace(parts, one_vs_rest=parts.one_vs_rest or self.multiclass == "one_vs_rest")
-        if self.learning_rate is None and self.n_estimators == "auto" and parts.scheme.takes_rate:
-            return replace(parts, rate=parts.scheme.auto_rate or parts.rate)
-        return parts
-
-    def _combiner_learns(self, parts: Assembly, classes: Array | None) -> bool:
-        n_rounds = USUAL_ROUNDS if self.n_estimators == "auto" else self.n_estimators
-        return check_joining(
-            self.combiner, parts, min(n_rounds, MAX_ROUNDS), self.tasks[0], classes
-        )
-
-    def _fit(self, data: Dataset, given: GivenRows | None) -> None:
-        parts, earlier = self._assemble(data.task), None
-        if self.warm_start and self.__sklearn_is_fitted__() and self.model_.terms:
-            earlier = self.model_, self.record_
-            source = self.schema_.align(data.table.source, type(self).__name__)
-            data = replace(data, table=Table(source, self.schema_.extended(source), data.weight))
-        with self._training(data, given) as (data, validation):
-            data = _mark_unlabelled(data, parts.scheme)
-            if (
-                validation is not None
-                and data.classes is not None
-                and parts.scheme.takes_unlabelled
-            ):
-                validation = _mark_unlabelled(validation, parts.scheme)
-                validation = validation.take(np.flatnonzero(validation.y >= 0))
-            parts = replace(parts, learner=suited(parts.learner, self.learner, data.table))
-            seed = earlier[1].seed if earlier else self._root_seed()
-            self._boost(parts, data, validation, earlier, seed)
-            self._warn_if_constant()
-
-    def _boost(
-        self,
-        parts: Assembly,
-        data: Dataset,
-        given: Dataset | None,
-        earlier: tuple[Additive, Record] | None,
-        seed: int,
-        held: Dataset | None = None,
-        trial: tuple[Additive, Record] | None = None,
-    ) -> None:
-        """Fit the model.
-
-        `given` are the user's validation rows, and `held` rows that are held back already. `trial`
-        is a fit without the latest rows, whose choices stand.
-        """
-        settings = self._settings(parts, data, can_stop=bool(given or self.callback))
-        if earlier:
-            self._check_warm_start(with_choice(parts, earlier[1].choice).scheme, data, earlier[0])
-        fit = BoostingFit(parts, settings, data, given or held, seed, earlier)
-        result = fit.repeat(*trial) if trial else fit.run(stops_on_validation=given is not None)
-        self.model_, self.record_ = result.model, result.record
-        self.n_estimators_, self.stop_reason_ = result.n_rounds, result.stop_reason
-        if split := GIVEN_ROWS if given else result.split:
-            self.validation_split_ = split
-        if result.shrinkage is not None and self.combiner is None:
-            self.shrinkage_ = result.shrinkage
-        self._join(data.table.schema, data.classes, result.validation)
-
-    def _settings(self, parts: Assembly, data: Dataset, can_stop: bool) -> Settings:
-        """Return what steers the fit, or refuse parameters that do not suit these classes."""
-        scheme, has_many = parts.scheme, data.n_classes > 2
-        n_rounds = None if self.n_estimators == "auto" else int(self.n_estimators)
-        if n_rounds and n_rounds > MAX_ROUNDS and not can_stop:
+    def check(self, parts: BoostingParts, n_classes: int, has_validation: bool) -> None:
+        """Refuse parameters that do not suit these parts and classes."""
+        scheme, n_rounds, has_many = parts.scheme, self.n_rounds, n_classes > 2
+        if n_rounds and n_rounds > MAX_ROUNDS and not (has_validation or self.callback):
             raise InputError(
                 f"n_estimators is {n_rounds:,}, and without X_val or a callback to end the run "
                 f'the limit is {MAX_ROUNDS:,}. "auto" chooses the number.'
@@ -129,58 +79,335 @@ class Training(Joining):
         if has_many and self.multiclass == "native" and not scheme.multiclass:
             raise InputError(
                 f"multiclass is 'native', but the scheme {name_of(scheme)}, or its loss, takes "
-                f"two classes and y has {data.n_classes}. Leave multiclass out."
+                f"two classes and y has {n_classes}. Leave multiclass out."
             )
         # Members that learn the labels False and True would take them for the keys 0 and 1.
-        weighs_labels = names_classes(parts.learner)
-        if weighs_labels and (scheme.has_binary_members or (has_many and parts.one_vs_rest)):
+        is_binary = scheme.has_binary_members or (has_many and parts.one_vs_rest)
+        if is_binary and names_classes(parts.learner):
             raise InputError(
                 f"The members of the scheme {name_of(scheme)} each learn one class against "
                 "the rest, so they cannot weight your labels. Give class_weight to the ensemble "
                 "instead, or use the scheme 'adaboost'."
             )
-        is_free = self.multiclass == "auto" and self.combiner is None and not weighs_labels
-        may_fail = scheme.multiclass and scheme.may_fail_on_many_classes(n_rounds is not None)
-        return Settings(
-            n_rounds,
-            self.validation_fraction,
-            self.patience,
-            self.refit,
-            self.callback,
-            tries_both_forms=has_many and is_free and may_fail,
-            combiner_learns=self._combiner_learns(parts, data.classes),
+
+    def chooses_rounds(self, parts: BoostingParts) -> bool:
+        """Return whether held-back rows decide the number of rounds."""
+        return self.n_rounds is None and parts.scheme.max_rounds is None
+
+    def tries_both_forms(self, parts: BoostingParts, n_classes: int) -> bool:
+        """Return whether trials choose between one run for all classes and one for each."""
+        scheme, is_free = parts.scheme, self.multiclass == "auto" and self.combiner is None
+        may_fail = scheme.multiclass and scheme.may_fail_on_many_classes(self.n_rounds is not None)
+        return n_classes > 2 and is_free and may_fail and not names_classes(parts.learner)
+
+    def combiner_learns(self, parts: BoostingParts, task: Task, classes: Array | None) -> bool:
+        """Return whether rows must be held back for the combiner, or refuse an unusable one."""
+        n_rounds = min(self.n_rounds or USUAL_ROUNDS, MAX_ROUNDS)
+        return check_combiner(self.combiner, parts, n_rounds, task, classes)
+
+    def needs_held_rows(self, parts: BoostingParts, n_classes: int) -> bool:
+        """Return whether anything but a combiner is chosen on held-back rows."""
+        searches = self.tries_both_forms(parts, n_classes) or bool(parts.scheme.choices())
+        calibrates = n_classes > 0 and parts.scheme.calibration == "always"
+        return self.chooses_rounds(parts) or searches or calibrates
+
+
+def train_boosting(
+    parts: BoostingParts,
+    settings: BoostingSettings,
+    plan: ValidationPlan,
+    seed: int,
+    earlier: FittedBoosting | None = None,
+) -> TrainingResult:
+    """Boost on rows in memory. A warm start continues the `earlier` model."""
+    data, validation = plan.data, plan.validation
+    if data.classes is not None and parts.scheme.takes_unlabelled:
+        data = _mark_unlabelled(data, parts.scheme)
+        if validation is not None:
+            validation = _mark_unlabelled(validation, parts.scheme)
+            validation = validation.take(np.flatnonzero(validation.y >= 0))
+    parts = parts.for_table(data.table)
+    settings.check(parts, data.n_classes, has_validation=validation is not None)
+    if earlier is not None:
+        _check_warm_start(parts, settings, data, earlier)
+    return BoostingTrainer(parts, settings, ValidationPlan(data, validation), seed, earlier).train()
+
+
+class BoostingTrainer:
+    """Trains one model.
+
+    `held_back` are rows that the caller has already split off. Without them or the user's
+    validation rows, the plan holds some back whenever a step needs them.
+    """
+
+    def __init__(
+        self,
+        parts: BoostingParts,
+        settings: BoostingSettings,
+        plan: ValidationPlan,
+        seed: int,
+        earlier: FittedBoosting | None = None,
+        held_back: Dataset | None = None,
+    ) -> None:
+        self._parts, self._settings, self._plan, self._seed = parts, settings, plan, seed
+        self._data = data = plan.data
+        self._validation, self._backend = plan.validation or held_back, data.table.backend
+        self._earlier = earlier.boosted if earlier else None
+        self._choice = earlier.record.choice if earlier else {}
+        self._n_done = earlier.boosted.n_rounds_run if earlier else 0
+        self._n_rounds = settings.n_rounds or parts.scheme.max_rounds or USUAL_ROUNDS
+        self._n_labelled = int(data.n_rows if data.classes is None else np.sum(data.y >= 0))
+        self._may_split = self._validation is None and not self._backend.limits_memory
+        self._tries_both_forms = settings.tries_both_forms(parts, data.n_classes)
+        self._combiner_learns = settings.combiner_learns(parts, data.task, data.classes)
+        self._stopping: EarlyStopping | None = None  # What chose the number of rounds.
+        self._held_scores: list[HeldOutScores] = []  # Of the last trials, for the calibration.
+        self._shrinkage: Shrinkage | None = None
+        self._shift, self._has_split = 0.0, False
+
+    def train(self) -> TrainingResult:
+        """Search, choose the number of rounds, run the loop, calibrate, and apply the combiner."""
+        if self._earlier is None:
+            self._search()
+        else:
+            parts = replace(self._parts, one_vs_rest=self._earlier.is_one_vs_rest)
+            self._parts = parts.with_choice(self._choice)
+        chooses_rounds = self._chooses_rounds
+        if self._may_split and chooses_rounds and self._refits():
+            self._choose_rounds()
+        elif self._may_split and (chooses_rounds or self._combiner_learns):
+            self._hold_back()
+            chooses_rounds &= self._n_labelled >= TINY_TABLE_ROWS
+        model, history, stop_reason = self._run_loop(chooses_rounds)
+        if model.terms:
+            self._calibrate(model, model.n_rounds_run)
+        else:
+            _start_from_priors(model, self._data)
+        record = RunRecord(self._seed, self._choice, history, self._shift)
+        return self._result(model, record, stop_reason)
+
+    def repeat(self, trial: FittedBoosting) -> TrainingResult:
+        """Train with everything that a fit on fewer rows has chosen."""
+        boosted, record = trial.boosted, trial.record
+        parts = replace(self._parts, one_vs_rest=boosted.is_one_vs_rest)
+        loop = BoostingLoop(parts.with_choice(record.choice), self._data, self._seed)
+        n_rounds = boosted.n_rounds_run if self._chooses_rounds else self._n_rounds
+        reason = run_rounds(loop, n_rounds, None, self._settings.callback)
+        history = _history(loop, None)
+        for name in record.history.keys() - history.keys():
+            history[name] = pd.Series(record.history[name]).reindex(range(loop.n_rounds)).to_numpy()
+        loop.model.calibration = boosted.calibration
+        if not loop.model.terms:
+            _start_from_priors(loop.model, self._data)
+        reason = reason or (BEST_ROUND if self._chooses_rounds else ALL_ROUNDS)
+        return self._result(loop.model, replace(record, history=history), reason)
+
+    def _run_loop(self, chooses_rounds: bool) -> tuple[BoostedModel, dict[str, Array], str]:
+        """Return the model at its best round, the history of all rounds, and why they ended."""
+        settings, n_rounds, stopping = self._settings, self._n_rounds, None
+        usual_reason = ALL_ROUNDS if self._stopping is None else BEST_ROUND
+        loop = BoostingLoop(self._parts, self._data, self._seed, self._earlier)
+        # Rows that were held back for a combiner do not end a run of a given number of rounds.
+        if self._validation is not None and (chooses_rounds or self._plan.validation is not None):
+            self._stopping = stopping = EarlyStopping(
+                [(loop, self._validation)],
+                self._data.metric,
+                settings.patience,
+                self._backend,
+                ignores_tiny_progress=self._may_split,
+                extends_patience=False,
+            )
+            n_rounds = self._n_done + MAX_AUTO_ROUNDS if chooses_rounds else n_rounds
+        reason = run_rounds(loop, n_rounds, stopping, settings.callback) or usual_reason
+        history = _history(loop, self._stopping)
+        if stopping and stopping.best_n_rounds < loop.n_rounds:
+            loop.model.cut_back(stopping.best_n_rounds)
+        return loop.model, history, reason
+
+    def _result(self, boosted: BoostedModel, record: RunRecord, stop_reason: str) -> TrainingResult:
+        attributes = {"stop_reason_": stop_reason}
+        if self._plan.validation is not None:
+            attributes["validation_split_"] = GIVEN_ROWS
+        elif self._has_split:
+            attributes["validation_split_"] = self._plan.describe()
+        rows = None if self._validation is None else DatasetReference(self._validation)
+        split = attributes.get("validation_split_", "held-out rows")
+        held_out = ValidationRows(rows, split, advice=HELD_OUT_ADVICE)
+        model = FittedBoosting(boosted.shifted(record.shift), record, self._data.table.schema)
+        model = model.with_combiner(self._settings.combiner, held_out)
+        if self._settings.combiner is None:
+            model = model.with_shrinkage(self._shrinkage)
+        return TrainingResult(model, attributes, held_out)
+
+    @property
+    def _chooses_rounds(self) -> bool:
+        return self._settings.chooses_rounds(self._parts)
+
+    def _trials(
+        self, least_rows: int, fraction: float, enough: int = ENOUGH_HELD_ROWS
+    ) -> TrialRuns:
+        sides = [] if self._validation is None else [(self._data, self._validation)]
+        if (
+            not sides
+            and self._may_split
+            and min(self._n_labelled, self._plan.n_distinct) >= least_rows
+        ):
+            sides = self._plan.trials(fraction, np.random.default_rng(self._seed), enough)
+            self._has_split |= bool(sides)
+        return TrialRuns(sides, self._seed, self._backend)
+
+    def _search(self) -> None:
+        """Choose the multiclass form, and the scheme's "auto" parameters."""
+        parts, tries_both = self._parts, self._tries_both_forms
+        if not (tries_both or parts.scheme.choices()):
+            return
+        trials = self._trials(TINY_TABLE_ROWS, SEARCH_FRACTION, SEARCH_ROWS)
+        if tries_both and trials.sides:
+            parts = replace(
+                parts, one_vs_rest=is_better_against_rest(parts, trials, self._n_rounds)
+            )
+        moves_labels = self._is_calibrated and self._may_move_labels
+        priors = _priors(self._data) if moves_labels and self._data.metric is None else None
+        self._choice, models = choose_parameters(
+            parts, trials, self._n_rounds, self._data.metric, priors
         )
+        self._parts = parts.with_choice(self._choice)
+        self._keep_scores(models)
 
-    def _warn_if_constant(self) -> None:
-        if not self.model_.terms:
-            warnings.warn(
-                f"Boosting kept no member, because {self.stop_reason_}, so it predicts a "
-                "constant. A stronger learner, such as a deeper tree, may work.",
-                stacklevel=2,
-            )
+    def _refits(self) -> bool:
+        """Return whether to learn from all rows. A tiny table has none to spare."""
+        refit = self._settings.refit
+        refit = self._plan.times is not None if refit == "auto" else refit
+        return (refit or self._n_labelled < TINY_TABLE_ROWS) and not self._combiner_learns
 
-    def _check_warm_start(self, scheme: Scheme, data: Dataset, earlier: Additive) -> None:
-        n_done, fault = max(map(len, earlier.notes)), None
-        if repr(scheme) != repr(earlier.schemes[0]):
-            fault = "the scheme has changed"
-        elif not np.array_equal(data.classes, earlier.classes):  # type: ignore[arg-type]
-            fault = "the classes have changed"
-        elif self.n_estimators != "auto" and self.n_estimators < n_done:
-            fault = f"n_estimators is below the {n_done} rounds that were run"
-        if fault:
-            raise InputError(f"warm_start cannot go on: {fault}. Undo that, or fit afresh.")
-        if self.n_estimators == n_done:
-            warnings.warn(
-                f"warm_start adds no round, as n_estimators={n_done} were run already. Raise it, "
-                'or set it to "auto".',
-                stacklevel=2,
+    def _choose_rounds(self) -> None:
+        settings = self._settings
+        is_brief = settings.refit is not True and self._plan.times is None
+        enough = BRIEF_TRIAL_ROWS if is_brief else ENOUGH_HELD_ROWS
+        trials = self._trials(LEAST_TRIAL_ROWS, settings.validation_fraction, enough)
+        if trials.sides:
+            self._stopping, models = trials.stop_early(
+                self._parts, settings.patience, self._n_done + MAX_AUTO_ROUNDS, self._earlier
             )
+            self._n_rounds = self._stopping.best_n_rounds or self._n_rounds
+            self._keep_scores(models)
+        else:
+            self._n_rounds += self._n_done
+
+    def _hold_back(self) -> None:
+        rng = np.random.default_rng(self._seed)
+        split = self._plan.hold_back(self._settings.validation_fraction, rng)
+        if sides := self._plan.sides(split, rebin=True):
+            (self._data, self._validation), self._has_split = sides, True
+
+    @property
+    def _is_calibrated(self) -> bool:
+        scheme = self._parts.scheme
+        when = scheme.calibration
+        # By a metric of ranks, the run may end long before the scale of the score is right.
+        if when == "never" and self._is_scored_by_rank:
+            when = "auto"
+        is_due = self._chooses_rounds if when == "auto" else when != "never"
+        if self._data.classes is None:  # A metric has scored the predictions as they are.
+            can_adjust = scheme.combiner is not None or scheme.fitted_loss is not None
+            return is_due and can_adjust and self._data.metric is None
+        return is_due and scheme.combiner is None
+
+    @property
+    def _may_move_labels(self) -> bool:
+        """Not if the rounds are given, as in the paper, or if a metric has scored those labels."""
+        is_free = self._data.metric is None or self._is_scored_by_rank
+        return self._settings.n_rounds is None and is_free
+
+    @property
+    def _is_scored_by_rank(self) -> bool:
+        metric = self._data.metric
+        return self._data.n_classes == 2 and metric is not None and metric.only_ranks
+
+    def _keep_scores(self, models: list[Trial]) -> None:
+        if self._is_calibrated:
+            self._held_scores = [scores for trial in models for scores in trial.scores()]
+
+    def _calibrate(self, model: BoostedModel, n_rounds: int) -> None:
+        if self._earlier is not None and n_rounds == self._n_done:
+            model.calibration = self._earlier.calibration
+            return
+        if not self._is_calibrated:
+            return
+        size = vote_size(model, self._data)
+        if self._validation is not None:
+            self._keep_scores([Trial(model, self._validation, self._backend, size)])
+        elif self._parts.scheme.calibration == "training" and not self._backend.limits_memory:
+            self._keep_scores([Trial(model, self._data, self._backend, size)])
+        elif not self._held_scores:
+            trials = self._trials(LEAST_TRIAL_ROWS, self._settings.validation_fraction)
+            self._keep_scores(trials.run(self._parts, n_rounds))
+        if not self._held_scores:
+            return
+        if self._data.classes is not None:
+            was_chosen = self._stopping is not None or bool(self._choice)
+            keeps_labels = not (was_chosen and self._may_move_labels)
+            held = [trial._replace(scores=trial.scores * size) for trial in self._held_scores]
+            priors = _priors(self._data)
+            model.calibration = best_calibration(held, model.scheme_link, priors, keeps_labels)
+        elif (loss := model.schemes[0].fitted_loss) is not None:
+            self._shift = best_shift(self._held_scores, loss)
+        else:
+            scores, y, weight = pooled(self._held_scores)
+            self._shrinkage = fit_shrinkage(scores[:, 0], y, weight, best_constant(y, weight, 0))
+
+
+def _history(loop: BoostingLoop, stopping: EarlyStopping | None) -> dict[str, Array]:
+    rounds = [loop.notes_of(number) for number in range(loop.n_rounds)]
+    if stopping is not None:
+        for notes, score in zip(rounds, stopping.curve, strict=False):
+            notes[f"validation_{stopping.metric.name}"] = score
+    names = dict.fromkeys(name for notes in rounds for name in notes)
+    return {name: np.array([notes.get(name, np.nan) for notes in rounds]) for name in names}
+
+
+def _priors(data: Dataset) -> Array:
+    here = np.bincount(data.y + 1, data.weight, data.n_classes + 1)[1:]
+    totals = np.sum(data.table.backend.all_gather(here), axis=0)
+    return np.asarray(totals / totals.sum())
+
+
+def _start_from_priors(model: BoostedModel, data: Dataset) -> None:
+    """Give a model without members the score that its link turns into the class priors."""
+    if data.classes is None:
+        return
+    priors = _priors(data)
+
+    def distance(start: Array) -> float:
+        return float(((np.sqrt(model.link(start[None])[0]) - np.sqrt(priors)) ** 2).sum())
+
+    model.start = optimize.minimize(distance, model.start, jac="3-point", tol=1e-12).x
+
+
+def _check_warm_start(
+    parts: BoostingParts, settings: BoostingSettings, data: Dataset, earlier: FittedBoosting
+) -> None:
+    boosted, problem = earlier.boosted, None
+    n_done = boosted.n_rounds_run
+    if repr(parts.with_choice(earlier.record.choice).scheme) != repr(boosted.schemes[0]):
+        problem = "the scheme has changed"
+    elif not np.array_equal(data.classes, boosted.classes):  # type: ignore[arg-type]
+        problem = "the classes have changed"
+    elif settings.n_rounds is not None and settings.n_rounds < n_done:
+        problem = f"n_estimators is below the {n_done} rounds that were run"
+    if problem:
+        raise InputError(f"warm_start cannot go on: {problem}. Undo that, or fit afresh.")
+    if settings.n_rounds == n_done:
+        warnings.warn(
+            f"warm_start adds no round, as n_estimators={n_done} were run already. Raise it, "
+            'or set it to "auto".',
+            stacklevel=2,
+        )
 
 
 def _mark_unlabelled(data: Dataset, scheme: Scheme) -> Dataset:
     """For a scheme that takes them, turn the class -1 into rows without a class."""
-    if data.classes is None or not scheme.takes_unlabelled:
-        return data
+    assert data.classes is not None
     is_class = np.array([label not in (-1, "-1") for label in data.classes.tolist()])
     if is_class.sum() < 2:
         raise InputError(

@@ -1,74 +1,109 @@
-"""The cascade as a scikit-learn estimator, and the loop that adds its stages."""
+"""The cascade as a scikit-learn estimator."""
 
-import warnings
-from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from ensemble_core.contracts.learner import Classifier
+from ensemble_core.contracts.part import (
+    Count,
+    Fraction,
+    LearnerSpec,
+    Positive,
+    SchemeSpec,
+    Seed,
+    Share,
+    explains_keywords,
+)
+from ensemble_core.data.batches import Batch
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.table import Table
 from ensemble_core.data.targets import Task
+from ensemble_core.ensembles import docstrings
 from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs
-from ensemble_core.ensembles.boosting.assembly import assemble
-from ensemble_core.ensembles.boosting.calibration import HeldScores
-from ensemble_core.ensembles.boosting.fitting import LEAST_TRIAL_ROWS
-from ensemble_core.ensembles.boosting.loop import Assembly, Loop
-from ensemble_core.ensembles.cascade.calibration import fit_curve
-from ensemble_core.ensembles.cascade.growing import balanced, grow_stage, split_for_thresholds
-from ensemble_core.ensembles.cascade.stages import Stage, Stages
-from ensemble_core.ensembles.preprocessing import suited
-from ensemble_core.parts.learner import Classifier
-from ensemble_core.parts.links import probabilities
-from ensemble_core.parts.part import Count, Fraction, LearnerSpec, Positive, SchemeSpec, Seed, Share
-from ensemble_core.parts.specs import name_of
+from ensemble_core.ensembles.boosting.parts import BoostingParts, resolve_parts
+from ensemble_core.ensembles.cascade.model import CascadeModel
+from ensemble_core.ensembles.cascade.training import CascadeSettings, train_cascade
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
-from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.runtime.threads import thread_limit
-from ensemble_core.validation.given import GIVEN_ROWS, given_rows
-from ensemble_core.validation.plan import ENOUGH_HELD_ROWS, ValidationPlan
+from ensemble_core.specs.resolve import name_of
+from ensemble_core.validation.plan import GivenRows, given_rows
 from ensemble_core.validation.time_order import TimeSpec
 
-TRIAL_FRACTION = 0.2
 
+class CascadeClassifier(Ensemble, Classifier):
+    __doc__ = f"""Finds a rare class cheaply: the first, small stages reject most other rows.
 
-class CascadeClassifier(Classifier, Ensemble):
-    """Finds a rare class cheaply: most other rows are turned away by the first, small stages.
+    Each stage is a boosted model with a threshold. A row is positive only if it passes them all.
 
-    A row is positive only if it passes every stage.
+    Parameters
+    ----------
+    learner : str, dict or estimator, default="stump"
+        What fits each member.
+    scheme : str, dict or Scheme, default="gentleboost"
+        How each stage is boosted.
+    n_stages : int, default=10
+        The largest number of stages.
+    detection_rate : float, default=0.99
+        The share of the positives that reach a stage which it must let through.
+    false_positive_rate : float, default=0.5
+        A stage grows until at most this share of the negatives pass it.
+    goal : float, default=0.0
+        The overall false-positive rate at which no more stages are added.
+    max_members : int, default=200
+        The largest number of rounds in a stage.
+    max_negatives : int, optional
+        The most negatives that a stage trains on. Later stages draw on the rest. By default, all.
+    positive : label, optional
+        The class to detect. By default, the rarer one.
+    learning_rate : float, optional
+        Scales each member. By default, the scheme chooses it.
+    time : str, bool or "auto", default="auto"
+        The column that orders the rows in time, True if they are in order as given, or False to
+        split them at random. "auto" takes a date column that the rows are sorted by.
+    validation_fraction : float, default=0.3
+        The share of the rows that sets the thresholds, unless `fit` gets `X_val`.
+    class_weight : dict or "balanced", optional
+        A weight for each label. The share of the positives that a stage may miss is divided by
+        their weight relative to the negatives'.
+    {docstrings.RUNNING}
 
-    Args:
-        learner: What fits each member.
-        scheme: How each stage is boosted.
-        n_stages: The most stages.
-        detection_rate: The share of the positives reaching a stage that it must let through.
-        false_positive_rate: A stage grows until at most this share of the negatives pass.
-        goal: The overall false-positive rate at which no more stages are added.
-        max_members: The most rounds in a stage.
-        max_negatives: The most negatives that a stage trains on. The rest are a pool, from
-            which later stages are topped up. None for all.
-        positive: The label to detect; None for the rarer.
-        learning_rate: Scales each member; None for the scheme's default.
-        time: The column that orders the rows in time, True if they are in order as given, or
-            False. "auto" takes a date column that the rows are sorted by.
-        validation_fraction: The share of rows that sets the thresholds, unless `fit` gets `X_val`.
-        class_weight: Maps labels to weights. The share of positives that a stage may miss is
-            divided by their weight over the negatives'.
-        n_jobs: The number of threads; None for all the cores that this process may use.
-        random_state: The seed.
-        verbose: Whether to show a progress bar.
+    Attributes
+    ----------
+    positive_ : label
+        The class that is detected.
+    stages_ : DataFrame
+        A row for each stage: its number of members, its threshold, and its rates on the validation
+        rows that reached it.
+    stop_reason_ : str
+        Why no further stage was added.
+    combiner_ : None
+        A cascade has no combiner.
+    {docstrings.CLASSES}
+    {docstrings.ATTRIBUTES}
 
-    Attributes:
-        positive_: The label that is detected.
-        stop_reason_: Why no further stage was added.
+    References
+    ----------
+    Viola and Jones (2001), "Rapid object detection using a boosted cascade of simple features".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from ensemble_core import CascadeClassifier
+    >>> X, y = make_classification(5_000, weights=[0.95], class_sep=2, random_state=0)
+    >>> model = CascadeClassifier(n_stages=3, random_state=0).fit(X, y)
+    >>> int(model.positive_), len(model.stages_) <= 3
+    (1, True)
     """
 
     predicts_likeliest = False
-    curve_: Array | None = None
+    reads_sparse = False
 
+    model_: CascadeModel
+
+    @explains_keywords
     def __init__(
         self,
         learner: LearnerSpec = "stump",
@@ -106,6 +141,7 @@ class CascadeClassifier(Classifier, Ensemble):
         self.random_state = random_state
         self.verbose = verbose
 
+    @explains_keywords
     def fit(
         self,
         X: Any,
@@ -121,160 +157,35 @@ class CascadeClassifier(Classifier, Ensemble):
         """Fit to a table X and its labels y, setting thresholds on `X_val` and `y_val` if given."""
         self.check_parameters()
         given = given_rows(X_val, y_val, sample_weight_val, groups_val, groups)
-        return self._fit_in_memory(X, y, sample_weight, groups, given)
+        return self._fit_in_memory(Batch(X, y, sample_weight, groups), given)
 
-    def check_parts(self, task: Task) -> None:
-        self._assemble()
-
-    def decision_function(self, X: Any) -> Array:
-        """Return a score, above 0 for the second class, that orders rows by how far they got."""
-        return self.conform(X).map_rows(self._scores)
-
-    def predict_prepared(self, table: Table) -> Array:
-        if self.curve_ is None:
-            return probabilities(self._scores(table))
-        second = np.interp(self._scores(table), *self.curve_)
-        return np.column_stack([1 - second, second])
-
-    def predict(self, X: Any) -> Array:
-        """Return each row's label."""
-        is_second = self.decision_function(X) > 0
-        return np.asarray(self.classes_.take(is_second.view(np.int8)))
-
-    def stages_passed(self, X: Any) -> Array:
-        """Return how many stages each row passes."""
-        n_failed = -np.floor(self.cascade_.sign * self.decision_function(X)).astype(np.intp)
-        return np.asarray(np.maximum(len(self.cascade_.stages) - n_failed, 0))
-
-    @property
-    def stages_(self) -> pd.DataFrame:
-        """A row for each stage: its members, its threshold and its rates on the validation rows."""
-        rows = [
-            (len(s.model.counted), s.threshold, s.detection_rate, s.false_positive_rate)
-            for s in self.cascade_.stages
-        ]
-        columns = ["members", "threshold", "detection_rate", "false_positive_rate"]
-        return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="stage"), columns)
-
-    @property
-    def estimators_(self) -> list[Any]:
-        """The members of all stages, in order."""
-        return [term.member for stage in self.cascade_.stages for term in stage.model.counted]
-
-    @property
-    def estimator_weights_(self) -> Array:
-        """Each member's coefficient within its stage."""
-        return np.array(
-            [t.coefficient for stage in self.cascade_.stages for t in stage.model.counted]
+    def _fit(self, data: Dataset, given: GivenRows | None) -> Self:
+        parts = self._resolve_parts()
+        # The stages balance the classes anyway, so class weights act through the detection rate.
+        plan = self._plan_validation(data, given, class_weight=None)
+        positive = self._find_positive(plan.data)
+        settings = CascadeSettings(
+            positive,
+            self.n_stages,
+            self._detection_rate(plan.data, positive),
+            self.false_positive_rate,
+            self.goal,
+            self.max_members,
+            self.max_negatives,
+            self.validation_fraction,
         )
+        with self._training():
+            result = train_cascade(parts, settings, plan, self._seed())
+        return self._keep(result, data.table.schema, data.classes)
 
-    @property
-    def feature_importances_(self) -> Array:
-        """The mean of the stages' importances."""
-        total = np.zeros(self.n_features_in_)
-        for stage in self.cascade_.stages:
-            total += stage.model.importances(stage.model.counted, len(total))
-        return total / (total.sum() or 1)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
-    def _class_weighted(self, data: Dataset) -> Dataset:
-        return data  # Stages balance the classes anyway; see `_detection_rate`.
-
-    def _detection_rate(self, data: Dataset, positive: int) -> float:
-        """Return the rate at which a stage must detect, given what class weights make of a miss."""
-        weighted = data.with_class_weight(self.class_weight)
-        after, before = (np.bincount(own.y, own.weight, 2) for own in (weighted, data))
-        factors = np.maximum(after, 1e-100) / np.maximum(before, 1e-100)
-        leniency = float(factors[1 - positive] / factors[positive])
-        return max(0.0, 1 - (1 - self.detection_rate) * leniency)
-
-    def _assemble(self) -> Assembly:
-        parts = assemble(self.learner, self.scheme, None, self.learning_rate, "classification")
+    def _resolve_parts(self) -> BoostingParts:
+        parts = resolve_parts("classification", self.learner, self.scheme, rate=self.learning_rate)
         if parts.scheme.revises:
             raise InputError(
                 f"A stage is grown by adding members, but the scheme {name_of(parts.scheme)} "
                 "revises earlier ones. Use a scheme such as 'gentleboost' or 'adaboost'."
             )
         return parts
-
-    def _learn(self, data: Dataset, validation: Dataset | None) -> None:
-        seed, positive, plan = self._root_seed(), self._find_positive(data), ValidationPlan(data)
-        rng, rate = np.random.default_rng(seed), self._detection_rate(data, positive)
-        assert data.classes is not None
-        self.positive_ = data.classes[positive]
-        self.prior_ = float(np.average(data.y, weights=data.weight))
-        self.validation_split_ = GIVEN_ROWS if validation else plan.describe()
-        may_try = validation is None and data.n_rows >= LEAST_TRIAL_ROWS
-        if validation is None:
-            data, validation = split_for_thresholds(plan, self.validation_fraction, rng)
-        elif not np.ptp(validation.y):
-            raise InputError("y_val has one class, but the stages' rates need rows of both.")
-        if validation is data:
-            self.validation_split_ = "the training rows"
-        held = []
-        # Stages are chosen to suit the validation rows, which on few of them would show.
-        is_flattered = validation.n_rows < ENOUGH_HELD_ROWS
-        for train, rows in plan.trials(TRIAL_FRACTION, rng) if is_flattered and may_try else ():
-            if np.ptp(train.y):
-                sides = split_for_thresholds(ValidationPlan(train), self.validation_fraction, rng)
-                self._add_stages(*sides, positive, rate, seed, rng)
-                held.append(self._held_scores(rows))
-        self._add_stages(data, validation, positive, rate, seed, rng)
-        if not self.cascade_.stages:
-            warnings.warn(
-                "No stage could turn a negative away, so the cascade predicts the commoner class. "
-                "A stronger learner or a lower detection_rate may work.",
-                stacklevel=2,
-            )
-        else:
-            held = held or [self._held_scores(validation)]
-            self.curve_ = fit_curve(held, self.prior_, len(self.cascade_.stages))
-
-    def _held_scores(self, rows: Dataset) -> HeldScores:
-        return HeldScores(rows.table.map_rows(self._scores)[:, None], rows.y, rows.weight)
-
-    def _add_stages(
-        self,
-        data: Dataset,
-        validation: Dataset,
-        positive: int,
-        detection_rate: float,
-        seed: int,
-        rng: np.random.Generator,
-    ) -> None:
-        parts, rates = self._assemble(), (detection_rate, self.false_positive_rate)
-        parts = replace(parts, learner=suited(parts.learner, self.learner, data.table))
-        stages: list[Stage] = []
-        self.cascade_ = cascade = Stages(stages, 2.0 * positive - 1)
-        self.stop_reason_, overall = "all stages were added", 1.0
-        with progress_steps("Adding stages", self.n_stages) as step_done:
-            while len(stages) < self.n_stages:
-                rows = balanced(data, positive, self.max_negatives, rng)
-                loop = Loop(parts, rows, seed + len(stages))
-                stage = grow_stage(loop, validation, positive, *rates, self.max_members)
-                if stage is None or stage.false_positive_rate == 1:
-                    self.stop_reason_ = "a stage turned no negative away"
-                    break
-                stages.append(stage)
-                step_done()
-                if (overall := overall * stage.false_positive_rate) <= self.goal:
-                    self.stop_reason_ = "the goal was reached"
-                    break
-                if stage.false_positive_rate > self.false_positive_rate:
-                    self.stop_reason_ = "a stage could not reach false_positive_rate"
-                    break
-                passes, is_met = (
-                    cascade.surplus(stage, own.table) >= 0 for own in (data, validation)
-                )
-                data = data.take(np.flatnonzero(passes | (data.y == positive)))
-                validation = validation.take(np.flatnonzero(is_met))
-                if not np.ptp(data.y):
-                    self.stop_reason_ = "no negatives were left to train on"
-                    break
 
     def _find_positive(self, data: Dataset) -> int:
         assert data.classes is not None
@@ -291,9 +202,46 @@ class CascadeClassifier(Classifier, Ensemble):
             raise InputError(f"positive is {self.positive!r}, which is not a class. {hint}")
         return int(labels.index(self.positive))
 
-    def _scores(self, table: Table) -> Array:
-        if not self.cascade_.stages:
-            return np.full(table.n_rows, np.arctanh(np.clip(2 * self.prior_ - 1, -0.999, 0.999)))
+    def _detection_rate(self, data: Dataset, positive: int) -> float:
+        """Return the rate that each stage must detect, after applying the class weights."""
+        weighted = data.with_class_weight(self.class_weight)
+        after, before = (np.bincount(rows.y, rows.weight, 2) for rows in (weighted, data))
+        factors = np.maximum(after, 1e-100) / np.maximum(before, 1e-100)
+        leniency = float(factors[1 - positive] / factors[positive])
+        return max(0.0, 1 - (1 - self.detection_rate) * leniency)
+
+    def check_parts(self, task: Task) -> None:
+        self._resolve_parts()
+
+    def learner_task(self, task: Task) -> Task | None:
+        return self._resolve_parts().learner_task
+
+    def decision_function(self, X: Any) -> Array:
+        """Return a score, above 0 for the second class, that orders rows by how far they got."""
+        table = self.conform(X)
         with thread_limit(self.n_jobs):
-            scores = self.cascade_.progress(table)
-        return scores if self.cascade_.sign > 0 else -scores
+            return table.map_rows(self.model_.decision)
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's label."""
+        is_second = self.decision_function(X) > 0
+        return np.asarray(self.classes_.take(is_second.view(np.int8)))
+
+    def stages_passed(self, X: Any) -> Array:
+        """Return how many stages each row passes."""
+        n_failed = -np.floor(self.decision_function(X) * self.model_.sign).astype(np.intp)
+        return np.asarray(np.maximum(len(self.model_.stages) - n_failed, 0))
+
+    @property
+    def stages_(self) -> pd.DataFrame:
+        rows = [
+            (len(s.model.counted), s.threshold, s.detection_rate, s.false_positive_rate)
+            for s in self.model_.stages
+        ]
+        columns = ["members", "threshold", "detection_rate", "false_positive_rate"]
+        return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="stage"), columns)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,1 +1,1 @@
-"""The committee recipe: its estimators, each member's seat, and its size for a table."""
+"""Committees: different learners on the same rows, joined by a combiner."""

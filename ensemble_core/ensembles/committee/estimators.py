@@ -1,95 +1,94 @@
-"""Committees: different learners on the same rows, joined by a combiner."""
+"""Committees as scikit-learn estimators: different learners, joined by a combiner."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Literal, Self
 
-import numpy as np
+import pandas as pd
 
-from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.targets import Task
-from ensemble_core.ensembles.base import ClassWeight, Jobs
-from ensemble_core.ensembles.blend import Blend, choose_combiner, must_learn
-from ensemble_core.ensembles.combining import Combining
-from ensemble_core.ensembles.committee.seating import columns_for
-from ensemble_core.ensembles.committee.shared_loss import as_metric, with_loss
-from ensemble_core.ensembles.committee.sizing import (
-    Limits,
-    check_cv,
-    choose_splits,
-    is_explicit,
-    needs_refit,
-    within_limits,
-)
-from ensemble_core.ensembles.held_out.comparison import cross_fit
-from ensemble_core.ensembles.held_out.folds import Seat, Trained, join_folds, train_seats
-from ensemble_core.ensembles.held_out.predictions import Predictions
-from ensemble_core.ensembles.held_out.sheet import check_new_name
-from ensemble_core.ensembles.members import richest_output, roster_of
-from ensemble_core.ensembles.panel import ask_members
-from ensemble_core.ensembles.preprocessing import suited
-from ensemble_core.ensembles.recombining import Rejecting, ask_all, labelled
-from ensemble_core.ensembles.shrinkage import Shrinkage, best_constant, fit_shrinkage
-from ensemble_core.parts.combiner import STAND_IN_CLASSES, Combiner
-from ensemble_core.parts.learner import Regressor
-from ensemble_core.parts.part import (
+from ensemble_core.contracts.combiner import STAND_IN_CLASSES
+from ensemble_core.contracts.learner import Classifier, Regressor
+from ensemble_core.contracts.part import (
     CombinerSpec,
     LossSpec,
     MembersSpec,
     Positive,
     Seed,
+    explains_keywords,
     named_specs,
 )
-from ensemble_core.parts.specs import name_of, resolve
-from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.deadline import time_limit
-from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.data.batches import Batch
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.targets import Task
+from ensemble_core.ensembles import docstrings
+from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs, restrict_tags
+from ensemble_core.ensembles.combining import choose_combiner
+from ensemble_core.ensembles.committee.parts import Columns, Limits, resolve_members, within_limits
+from ensemble_core.ensembles.committee.splits import check_cv, is_explicit
+from ensemble_core.ensembles.committee.training import HELD_OUT_ADVICE, CommitteeTrainer
+from ensemble_core.ensembles.held_out.outputs import check_new_name
+from ensemble_core.ensembles.held_out.sources import HeldOut
+from ensemble_core.ensembles.members import Member, roster_of
+from ensemble_core.ensembles.model import CombinedModel, TrainingResult, recombine
+from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import thread_limit
-from ensemble_core.validation.given import GIVEN_ROWS, given_rows
+from ensemble_core.specs.resolve import name_of
 from ensemble_core.validation.metrics import MetricSpec
-from ensemble_core.validation.plan import SMALL_TABLE_ROWS, ValidationPlan
-from ensemble_core.validation.splits import Split
-from ensemble_core.validation.time_order import TimeSpec, with_timeline
+from ensemble_core.validation.plan import GivenRows, given_rows
+from ensemble_core.validation.time_order import TimeSpec
 
-Columns = dict[str, list[str] | list[int]] | None
+_PARAMETERS = """members : dict or list
+        A `{name: learner}` mapping, a list of learners, or a list of (name, learner) pairs. Each
+        learner is a name, a `{"use": name, ...}` table or an estimator. One that is wrapped in
+        scikit-learn's `FrozenEstimator` is used as it is.
+    combiner : str, dict or Combiner, optional
+        Joins the members. The default is "average" for numbers and "soft" for classes, or
+        "plurality" if a member has no probabilities.
+    cv : int, "auto", splitter or list of (train, test), optional
+        The folds for the out-of-fold outputs. By default there are five if the combiner learns,
+        and otherwise none. "auto" is ten folds on a small table and otherwise five, of which a
+        large table uses only as many as hold out 10,000 rows.
+    shuffle : bool, optional
+        Whether a number of folds splits the rows at random. By default it does unless `cv` is
+        given, which then means what it does in scikit-learn.
+    time : str, bool or "auto", default="auto"
+        The column that orders the rows in time, True if they are in order as given, or False to
+        split them at random. "auto" takes a date column that the rows are sorted by, unless `cv`
+        or `shuffle` says how to split them.
+    metric : str or callable, optional
+        What the members stop on, the combiner optimises and comparisons show: the name of a
+        scikit-learn scorer, a scorer, or a function `(y_true, y_pred)`.
+    loss : str, dict, Loss or callable, optional
+        The loss that every member fits. Only boosting can, by itself or inside another learner.
+    refit : bool or "auto", default=True
+        Whether each member is fitted again on all rows. If False, its fold models are averaged,
+        except for a member without probabilities. "auto" averages them if each fold leaves out no
+        more than about a tenth of the rows.
+    columns : dict, optional
+        For some members' names, the names or positions of the columns that they see.
+    limits : dict, optional
+        For some members' names, the tables on which they take part: a `min_` or `max_` of `rows`,
+        `cells`, `classes` (0 in regression) or `levels` (the most categories in one column).
+    time_budget : float, optional
+        The seconds to spend on the members. They are then trained in order, those that can stop
+        early do so, and those for which no time is left are dropped."""
+
+_REFERENCES = """Wolpert (1992), "Stacked generalization".
+
+    Kittler, Hatef, Duin and Matas (1998), "On combining classifiers".
+    """.rstrip()
 
 
-class Committee(Combining):
-    """Fits each member to the same rows, and a combiner to their out-of-fold outputs.
-
-    Args:
-        members: A `{name: part}` mapping, a list of parts, or a list of pairs. A member in a
-            `FrozenEstimator` is used as it is.
-        combiner: By default `average`, `soft`, or `plurality` if a member has no probabilities.
-        cv: A number of folds, a scikit-learn splitter or a list of splits. By default, five
-            folds if the combiner learns and none otherwise. "auto" is ten folds on a small
-            table and else five, of which a large table uses only as many as hold out 10,000 rows.
-        shuffle: Whether a number of folds deals the rows at random. By default it does unless
-            `cv` is given, which then means what it does in scikit-learn.
-        time: The column that orders the rows in time, True if they are in order as given, or
-            False. "auto" takes a date column that the rows are sorted by, unless `cv` or `shuffle`
-            says how to split them.
-        metric: What the members stop on, the combiner optimises and comparisons show.
-        loss: What every member fits. Only boosting can, by itself or inside another learner.
-        refit: Fit each member again on all rows. If False, average its fold models instead;
-            a member without probabilities is refitted all the same. "auto" averages if the
-            folds leave out no more than about a tenth of the rows.
-        columns: For some members' names, the names or positions of the columns that they see.
-        limits: For some members' names, the tables on which they take part: a `min_` or `max_`
-            of `rows`, `cells`, `classes` (0 in regression) or `levels` (of the largest column).
-        time_budget: The seconds to spend on the members. They are then trained in order, those
-            that can stop early do so, and those that time does not reach are left out.
-        n_jobs: The threads that members and folds share; by default, every usable core.
-        random_state: Seeds the folds, and each member that has no seed of its own.
-        verbose: Show progress.
-    """
+class Committee(Ensemble):
+    """Base of `CommitteeClassifier` and `CommitteeRegressor`."""
 
     example = {"members": ["linear", "tree"]}
-    _how_to_get_outputs = (
-        "Fit with cv=5 to keep out-of-fold outputs, or pass rows X and y that no member was "
-        "trained on."
-    )
 
+    model_: CombinedModel
+    _held_out = HeldOut(advice=HELD_OUT_ADVICE)
+
+    @explains_keywords
     def __init__(
         self,
         members: MembersSpec,
@@ -123,6 +122,7 @@ class Committee(Combining):
         self.random_state = random_state
         self.verbose = verbose
 
+    @explains_keywords
     def fit(
         self,
         X: Any,
@@ -140,7 +140,58 @@ class Committee(Combining):
         given = given_rows(X_val, y_val, sample_weight_val, groups_val, groups)
         if given and is_explicit(self.cv, None):
             raise InputError("X_val takes the place of the folds, so leave cv out, or X_val.")
-        return self._fit_in_memory(X, y, sample_weight, groups, given)
+        return self._fit_in_memory(Batch(X, y, sample_weight, groups), given)
+
+    def _fit(self, data: Dataset, given: GivenRows | None) -> Self:
+        learners = within_limits(self._resolve_members(data.task), self.limits, data)
+        plan = self._plan_validation(data, given)
+        with self._training():
+            result = self._trainer(learners).train(plan)
+        return self._keep(result, data.table.schema, data.classes)
+
+    def with_member(
+        self, name: str, learner: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
+        """Return a committee with one more member. Only that one is trained, on the same rows."""
+        model: CombinedModel = self._fitted()
+        check_new_name(name, model.names)
+        specs, larger = named_specs(self.members), copy.copy(self)
+        larger.members = {kept: specs[kept] for kept in model.names} | {name: learner}
+        larger.columns = {k: v for k, v in (self.columns or {}).items() if k in larger.members}
+        larger.limits = {k: v for k, v in (self.limits or {}).items() if k in model.names}
+        trainer = larger._trainer(larger._resolve_members(self.tasks[0]))
+        if y is None:
+            raise InputError("A new member needs the target y of the training rows.")
+        data = self._further_rows(X, y, sample_weight, groups)
+        plan = self._plan_validation(data, None, time=False if trainer.ignores_time else self.time)
+        outputs = self._held_out.find(model.members(), model.roster(), labels_only=False)
+        with self._training():
+            result = trainer.add_member(name, len(specs), model, outputs, plan.data)
+        larger.model_ = replace(
+            result.model, is_selected=model.is_selected or result.model.is_selected
+        )
+        larger._held_out = result.held_out or self._held_out
+        return larger
+
+    def _resolve_members(self, task: Task) -> dict[str, Any]:
+        return resolve_members(
+            named_specs(self.members), task, self.loss, self.columns, self.limits
+        )
+
+    def _trainer(self, learners: dict[str, Any]) -> CommitteeTrainer:
+        return CommitteeTrainer(
+            learners,
+            named_specs(self.members),
+            self.combiner,
+            self.columns,
+            self.cv,
+            self.shuffle,
+            ignores_time=self.time == "auto" and is_explicit(self.cv, self.shuffle),
+            refit=self.refit,
+            time_budget=self.time_budget,
+            seed=self._seed(),
+            average=_average_of_folds,
+        )
 
     def check_parameters(self) -> None:
         if isinstance(self.cv, Iterator):  # It could be neither copied nor used again.
@@ -149,7 +200,8 @@ class Committee(Combining):
 
     def check_parts(self, task: Task) -> None:
         classes = None if task == "regression" else STAND_IN_CLASSES
-        combiner = choose_combiner(self.combiner, roster_of(self._learners(task), classes))
+        combiner = choose_combiner(self.combiner, roster_of(self._resolve_members(task), classes))
+        check_cv(self.cv)
         if self.shuffle and self.time not in ("auto", False):
             raise InputError("shuffle=True contradicts time. Leave one of them out.")
         is_steered = self.metric is not None or (self.loss is not None and classes is None)
@@ -159,151 +211,57 @@ class Committee(Combining):
                 "Use one that can, such as 'greedy', or give them to the members."
             )
 
-    def _learners(self, task: Task) -> dict[str, Any]:
-        learners = {}
-        for name, spec in named_specs(self.members).items():
-            try:
-                learners[name] = resolve("learner", spec, task)
-                if self.loss is not None:
-                    learners[name] = with_loss(learners[name], self.loss, task)
-            except InputError as error:
-                raise InputError(f"Member {name!r}: {error}") from None
-        if not learners:
-            raise InputError("A committee needs members: a {name: part} mapping or a list.")
-        for key, by_name in {"columns": self.columns, "limits": self.limits}.items():
-            for name in (by_name or {}).keys() - learners.keys():
-                hint = suggestion(name, learners)
-                raise InputError(f"{key} names {name!r}, not a member. {hint}")
-        check_cv(self.cv)
-        return learners
-
-    def _typical_members(self) -> Iterable[Any]:
-        return vars(self).get("estimators_") or self._learners(self.tasks[0]).values()
-
-    def _learn(self, data: Dataset, validation: Dataset | None) -> None:
-        learners = within_limits(self._learners(data.task), self.limits, data)
-        seed = self._root_seed()
-        roster = roster_of(learners, data.classes, seed)
-        combiner = choose_combiner(self.combiner, roster)
-        seats = [
-            self._plan(name, learner, data, (seed, position))
-            for position, (name, learner) in enumerate(learners.items())
-        ]
-        is_overridden = self.time == "auto" and is_explicit(self.cv, self.shuffle)
-        plan = ValidationPlan(with_timeline(data, False) if is_overridden else data)
-        splits: Sequence[Split] = ()
-        wants_folds = self.cv is not None or must_learn(combiner, roster) or not self.refit
-        if wants_folds and validation is None:
-            splits = choose_splits(self.cv, self.shuffle, plan, np.random.default_rng(seed))
-        if is_overridden and not (splits and ValidationPlan(data).runs_forward(splits)):
-            data = plan.data
-        members, trained = self._train(seats, data, splits)
-        if len(members) < len(learners):  # Time ran out.
-            roster = roster_of({name: learners[name] for name in members}, data.classes, seed)
-            combiner = choose_combiner(self.combiner, roster)
-        self.forget_rows()
-        if validation is not None:
-            self._held_out = ask_all(members, validation, GIVEN_ROWS)
-        elif splits:
-            pieces = {name: own.answers for name, own in trained.items()}
-            self._held_out = Predictions.out_of_fold(pieces, plan, splits)
-        if self._held_out is not None:
-            self._held_out.metric = data.metric or as_metric(learners.values(), data)
-            self.validation_split_ = self._held_out.split
-        self._seat_new(members, Blend.fit(combiner, roster, self._held_out), data.table.schema)
-        if self._held_out is not None:
-            self.shrinkage_ = _shrinkage(self._held_out, combiner, data)
-
-    def with_member(
-        self, name: str, learner: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-    ) -> Self:
-        """Return a committee with one more member, which alone is trained, on the same rows."""
-        task, held_out = self._roster().task, self._kept_outputs(labels_only=False)
-        check_new_name(name, self.member_names_)
-        classes = self._panel.blend.classes
-        data = labelled(self.conform(X), y, classes, sample_weight, groups, needs_y=True)
-        data = self._with_metric(self._class_weighted(data)).without_empty_rows()
-        is_shuffled = self.time == "auto" and is_explicit(self.cv, self.shuffle)
-        data = with_timeline(data, False if is_shuffled else self.time)
-        validation = held_out.validation_rows() if held_out is not None else None
-        if held_out is not None and validation is None:
-            held_out.check_extension(name, data)
-        elif held_out is None and (must_learn(self.combiner_, self._roster()) or not self.refit):
-            raise InputError("The folds were not saved with this model; fit it again.")
-        larger = copy.copy(self)
-        specs = named_specs(self.members)
-        larger.members = {kept: specs[kept] for kept in self.member_names_} | {name: learner}
-        larger.columns = {k: v for k, v in (self.columns or {}).items() if k in larger.members}
-        larger.limits = {k: v for k, v in (self.limits or {}).items() if k in self.member_names_}
-        learners = larger._learners(task)
-        roster = roster_of(learners, data.classes)
-        combiner = choose_combiner(self.combiner, roster)
-        seat = larger._plan(name, learners[name], data, (self._root_seed(), len(specs)))
-        splits = held_out.splits if held_out else ()
+    def held_out_scores(self, metric: MetricSpec = None) -> pd.DataFrame:
+        """Score each member and, in the row "ensemble", the whole, on the rows of `oof_`."""
+        self._require_fitted()
         with thread_limit(self.n_jobs):
-            added, trained = self._train([seat], data, splits)
-        if held_out is not None and validation is not None:
-            answers = ask_members(added, validation.table, classes)[name]
-            larger._held_out = held_out.with_answers(name, answers)
-        elif held_out is not None:
-            answers = join_folds(trained[name].answers, splits, held_out.n_classes)
-            larger._held_out = held_out.with_answers(name, answers)
-        blend = Blend.fit(combiner, roster, larger._held_out)
-        larger._seat_new({**self._members(), **added}, blend, self.schema_)
-        return larger
+            return self.model_.held_out_scores(self._held_out, metric)
 
-    def _plan(self, name: str, learner: Any, data: Dataset, seed: tuple[int, int]) -> Seat:
-        columns = columns_for(name, learner, (self.columns or {}).get(name), data)
-        spec = named_specs(self.members)[name]
-        return Seat(name, suited(learner, spec, data.select(columns).table), columns, seed)
+    def __sklearn_tags__(self) -> Any:
+        def members() -> Iterable[Any]:
+            if self.__sklearn_is_fitted__():
+                return self.estimators_
+            return self._resolve_members(self.tasks[0]).values()
 
-    def _train(
-        self, seats: Sequence[Seat], data: Dataset, splits: Sequence[Split]
-    ) -> tuple[dict[str, tuple[Any, Array | None]], dict[str, Trained]]:
-        refit = not splits or needs_refit(self.refit, data.n_rows, splits)
-        refitted = {
-            seat.name
-            for seat in seats
-            if refit or richest_output(seat.learner, data.task) not in ("proba", "value")
-        }
-        with time_limit(self.time_budget):
-            trained, members = train_seats(seats, data, splits, refitted), {}
-        for seat in (seat for seat in seats if seat.name in trained):
-            model = trained[seat.name].whole
-            if model is None:
-                model = self._average(seat, trained[seat.name].by_fold, data.select(seat.columns))
-            members[seat.name] = model, seat.columns
-        return members, trained
-
-    def _average(self, seat: Seat, models: list[Any], data: Dataset) -> "Committee":
-        """Return one member's fold models as a committee of their own."""
-        by_name = {f"fold_{fold}": model for fold, model in enumerate(models)}
-        recipe = CommitteeRegressor if data.classes is None else CommitteeClassifier
-        average = recipe(
-            dict.fromkeys(by_name, named_specs(self.members).get(seat.name, seat.learner))
-        )
-        roster = roster_of(by_name, data.classes)
-        blend = Blend.fit(choose_combiner(None, roster), roster, None)
-        average._seat_new(
-            {k: (model, None) for k, model in by_name.items()}, blend, data.table.schema
-        )
-        return average.mark_fitted(data.table.schema, data.classes)
+        return restrict_tags(super().__sklearn_tags__(), members)
 
 
-def _shrinkage(held_out: Predictions, combiner: Combiner, data: Dataset) -> Shrinkage | None:
-    """On a small table a combiner can learn noise, which shows on rows that it did not see."""
-    is_squared_error = data.classes is None and held_out.metric is None
-    if not (combiner.learns and is_squared_error and 1 < len(held_out) < SMALL_TABLE_ROWS):
-        return None
-    outputs, _, rows = cross_fit(held_out, combiner)
-    constant = best_constant(data.y, data.weight, 0)
-    return fit_shrinkage(outputs[rows], held_out.targets[rows], held_out.weight[rows], constant)
+class CommitteeClassifier(Committee, Classifier):
+    __doc__ = f"""A committee for classes: different learners, joined by a combiner.
 
+    It covers voting and stacking.
 
-class CommitteeClassifier(Rejecting, Committee):
-    __doc__ = f"""{Committee.__doc__}    class_weight: A weight for each label, or "balanced".
+    Parameters
+    ----------
+    {_PARAMETERS}
+    {docstrings.CLASS_WEIGHT}
+    {docstrings.RUNNING}
+
+    Attributes
+    ----------
+    {docstrings.NAMED_MEMBERS}
+    {docstrings.COMBINER_ATTRIBUTES}
+    {docstrings.CLASSES}
+    {docstrings.REJECT_LABEL}
+    {docstrings.ATTRIBUTES}
+
+    References
+    ----------
+    {_REFERENCES}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from ensemble_core import CommitteeClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = CommitteeClassifier(["linear", "tree"], "stacking", random_state=0).fit(X, y)
+    >>> model.member_names_
+    ['linear', 'tree']
+    >>> model.predict(X[[0, 60, 120]]).tolist()
+    [0, 1, 2]
     """
 
+    @explains_keywords
     def __init__(
         self,
         members: MembersSpec,
@@ -342,5 +300,43 @@ class CommitteeClassifier(Rejecting, Committee):
         self.class_weight = class_weight
 
 
-class CommitteeRegressor(Regressor, Committee):
-    __doc__ = Committee.__doc__
+class CommitteeRegressor(Committee, Regressor):
+    __doc__ = f"""A committee for numbers: different learners, joined by a combiner.
+
+    It covers averaging and stacking.
+
+    Parameters
+    ----------
+    {_PARAMETERS}
+    {docstrings.RUNNING}
+
+    Attributes
+    ----------
+    {docstrings.NAMED_MEMBERS}
+    {docstrings.COMBINER_ATTRIBUTES}
+    {docstrings.ATTRIBUTES}
+
+    References
+    ----------
+    {_REFERENCES}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from ensemble_core import CommitteeRegressor
+    >>> X, y = make_friedman1(600, random_state=0)
+    >>> model = CommitteeRegressor(["linear", "random_forest"], random_state=0)
+    >>> model.fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.7
+    True
+    """
+
+
+def _average_of_folds(spec: Any, estimators: dict[str, Any], data: Dataset) -> Committee:
+    """Return one member's fold models as a fitted committee that averages them."""
+    recipe = CommitteeRegressor if data.classes is None else CommitteeClassifier
+    members = {name: Member(estimator, None) for name, estimator in estimators.items()}
+    schema = data.table.schema
+    model = recombine(members, roster_of(estimators, data.classes), None, HeldOut(), schema)
+    return recipe(dict.fromkeys(members, spec))._keep(
+        TrainingResult(model, {}), schema, data.classes
+    )

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.ensembles.held_out.answers import Answers
-from ensemble_core.ensembles.members import fit_member, is_frozen, one_hot
+from ensemble_core.ensembles.adapter.inspection import is_frozen
+from ensemble_core.ensembles.held_out.outputs import MemberPredictions
+from ensemble_core.ensembles.members import fit_member, one_hot
 from ensemble_core.ensembles.workers import train_members
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left, time_limit
 from ensemble_core.runtime.numerics import row_argmax
 from ensemble_core.runtime.threads import n_threads
-from ensemble_core.validation.splits import Split
+from ensemble_core.validation.plan import Split
 
 TIME_SHARE = 0.4  # Of the time that is left, what a member may take if others are waiting.
 
 
-class Seat(NamedTuple):
+class MemberSpec(NamedTuple):
     """An unfitted member, the positions of its columns (None for all), and its seed."""
 
     name: str
@@ -32,21 +33,25 @@ class Seat(NamedTuple):
 
 
 @dataclass
-class Trained:
-    """What became of a seat.
+class TrainedMember:
+    """The result of training one member.
 
-    Attributes:
-        whole: Its model of all rows, if one was asked for.
-        by_fold: Otherwise its model of each fold.
-        answers: Its outputs on each fold's held-out rows.
+    Attributes
+    ----------
+    whole
+        Its model of all rows, if one was asked for.
+    by_fold
+        Otherwise its model of each fold.
+    outputs
+        Its outputs on each fold's held-out rows.
     """
 
     whole: Any = None
     by_fold: list[Any] = field(default_factory=list)
-    answers: list[Answers] = field(default_factory=list)
+    outputs: list[MemberPredictions] = field(default_factory=list)
 
 
-class _Sides:
+class _FoldRows:
     """Lets the members in one process share a fold's rows, bins and encodings."""
 
     def __init__(self, data: Dataset, splits: Sequence[Split]) -> None:
@@ -57,67 +62,67 @@ class _Sides:
         return type(self), self._arguments
 
 
-def train_seats(
-    seats: Sequence[Seat], data: Dataset, splits: Sequence[Split], refitted: Collection[str]
-) -> dict[str, Trained]:
-    """Fit each seat on each split, and the `refitted` ones on all rows, all side by side.
+def train_on_folds(
+    specs: Sequence[MemberSpec], data: Dataset, splits: Sequence[Split], refitted: Collection[str]
+) -> dict[str, TrainedMember]:
+    """Fit each member on each split, and the `refitted` ones on all rows, all side by side.
 
     Under a time limit they take turns instead, and those that it does not reach are left out.
     """
-    sides = _Sides(data, splits)
+    fold_rows = _FoldRows(data, splits)
     if seconds_left() == math.inf:
-        return _train(seats, data, sides, len(splits), refitted, math.inf, math.inf)
-    trained: dict[str, Trained] = {}
-    for seat in seats:
-        share = 1 if seat is seats[-1] else TIME_SHARE
-        n_waves = math.ceil(max(len(splits) + (seat.name in refitted), 1) / n_threads())
+        return _train(specs, data, fold_rows, len(splits), refitted, math.inf, math.inf)
+    trained: dict[str, TrainedMember] = {}
+    for spec in specs:
+        share = 1 if spec is specs[-1] else TIME_SHARE
+        n_waves = math.ceil(max(len(splits) + (spec.name in refitted), 1) / n_threads())
         last_start = time.time() + seconds_left() if trained else math.inf
         each = share * seconds_left() / n_waves
-        trained |= _train([seat], data, sides, len(splits), refitted, each, last_start)
+        trained |= _train([spec], data, fold_rows, len(splits), refitted, each, last_start)
     return trained
 
 
 def _train(
-    seats: Sequence[Seat],
+    specs: Sequence[MemberSpec],
     data: Dataset,
-    sides: _Sides,
+    fold_rows: _FoldRows,
     n_folds: int,
     refitted: Collection[str],
     seconds_each: float,
     last_start: float,
-) -> dict[str, Trained]:
-    """Return the trained seats, or none if a fit would have to begin after `last_start`."""
+) -> dict[str, TrainedMember]:
+    """Return the trained members, or none if a fit would have to begin after `last_start`."""
 
-    def train(job: tuple[Seat, int]) -> tuple[Any, Answers | None] | None:
+    def train(job: tuple[MemberSpec, int]) -> tuple[Any, MemberPredictions | None] | None:
         if time.time() > last_start:
             return None
-        seat, fold = job
-        rows = data if fold < 0 else sides.of(fold)[0]
-        rng = np.random.default_rng([*seat.seed, fold + 1])
+        spec, fold = job
+        rows = data if fold < 0 else fold_rows.of(fold)[0]
+        rng = np.random.default_rng([*spec.seed, fold + 1])
         try:
             with time_limit(seconds_each):
-                model = fit_member(seat.learner, rows.select(seat.columns), rng, as_given=True)
-            answers = None
+                model = fit_member(spec.learner, rows.select(spec.columns), rng, as_given=True)
+            outputs = None
             if fold >= 0:
-                table = sides.of(fold)[1].select(seat.columns).table
-                answers = Answers.ask(model, table, data.classes, labels_only=False)
+                table = fold_rows.of(fold)[1].select(spec.columns).table
+                outputs = MemberPredictions.of(model, table, data.classes, labels_only=False)
         except Exception as error:
-            error.add_note(f"This happened in the member {seat.name!r}.")
+            error.add_note(f"This happened in the member {spec.name!r}.")
             raise
-        return (None if fold >= 0 and seat.name in refitted else model), answers
+        return (None if fold >= 0 and spec.name in refitted else model), outputs
 
-    jobs = [(seat, -1) for seat in seats if seat.name in refitted or is_frozen(seat.learner)]
-    jobs += [(seat, fold) for fold in range(n_folds) for seat in seats]
+    jobs = [(spec, -1) for spec in specs if spec.name in refitted or is_frozen(spec.learner)]
+    jobs += [(spec, fold) for fold in range(n_folds) for spec in specs]
     results = [result for result in train_members(train, jobs) if result is not None]
     if len(results) < len(jobs):
         return {}
-    trained = {seat.name: Trained() for seat in seats}
-    for (seat, _), (model, answers) in zip(jobs, results, strict=True):
-        if answers is None:
-            trained[seat.name].whole = model
+    trained = {spec.name: TrainedMember() for spec in specs}
+    for (spec, _), (model, outputs) in zip(jobs, results, strict=True):
+        if outputs is None:
+            trained[spec.name].whole = model
         else:
-            trained[seat.name].by_fold.append(model)
-            trained[seat.name].answers.append(answers)
+            trained[spec.name].by_fold.append(model)
+            trained[spec.name].outputs.append(outputs)
     return trained
 
 
@@ -127,10 +132,12 @@ def held_rows(splits: Sequence[Split]) -> tuple[Array, Array]:
     return rows, np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])[first]
 
 
-def join_folds(pieces: Sequence[Answers], splits: Sequence[Split], n_classes: int) -> Answers:
-    """Put one member's answers in the order of `held_rows`, averaging where a row recurs."""
+def join_folds(
+    by_fold: Sequence[MemberPredictions], splits: Sequence[Split], n_classes: int
+) -> MemberPredictions:
+    """Put one member's outputs in the order of `held_rows`, averaging where a row recurs."""
     # A fold with a single class has a constant model, which need not give what the others give.
-    kinds = {piece.kind for piece in pieces}
+    kinds = {fold.kind for fold in by_fold}
     kind = next(kind for kind in ("value", "label", "score", "proba") if kind in kinds)
     _, place, counts = np.unique(
         np.concatenate([test for _, test in splits]), return_inverse=True, return_counts=True
@@ -146,10 +153,12 @@ def join_folds(pieces: Sequence[Answers], splits: Sequence[Split], n_classes: in
         return np.asarray((total.T / counts).T)
 
     def vote() -> Array:
-        return row_argmax(mean([one_hot(p.as_kind("label", n_classes), n_classes) for p in pieces]))
+        return row_argmax(
+            mean([one_hot(p.as_kind("label", n_classes), n_classes) for p in by_fold])
+        )
 
     if kind == "label":
-        return Answers("label", vote())
-    has_own_votes = any(piece.votes is not None for piece in pieces)
-    values = mean([piece.values for piece in pieces])
-    return Answers(kind, values, vote() if has_own_votes else None)
+        return MemberPredictions("label", vote())
+    has_votes = any(fold.votes is not None for fold in by_fold)
+    values = mean([fold.values for fold in by_fold])
+    return MemberPredictions(kind, values, vote() if has_votes else None)

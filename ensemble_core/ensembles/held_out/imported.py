@@ -1,4 +1,4 @@
-"""Reading outputs that were made elsewhere, and lining them up by label."""
+"""RoundScore outputs that were made elsewhere, and lining them up by label."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,36 +7,21 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.inputs import unmasked
-from ensemble_core.data.targets import Task, align_by_index, has_index
-from ensemble_core.ensembles.held_out.answers import Answers
+from ensemble_core.data.targets import align_by_index, has_index
+from ensemble_core.ensembles.held_out.outputs import MemberPredictions, positions_among
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.numerics import shares
 
-_MAX_GUESSED = 20  # More different whole numbers than this are a quantity.
 _ROUNDING = 0.02  # How far a row of probabilities, as printed in a file, may be from 1.
 
 
 def in_one_order(outputs: Mapping[str, Any], **per_row: Any) -> tuple[Any, ...]:
     """Return the outputs, then each other argument, matched by index to the first with one."""
     given = [*outputs.items(), *per_row.items()]
-    owner, first = next(((name, own) for name, own in given if has_index(own)), ("", None))
-    values = [unmasked(align_by_index(first, own, name, owner)) for name, own in given]
+    owner, first = next(((name, x) for name, x in given if has_index(x)), ("", None))
+    values = [unmasked(align_by_index(first, x, name, owner)) for name, x in given]
     return dict(zip(outputs, values, strict=False)), *values[len(outputs) :]
-
-
-def infer_task(outputs: Mapping[str, Any], y: Any) -> Task:
-    """Guess the task: regression if there is nothing but numbers that do not look like classes."""
-    arrays = [np.asarray(values) for values in outputs.values()]
-    truth = [] if y is None else [np.asarray(y)]
-    if any(a.dtype.kind not in "iuf" or (a.ndim == 2 and a.shape[1] > 1) for a in arrays + truth):
-        return "classification"
-    if all((a % 1 == 0).all() for a in arrays + truth):
-        is_few = len(np.unique(np.concatenate([a.ravel() for a in arrays + truth]))) <= _MAX_GUESSED
-        return "classification" if is_few else "regression"
-    is_binary = bool(truth) and len(np.unique(truth[0])) == 2
-    are_chances = all(((a >= 0) & (a <= 1)).all() for a in arrays if (a % 1 != 0).any())
-    return "classification" if is_binary and are_chances else "regression"
 
 
 def labels_in(outputs: Mapping[str, Any], y: Any) -> Array:
@@ -57,15 +42,15 @@ def labels_in(outputs: Mapping[str, Any], y: Any) -> Array:
         labels = widest or set(range(max(widths)))
     else:
         labels = max(voted.values(), key=len)
-        for own in voted.values():  # One with several labels, all foreign, is refused later.
-            labels = labels | own if len(own) == 1 or labels & own else labels
+        for votes in voted.values():  # One with several labels, all foreign, is refused later.
+            labels = labels | votes if len(votes) == 1 or labels & votes else labels
     try:
         return np.array(sorted(labels))
     except TypeError:
         raise InputError("The members name classes in different ways; pass classes=.") from None
 
 
-def read_answers(name: str, given: Any, n_rows: int, classes: Array | None) -> Answers:
+def read_member(name: str, given: Any, n_rows: int, classes: Array | None) -> MemberPredictions:
     """Check one member's outputs; see `Predictions` for the forms."""
     values = np.asarray(given)
     values = values[:, 0] if values.shape[1:] == (1,) else values
@@ -76,9 +61,9 @@ def read_answers(name: str, given: Any, n_rows: int, classes: Array | None) -> A
     if classes is None:
         if values.ndim == 2 or values.dtype.kind not in "iuf" or np.isinf(values).any():
             raise InputError(f"This is regression, but member {name!r} is not one number a row.")
-        return Answers("value", values.astype(np.float64))
+        return MemberPredictions("value", values.astype(np.float64))
     if values.ndim == 1 and not _are_fractions(values):
-        return Answers("label", positions_among(name, values, classes))
+        return MemberPredictions("label", positions_among(name, values, classes))
     if values.ndim == 1:
         if len(classes) != 2 or values.min() < 0 or values.max() > 1:
             raise InputError(
@@ -86,7 +71,7 @@ def read_answers(name: str, given: Any, n_rows: int, classes: Array | None) -> A
                 "labels nor probabilities of the second of two classes."
             )
         values = np.column_stack([1 - values, values])
-    return Answers("proba", _probabilities(name, given, values, classes))
+    return MemberPredictions("proba", _probabilities(name, given, values, classes))
 
 
 def _names_classes(given: Any) -> bool:
@@ -120,14 +105,3 @@ def _probabilities(name: str, given: Any, values: Array, classes: Array) -> Arra
     proba = np.zeros((len(values), len(classes)))
     proba[:, columns] = values
     return shares(proba)
-
-
-def positions_among(name: str, labels: Array, classes: Array) -> Array:
-    """Return where a member's labels stand in `classes`, or refuse those that do not."""
-    positions: Array = pd.Index(classes).get_indexer(labels)
-    if (positions < 0).any():
-        raise InputError(
-            f"Member {name!r} has classes that the others and the target lack: "
-            f"{listed(pd.unique(labels[positions < 0]), 10)}. They have {listed(classes, 10)}."
-        )
-    return positions

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ensemble_core.data.columns.inference import Evidence, choose_formats, number_format
-from ensemble_core.ensembles.held_out.imported import infer_task, labels_in
-from ensemble_core.ensembles.held_out.sheet import AnswerSheet
+from ensemble_core.data.targets import infer_task
+from ensemble_core.ensembles.held_out.imported import labels_in
+from ensemble_core.ensembles.held_out.outputs import HeldOutPredictions
 from ensemble_core.files.options import ReadOptions
 from ensemble_core.files.reader import Block, TableFile
 from ensemble_core.files.targets import read_numbers, refuse_missing
@@ -33,14 +34,14 @@ def names_a_table(path: Any) -> bool:
 
 
 def holds_a_table(path: Any) -> bool:
-    """Say whether a file is a table, and not one of our own archives under a table's name."""
+    """Say whether a file is a table, and not one of our archives under a table's name."""
     if not names_a_table(path) or not is_zipfile(path):
         return names_a_table(path)
     with ZipFile(path) as archive:
         return "[Content_Types].xml" in archive.namelist()
 
 
-def save_table(outputs: AnswerSheet, path: Any) -> None:
+def save_table(outputs: HeldOutPredictions, path: Any) -> None:
     """Write members' outputs, with the rows' positions, folds and targets, as one table."""
     if outputs.is_masked:
         raise InputError(
@@ -54,13 +55,13 @@ def save_table(outputs: AnswerSheet, path: Any) -> None:
         columns["weight"] = outputs.weight
     if outputs.groups is not None:
         columns["group"] = outputs.groups
-    for name, own in outputs.answers.items():
+    for name, member in outputs.members.items():
         if (classes := outputs.classes) is None:
-            columns[f"{name}:prediction"] = own.values
-        elif own.kind == "proba":
-            columns |= {f"{name}:proba_{c}": own.values[:, k] for k, c in enumerate(classes)}
+            columns[f"{name}:prediction"] = member.values
+        elif member.kind == "proba":
+            columns |= {f"{name}:proba_{c}": member.values[:, k] for k, c in enumerate(classes)}
         else:
-            columns[f"{name}:label"] = classes[own.as_kind("label", len(classes))]
+            columns[f"{name}:label"] = classes[member.as_kind("label", len(classes))]
     write_table([columns], Path(path))
 
 
@@ -72,7 +73,7 @@ def read_predictions(
     *,
     truth: Path | None = None,
     target: str | None = None,
-    like: AnswerSheet | None = None,
+    like: HeldOutPredictions | None = None,
 ) -> tuple[Any, dict[str, Any]]:
     """Return the first file's ids, and the arguments of `Predictions` for its rows.
 
@@ -80,11 +81,11 @@ def read_predictions(
     """
     if not like and len(set(map(str, paths))) < len(paths):
         raise InputError("A file is given twice; give it a weight in the combiner instead.")
-    sources = [_Source(path, id, form) for path in paths]
+    sources = [_PredictionFile(path, id, form) for path in paths]
     first = sources[0]
     y = first.extras.get(TARGET)
     if truth is not None:
-        (y,) = _Source(truth, id, form, target, is_truth=True).matched(first).values()
+        (y,) = _PredictionFile(truth, id, form, target, is_truth=True).matched(first).values()
     outputs = {
         name if len(sources) == 1 or name == source.label else f"{source.label}:{name}": values
         for source in sources
@@ -100,23 +101,26 @@ def read_predictions(
         key: first.extras[name].to_numpy() for name, key in _PER_ROW.items() if name in first.extras
     }
     # From here on rows go by position, and the files' line numbers must not be taken for labels.
-    outputs = {name: own.reset_index(drop=True) for name, own in outputs.items()}
+    outputs = {name: series.reset_index(drop=True) for name, series in outputs.items()}
     y = None if y is None else y.reset_index(drop=True)
-    if (task := task or first.task or infer_task(outputs, y)) == "regression":
+    if (task := task or first.task or infer_task(y, outputs.values())) == "regression":
         return first.ids, {"outputs": outputs, "y": y, "task": task} | extras
     classes = None if like is None else like.classes
     outputs, y = _with_common_labels(outputs, y, classes)
     classes = labels_in(outputs, y) if classes is None else classes
-    outputs = {name: _by_class(own, classes) for name, own in outputs.items()}
+    outputs = {name: _by_class(series, classes) for name, series in outputs.items()}
     return first.ids, {"outputs": outputs, "y": y, "task": task, "classes": classes} | extras
 
 
-class _Source:
+class _PredictionFile:
     """One file of predictions.
 
-    Attributes:
-        members: For each, a Series of labels or numbers, or a DataFrame of probabilities.
-        task, extras: What a table from `save_table` says besides; else None and nothing.
+    Attributes
+    ----------
+    members
+        For each, a Series of labels or numbers, or a DataFrame of probabilities.
+    task, extras
+        What a table from `save_table` says besides; else None and nothing.
     """
 
     def __init__(
@@ -141,7 +145,7 @@ class _Source:
             self.task = "regression" if is_value else "classification"
         else:
             members = {self.label: {name: name for name in _output_columns(file, id, is_truth)}}
-        names = [*(name for own in members.values() for name in own.values()), *extras]
+        names = [*(name for of_member in members.values() for name in of_member.values()), *extras]
         with file.naming_errors():
             block = file.read(dict.fromkeys([id, *names]), exact={id})
             refuse_missing(ids := block[id].column, "id")
@@ -151,18 +155,25 @@ class _Source:
             if self.keys.nunique() < len(self.keys):
                 repeated = self.keys[self.keys.duplicated()].unique()
                 raise InputError(f"These ids are repeated: {listed(repeated)}. Keep one row each.")
-            numeric = {name for own in members.values() if len(own) > 1 for name in own.values()}
+            numeric = {
+                name
+                for of_member in members.values()
+                if len(of_member) > 1
+                for name in of_member.values()
+            }
             values = _labels_or_numbers(file, {name: block[name] for name in names}, numeric)
-            for own in values.values():
-                refuse_missing(own, "target" if is_truth else "column")
+            for series in values.values():
+                refuse_missing(series, "target" if is_truth else "column")
         self.extras = {name: values[name] for name in extras}
         self.members = {}
-        for member, own in members.items():
-            by_class = {_PROBABILITY.sub(r"\1", short): values[name] for short, name in own.items()}
-            ((short, name), *more) = own.items()
+        for member, of_member in members.items():
+            by_class = {
+                _PROBABILITY.sub(r"\1", short): values[name] for short, name in of_member.items()
+            }
+            ((short, name), *more) = of_member.items()
             self.members[member] = pd.DataFrame(by_class) if more else values[name].rename(short)
 
-    def matched(self, first: "_Source") -> dict[str, Any]:
+    def matched(self, first: "_PredictionFile") -> dict[str, Any]:
         """Return the members in the order of another file's ids."""
         places = pc.index_in(pa.array(first.keys), pa.array(self.keys))
         if places.null_count or len(places) < len(self.keys):
@@ -172,7 +183,7 @@ class _Source:
                 f"{listed(other.keys[~other.keys.isin(one.keys)])}. Every file must cover the "
                 "same rows."
             )
-        return {name: own.iloc[np.asarray(places)] for name, own in self.members.items()}
+        return {name: series.iloc[np.asarray(places)] for name, series in self.members.items()}
 
 
 def _members(file: TableFile) -> dict[str, dict[str, str]]:
@@ -212,12 +223,12 @@ def _labels_or_numbers(file: TableFile, block: Block, numeric: set[str]) -> dict
     return values
 
 
-def _by_class(own: Any, classes: Any) -> Any:
+def _by_class(series: Any, classes: Any) -> Any:
     """Give a lone column such as `proba_yes` its counterpart, if there are two classes."""
-    named = _PROBABILITY.fullmatch(own.name) if isinstance(own, pd.Series) else None
+    named = _PROBABILITY.fullmatch(series.name) if isinstance(series, pd.Series) else None
     if not named or len(classes) != 2 or named[1] not in (spelt := [str(k) for k in classes]):
-        return own
-    second = own if named[1] == spelt[1] else 1 - own
+        return series
+    second = series if named[1] == spelt[1] else 1 - series
     return np.column_stack([1 - second, second])
 
 
@@ -230,20 +241,22 @@ def _plain(values: Any) -> Any:
 def _with_common_labels(outputs: dict[str, Any], y: Any, classes: Any) -> tuple[Any, Any]:
     """Spell every file's labels alike: as integers if all are, and otherwise as text."""
 
-    def labels_of(own: Any) -> Any:
-        if isinstance(own, pd.DataFrame):
-            return _plain(own.columns)
-        is_chance = own.dtype.kind == "f" and ((own % 1 != 0).any() or _PROBABILITY.match(own.name))
-        return None if is_chance else _plain(own)
+    def labels_of(series: Any) -> Any:
+        if isinstance(series, pd.DataFrame):
+            return _plain(series.columns)
+        is_chance = series.dtype.kind == "f" and (
+            (series % 1 != 0).any() or _PROBABILITY.match(series.name)
+        )
+        return None if is_chance else _plain(series)
 
     given = [*outputs.values(), *([] if y is None else [y])]
-    labels = [labels_of(own) for own in given]
-    are_whole = all(own is None or own.str.fullmatch(_WHOLE).all() for own in labels)
+    labels = [labels_of(series) for series in given]
+    are_whole = all(text is None or text.str.fullmatch(_WHOLE).all() for text in labels)
     kind = np.int64 if are_whole and (classes is None or classes.dtype.kind == "i") else object
     spelt = []
-    for own, text in zip(given, labels, strict=True):
+    for series, text in zip(given, labels, strict=True):
         if text is not None:
             common = text.astype(kind).to_numpy()
-            own = own.set_axis(common, axis=1) if isinstance(own, pd.DataFrame) else common
-        spelt.append(own)
+            series = series.set_axis(common, axis=1) if isinstance(series, pd.DataFrame) else common
+        spelt.append(series)
     return dict(zip(outputs, spelt, strict=False)), None if y is None else spelt[-1]

@@ -1,6 +1,6 @@
-"""Members' held-out outputs as an object: train once, then try every combiner."""
+"""`Predictions`: train the members once, and then try any combiner on their held-out outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.dataset import Dataset, DatasetReference
-from ensemble_core.data.targets import Task
-from ensemble_core.ensembles.blend import Blend, choose_combiner
+from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task, infer_task
+from ensemble_core.ensembles.combining import FittedCombiner, choose_combiner
 from ensemble_core.ensembles.held_out import comparison
-from ensemble_core.ensembles.held_out.answers import Answers
-from ensemble_core.ensembles.held_out.folds import Seat, held_rows, join_folds, train_seats
-from ensemble_core.ensembles.held_out.imported import (
-    in_one_order,
-    infer_task,
-    labels_in,
-    read_answers,
+from ensemble_core.ensembles.held_out.folds import MemberSpec, held_rows, join_folds, train_on_folds
+from ensemble_core.ensembles.held_out.imported import in_one_order, labels_in, read_member
+from ensemble_core.ensembles.held_out.outputs import (
+    HeldOutPredictions,
+    MemberPredictions,
+    check_new_name,
 )
 from ensemble_core.ensembles.held_out.prediction_files import (
     holds_a_table,
@@ -26,31 +26,64 @@ from ensemble_core.ensembles.held_out.prediction_files import (
     read_predictions,
     save_table,
 )
-from ensemble_core.ensembles.held_out.sheet import AnswerSheet, check_new_name
-from ensemble_core.ensembles.members import counts_or_mean_one
+from ensemble_core.ensembles.members import Members, counts_or_mean_one, select_columns
 from ensemble_core.ensembles.preprocessing import suited
-from ensemble_core.parts.specs import resolve
+from ensemble_core.ensembles.workers import map_members
+from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
+from ensemble_core.specs.resolve import resolve
 from ensemble_core.storage import model_file
 from ensemble_core.validation.metrics import MetricSpec
-from ensemble_core.validation.plan import ValidationPlan
-from ensemble_core.validation.splits import Split
+from ensemble_core.validation.plan import Split, ValidationPlan
 from ensemble_core.validation.time_order import with_timeline
 
 
-class Predictions(AnswerSheet):
+class Predictions(HeldOutPredictions):
     """The outputs of several members on rows that they were not trained on.
 
-    Args:
-        outputs: For each member's name, one of: a number a row; a label a row; probabilities
-            with a column for each of the sorted classes; a DataFrame of probabilities whose
-            columns are labels, in any order; the probability of the second of two classes.
-        y: The target. Without it, outputs can be combined but not learned from or scored.
-        task: "classification" or "regression"; by default it is guessed.
-        classes: All labels, if `y` lacks some.
-        sample_weight: The rows' weights.
-        groups: Rows that share a group are never split between folds.
-        folds: The fold in which each row was held out; by default five random folds.
+    A fitted ensemble gives one as `oof_` or from `predictions(X, y)`. Build one yourself to combine
+    predictions that were made elsewhere. `predictions[name]` is one member's outputs.
+
+    Parameters
+    ----------
+    outputs : mapping of str to array-like
+        For each member's name, one of: a number for each row; a label for each row; probabilities
+        with a column for each of the sorted classes; a DataFrame of probabilities whose columns
+        are labels, in any order; or the probability of the second of two classes.
+    y : array-like, optional
+        The target. Without it, outputs can be combined, but not learned from or scored.
+    task : {"classification", "regression"}, optional
+        By default, it is inferred from the outputs and the target.
+    classes : array-like, optional
+        All labels, if `y` lacks some.
+    sample_weight : array-like, optional
+        The weight of each row.
+    groups : array-like, optional
+        Rows that share a group are never split between folds.
+    folds : array-like, optional
+        The fold in which each row was held out. By default, five random folds.
+
+    Attributes
+    ----------
+    names : list of str
+        The members' names.
+    classes : ndarray or None
+        The sorted labels, or None in regression.
+    y : ndarray
+        The target.
+    rows : ndarray
+        Each row's position in the input.
+    folds : ndarray
+        The fold of each row.
+    split : str
+        Which rows these are, in a few words.
+
+    Examples
+    --------
+    >>> from ensemble_core import Predictions
+    >>> outputs = Predictions({"low": [0.5, 1.5, 2.5], "high": [1.5, 2.5, 3.5]})
+    >>> outputs.with_combiner("average").predict(outputs).tolist()
+    [1.0, 2.0, 3.0]
     """
 
     def __init__(
@@ -70,7 +103,9 @@ class Predictions(AnswerSheet):
         outputs, y, sample_weight, groups, folds = in_one_order(
             outputs, y=y, sample_weight=sample_weight, groups=groups, folds=folds
         )
-        task = task or ("classification" if classes is not None else infer_task(outputs, y))
+        task = task or (
+            "classification" if classes is not None else infer_task(y, outputs.values())
+        )
         n_rows = len(next(iter(outputs.values())) if y is None else y)
         target = np.zeros(n_rows, int) if y is None else y
         data = Dataset.check(np.zeros((n_rows, 1)), target, task, sample_weight, groups)
@@ -79,11 +114,11 @@ class Predictions(AnswerSheet):
                 classes = labels_in(outputs, y)
             classes = np.unique(np.asarray(classes))
             if y is not None:
-                data = replace(data, y=read_answers("y", data.labels, data.n_rows, classes).values)
+                data = replace(data, y=read_member("y", data.labels, data.n_rows, classes).values)
         data = replace(data, classes=classes)
-        answers = {name: read_answers(name, v, n_rows, classes) for name, v in outputs.items()}
+        members = {name: read_member(name, v, n_rows, classes) for name, v in outputs.items()}
         self._describe(ValidationPlan(data), {})
-        self.answers = {name: own.take(self.rows) for name, own in answers.items()}
+        self.members = {name: member.take(self.rows) for name, member in members.items()}
         self.codes = None if y is None else self.codes
         if folds is not None:
             if np.shape(folds) != (n_rows,):
@@ -91,10 +126,12 @@ class Predictions(AnswerSheet):
             self.folds = np.unique(np.asarray(folds)[self.rows], return_inverse=True)[1]
 
     @classmethod
-    def on_rows(cls, answers: dict[str, Answers], plan: ValidationPlan, split: str) -> Self:
-        """Return members' answers for all rows of a plan, which `split` describes."""
+    def on_rows(
+        cls, members: dict[str, MemberPredictions], plan: ValidationPlan, split: str
+    ) -> Self:
+        """Return members' outputs for all rows of a plan, which `split` describes."""
         predictions = cls.__new__(cls)
-        predictions._describe(plan, answers)
+        predictions._describe(plan, members)
         predictions.split = split
         predictions._features = DatasetReference(plan.data)
         predictions._feature_rows = np.arange(plan.data.n_rows)
@@ -102,16 +139,19 @@ class Predictions(AnswerSheet):
 
     @classmethod
     def out_of_fold(
-        cls, pieces: Mapping[str, Sequence[Answers]], plan: ValidationPlan, splits: Sequence[Split]
+        cls,
+        by_fold: Mapping[str, Sequence[MemberPredictions]],
+        plan: ValidationPlan,
+        splits: Sequence[Split],
     ) -> Self:
-        """Return members' answers fold by fold, for the rows that are ever held out."""
+        """Return members' outputs fold by fold, for the rows that are ever held out."""
         rows, folds = held_rows(splits)
         is_forward = plan.runs_forward(splits)
         kind = (
             "rows out of fold" if len(splits) == 1 or not is_forward else "later rows out of fold"
         )
         oof = cls.on_rows({}, plan, plan.describe(kind)).take(rows)
-        oof.answers = {name: join_folds(p, splits, oof.n_classes) for name, p in pieces.items()}
+        oof.members = {name: join_folds(p, splits, oof.n_classes) for name, p in by_fold.items()}
         oof.folds, oof.splits, oof.ordered = folds, splits, is_forward and len(splits) > 1
         if len(splits) == 1 and plan.times is not None:
             later = ValidationPlan(plan.data.take(rows))
@@ -119,9 +159,9 @@ class Predictions(AnswerSheet):
             oof.ordered = later.times is not None
         return oof
 
-    def _describe(self, plan: ValidationPlan, answers: dict[str, Answers]) -> None:
+    def _describe(self, plan: ValidationPlan, members: dict[str, MemberPredictions]) -> None:
         data = plan.data
-        self.answers, self.classes, self.codes = answers, data.classes, data.y
+        self.members, self.classes, self.codes = members, data.classes, data.y
         weight = np.ones(data.n_rows) if data.weight is None else data.weight
         self.weight, self.groups, self.metric = counts_or_mean_one(weight), plan.units, data.metric
         self.rows = np.arange(data.n_rows) if data.kept is None else data.kept
@@ -133,10 +173,10 @@ class Predictions(AnswerSheet):
     def __repr__(self) -> str:
         return f"Predictions({len(self):,} rows of {listed(self.names, 10)})"
 
-    def with_combiner(self, combiner: Any = None) -> Blend:
+    def with_combiner(self, combiner: Any = None) -> FittedCombiner:
         """Fit a combiner on these outputs, ready for the same members' outputs on new rows."""
         roster = self.roster()
-        return Blend.fit(choose_combiner(combiner, roster), roster, self)
+        return FittedCombiner.train(choose_combiner(combiner, roster), roster, self)
 
     def compare_combiners(self, combiners: Any = None, metric: MetricSpec = None) -> pd.DataFrame:
         """Score combiners on rows that they did not learn from, beside the best member.
@@ -158,7 +198,7 @@ class Predictions(AnswerSheet):
 
     def with_member(self, name: str, outputs: Any) -> Self:
         """Add a member from its held-out outputs on these rows, in the constructor's forms."""
-        return self.with_answers(name, read_answers(name, outputs, len(self), self.classes))
+        return self.with_outputs(name, read_member(name, outputs, len(self), self.classes))
 
     def with_learner(
         self,
@@ -175,14 +215,14 @@ class Predictions(AnswerSheet):
         data = Dataset.check(X, y, task, sample_weight, groups)
         self.check_extension(name, data)
         data = replace(with_timeline(data, "auto" if self.ordered else False), metric=self.metric)
-        seat = Seat(
+        spec = MemberSpec(
             name,
             suited(resolve("learner", learner, task), learner, data.table),
             None,
             (random_state,),
         )
-        pieces = train_seats([seat], data, self.splits, refitted=())[name].answers
-        return self.with_answers(name, join_folds(pieces, self.splits, self.n_classes))
+        by_fold = train_on_folds([spec], data, self.splits, refitted=())[name].outputs
+        return self.with_outputs(name, join_folds(by_fold, self.splits, self.n_classes))
 
     def validation_rows(self) -> Dataset | None:
         """Return the rows of these outputs, if they are no folds and their features are at hand."""
@@ -190,7 +230,7 @@ class Predictions(AnswerSheet):
 
     def check_extension(self, name: str, data: Dataset) -> None:
         """Refuse a new member unless it can be fitted on the folds that made these outputs."""
-        check_new_name(name, self.answers)
+        check_new_name(name, self.members)
         if not self.splits:
             raise InputError("These outputs did not come from a committee's folds.")
         n_rows = 1 + max(max(train.max(), test.max()) for train, test in self.splits)
@@ -206,8 +246,8 @@ class Predictions(AnswerSheet):
         if names_a_table(path):
             save_table(self, path)
             return
-        stored = {own.name: getattr(self, own.name) for own in fields(self) if own.init}
-        model_file.save(AnswerSheet(**stored), path)
+        stored = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
+        model_file.save(HeldOutPredictions(**stored), path)
 
     @classmethod
     def load(cls, path: model_file.FilePath) -> Self:
@@ -215,5 +255,37 @@ class Predictions(AnswerSheet):
         if holds_a_table(path):
             return cls(**read_predictions([Path(path)])[1])
         predictions = cls.__new__(cls)
-        vars(predictions).update(vars(model_file.load_as(AnswerSheet, path)))
+        vars(predictions).update(vars(model_file.load_as(HeldOutPredictions, path)))
         return predictions
+
+
+def predict_members(
+    members: Members,
+    table: Table,
+    classes: Array | None,
+    *,
+    present: Callable[[str], Array] | None = None,
+    labels_only: bool = False,
+) -> dict[str, MemberPredictions]:
+    """Run each member on a table or, given `present`, on the rows of the mask for its name."""
+
+    def predict(name: str) -> MemberPredictions:
+        estimator, columns = members[name]
+        if present is None:
+            seen = select_columns(table, columns)
+            return MemberPredictions.of(estimator, seen, classes, labels_only)
+        rows = np.flatnonzero(mask := present(name))
+        # Estimators refuse a table without rows.
+        seen = select_columns(table.take(rows if len(rows) else slice(1)), columns)
+        outputs = MemberPredictions.of(estimator, seen, classes, labels_only)
+        return (outputs if len(rows) else outputs.take(rows)).spread_over(mask)
+
+    return dict(zip(members, map_members(predict, list(members)), strict=True))
+
+
+def held_out_predictions(
+    members: Members, data: Dataset, split: str, **options: Any
+) -> Predictions:
+    """Return the members' outputs on some rows. The options are those of `predict_members`."""
+    outputs = predict_members(members, data.table, data.classes, **options)
+    return Predictions.on_rows(outputs, ValidationPlan(data), split)

@@ -39,7 +39,7 @@ from ensemble_core.trees.growing.workspace import (
 from ensemble_core.trees.tree import Tree
 
 Criterion = Literal["squared", "error", "entropy", "exponential"]
-Kind = Literal["labels", "targets", "gradients"]
+TargetKind = Literal["labels", "targets", "gradients"]
 ONES = np.empty(0)  # `load_rows` reads an empty array as all ones.
 MAX_ROWS = 2**31 - 64
 MAX_COUNTED_ROWS = 2**26  # Beyond this, counting rows in H would leave the weights too coarse.
@@ -153,7 +153,7 @@ class Grower:
         self,
         bins: Bins,
         growth: Growth,
-        kind: Kind,
+        kind: TargetKind,
         n_classes: int = 0,
     ) -> None:
         self._n_columns, (bins, self._columns) = len(bins.bin_edges), bins.narrowed()

@@ -27,7 +27,9 @@ from ensemble_core.trees.growing.workspace import (
 )
 
 Range = tuple[int, int]  # A start and a stop.
-Block = tuple[Array, int]  # The cells of some features, and the index of the first of those cells.
+FeatureCells = tuple[
+    Array, int
+]  # The cells of some features, and the index of the first of those cells.
 RowValues = tuple[int, int]  # A row's G and H, or its packed word twice.
 
 
@@ -62,7 +64,7 @@ def _read_row(
 
 
 @inline
-def _cells_of(work: Workspace, block: Block, feature: int, is_packed: bool) -> Array:
+def _cells_of(work: Workspace, block: FeatureCells, feature: int, is_packed: bool) -> Array:
     return pointer(block[0], (work.bin_starts[feature] - block[1]) * (2 - is_packed))
 
 
@@ -109,7 +111,7 @@ def _add_rows(
 
 @inline
 def _column(
-    work: Workspace, params: TreeParameters, block: Block, feature: int, is_packed: bool
+    work: Workspace, params: TreeParameters, block: FeatureCells, feature: int, is_packed: bool
 ) -> tuple[Array, Array]:
     bins = pointer(work.by_column, feature * params.n_rows)
     return _cells_of(work, block, feature, is_packed), bins

@@ -1,0 +1,1 @@
+"""What each kind of part must do: the base classes that plugins subclass."""

@@ -1,0 +1,120 @@
+"""Trees of other libraries: converting them to ours, and giving them new leaf values."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ensemble_core.contracts.learner import Classifier, Learner, Regressor
+from ensemble_core.data.schema import Schema
+from ensemble_core.data.table import Table
+from ensemble_core.ensembles.adapter.fitting import foreign_input
+from ensemble_core.ensembles.adapter.inspection import is_frozen
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.imports import if_imported
+from ensemble_core.runtime.storable import storable
+from ensemble_core.trees.tree import LEAF, MISSING_LEFT, Tree
+
+_SKLEARN_TREES = (
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreeClassifier",
+    "ExtraTreeRegressor",
+)
+
+
+def as_tree(member: Any, schema: Schema, classes: Array | None) -> Tree | None:
+    """Return a scikit-learn decision tree as one of our trees; None for any other member."""
+    estimator = member.estimator if is_frozen(member) else member
+    known = [if_imported("sklearn.tree", name) for name in _SKLEARN_TREES]
+    if type(estimator) not in known or not schema.is_plain:
+        return None
+    return _from_sklearn(estimator, classes)
+
+
+def _from_sklearn(estimator: Any, classes: Array | None) -> Tree:
+    nodes = estimator.tree_
+    left, right = nodes.children_left, nodes.children_right
+    levels = [np.zeros(1, np.intp)]  # Breadth first, which puts siblings side by side.
+    while len(parents := levels[-1][left[levels[-1]] >= 0]):
+        levels.append(np.column_stack([left[parents], right[parents]]).ravel())
+    order = np.concatenate(levels)
+    is_leaf = left[order] < 0
+    child = np.where(is_leaf, np.cumsum(is_leaf) - 1, 2 * np.cumsum(~is_leaf) - 1)
+    values = nodes.value[order[is_leaf], 0]
+    if classes is None:
+        values = np.ascontiguousarray(values[:, 0])
+    else:
+        fitted, values = values, np.zeros((len(values), len(classes)))
+        values[:, pd.Index(classes).get_indexer(estimator.classes_)] = fitted
+    return Tree(
+        feature=np.where(is_leaf, 0, nodes.feature[order]).astype(np.int32),
+        threshold=np.where(is_leaf, 0.0, _for_float64(nodes.threshold[order])),
+        child=child.astype(np.int32),
+        flags=np.where(is_leaf, LEAF, nodes.missing_go_to_left[order] * MISSING_LEFT).astype("u1"),
+        set_starts=np.zeros(1, np.int32),
+        set_levels=np.zeros(0, np.int32),
+        values=values,
+    )
+
+
+def _for_float64(threshold: Array) -> Array:
+    """Return the largest doubles that go left, as scikit-learn rounds input to float32."""
+    below = threshold.astype(np.float32)
+    below = np.where(below > threshold, np.nextafter(below, np.float32(-np.inf)), below)
+    midway = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
+    return np.where(midway.astype(np.float32) <= threshold, midway, np.nextafter(midway, -np.inf))
+
+
+def foreign_leaves(member: Any, table: Table) -> Array | None:
+    """Return the member's own number for each row's leaf, or None if it is no single tree."""
+    if not hasattr(member, "apply"):
+        return None
+    leaves = np.asarray(member.apply(foreign_input(table)))
+    return leaves if leaves.ndim == 1 else None
+
+
+class RefittedTree(Learner):
+    """A tree's splits with the leaf values that a scheme chose.
+
+    Attributes
+    ----------
+    estimator_
+        The tree as it was fitted.
+    leaves_
+        Its numbers for its leaves, sorted.
+    values_
+        The output of each.
+    """
+
+    estimator_: Any
+    leaves_: Array
+    values_: Array
+
+    def predict_prepared(self, table: Table) -> Array:
+        leaves = foreign_leaves(self.estimator_, table)
+        assert leaves is not None
+        return self.values_.take(np.searchsorted(self.leaves_, leaves), axis=0, mode="clip")
+
+    @property
+    def feature_importances_(self) -> Array:
+        return np.asarray(self.estimator_.feature_importances_)
+
+
+@storable(name="refitted_tree_classifier")
+class RefittedTreeClassifier(Classifier, RefittedTree):
+    """`RefittedTree`, with class probabilities at the leaves."""
+
+
+@storable(name="refitted_tree_regressor")
+class RefittedTreeRegressor(Regressor, RefittedTree):
+    """`RefittedTree`, with numbers at the leaves."""
+
+
+def with_leaf_values(
+    tree: Any, leaves: Array, values: Array, table: Table, classes: Array | None
+) -> Any:
+    """Return a fitted member that gives `values` for the rows in `leaves`."""
+    member = RefittedTreeRegressor() if classes is None else RefittedTreeClassifier()
+    member.estimator_, member.leaves_, member.values_ = tree, leaves, values
+    return member.mark_fitted(table.schema, classes)

@@ -1,0 +1,227 @@
+"""Boosting on a table that is never in one memory: out of core, or spread over a cluster.
+
+The table is read once for its column statistics, and then binned where it will stay. From there
+on the usual trainer runs, in this process or on every worker at once.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ensemble_core.cluster.session import current_client, default_client
+from ensemble_core.data.backends import Backend, MappedBackend
+from ensemble_core.data.batches import Batch, LocatedBatch, locate_batches
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.inputs import is_dask
+from ensemble_core.data.streaming import (
+    TableSummary,
+    bin_batches,
+    one_row_per_class,
+    summarise_batches,
+)
+from ensemble_core.data.targets import Task
+from ensemble_core.ensembles.boosting.early_stopping import Callback, on_all_workers
+from ensemble_core.ensembles.boosting.fitted import FittedBoosting
+from ensemble_core.ensembles.boosting.parts import BoostingParts
+from ensemble_core.ensembles.boosting.training import (
+    TINY_TABLE_ROWS,
+    BoostingSettings,
+    BoostingTrainer,
+)
+from ensemble_core.ensembles.model import TrainingResult
+from ensemble_core.files.sources import open_batches
+from ensemble_core.registry.lookup import RegistrySnapshot
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.progress import progress_steps
+from ensemble_core.runtime.threads import thread_limit
+from ensemble_core.specs.resolve import name_of
+from ensemble_core.validation.metrics import Metric, MetricSpec, resolve_metric
+from ensemble_core.validation.plan import ValidationPlan, with_metric
+from ensemble_core.validation.stream_plan import StreamPlan, plan_stream
+from ensemble_core.validation.time_order import TimeSpec, time_column
+
+# Calls a job with the batches, their number of rows and their backend, wherever the rows are.
+Runner = Callable[[Callable[[Iterable[LocatedBatch], int, Backend], Any]], Any]
+
+
+@dataclass(frozen=True)
+class LargeTableTrainer:
+    """Trains on a file, an iterator of batches or a Dask collection. Workers get a copy of it."""
+
+    parts: BoostingParts
+    settings: BoostingSettings
+    task: Task
+    seed: int
+    time: TimeSpec
+    metric: MetricSpec
+    class_weight: Any
+    n_jobs: int | None
+    registry: RegistrySnapshot = field(default_factory=RegistrySnapshot)
+
+    def train(
+        self, source: Batch, plan_for: Callable[[Dataset], ValidationPlan], is_warm_start: bool
+    ) -> TrainingResult:
+        """Train out of core or, if there is a cluster, on its workers.
+
+        `plan_for` checks the user's validation rows against a table's columns and classes.
+        """
+        client = current_client() or (default_client() if is_dask(source.X) else None)
+        self._check(source, is_warm_start, on_workers=client is not None)
+        learn = partial(self._learn, plan_for)
+        if client is None:
+            return _out_of_core(source, self.task, self.parts.learner.max_bins, learn)
+        return _on_workers(client, source, self.task, self.parts.learner.max_bins, learn)
+
+    def _check(self, source: Batch, is_warm_start: bool, on_workers: bool) -> None:
+        parts, culprit = self.parts, None
+        scheme, sampler = parts.scheme, parts.sampler
+        nests = parts.learner_task is None
+        if nests or scheme.takes_unlabelled or (on_workers and scheme.needs_all_rows):
+            culprit = f"The scheme {name_of(scheme)}"
+        elif not getattr(parts.learner, "learns_from_sums", False):
+            culprit = f"The learner {name_of(parts.learner)}"
+        elif sampler and (
+            source.groups is not None or (on_workers and not sampler.is_blind(False))
+        ):
+            culprit = f"The sampler {name_of(sampler)}"
+        elif on_workers and self.settings.combiner_learns(parts, self.task, None):
+            culprit = "A combiner that learns"
+        elif is_warm_start:
+            culprit = "warm_start"
+        if culprit:
+            where = "on a cluster" if on_workers else "out of core"
+            raise InputError(
+                f"{culprit} needs all rows at once with these settings, so it cannot work {where}. "
+                "Choose another, or fit a table in memory."
+            )
+
+    def _learn(
+        self, plan_for: Callable[[Dataset], ValidationPlan], summary: TableSummary, run: Runner
+    ) -> TrainingResult:
+        """Plan the split, train, and train again on all rows where that is needed."""
+        parts, settings, outline = self.parts, self.settings, plan_for(one_row_per_class(summary))
+        n_classes, validation = outline.data.n_classes, outline.validation
+        settings.check(parts, n_classes, has_validation=validation is not None)
+        combiner_learns = settings.combiner_learns(parts, self.task, outline.data.classes)
+        chooses = settings.needs_held_rows(parts, n_classes) and summary.n_rows >= TINY_TABLE_ROWS
+        plan: StreamPlan | None = None
+        if validation is None and (chooses or combiner_learns):
+            plan = run(partial(self._plan_split, summary))
+        elif not isinstance(self.time, bool) and self.time != "auto":
+            time_column(summary.schema, self.time)
+        result: TrainingResult = run(partial(self._train_here, summary, validation, plan, None))
+        if plan is None or combiner_learns:
+            return result
+        # A second run costs as much again. It is worth that for the latest rows, and a run of a
+        # given number of rounds must be the same as in memory.
+        if settings.chooses_rounds(parts) and not (plan.cut is not None and settings.refit):
+            return result
+        final: TrainingResult = run(partial(self._train_here, summary, None, None, result.model))
+        return final._replace(attributes=result.attributes | final.attributes)
+
+    def _plan_split(
+        self, summary: TableSummary, batches: Iterable[LocatedBatch], _: int, backend: Backend
+    ) -> StreamPlan:
+        fraction = self.settings.validation_fraction
+        return plan_stream(summary, self.time, fraction, self.seed, batches, backend)
+
+    def _train_here(
+        self,
+        summary: TableSummary,
+        validation: Dataset | None,
+        plan: StreamPlan | None,
+        trial: FittedBoosting | None,
+        batches: Iterable[LocatedBatch],
+        n_rows: int,
+        backend: Backend,
+    ) -> TrainingResult:
+        """Bin this process's rows and train on them, in step with any other workers."""
+        settings = self.settings
+        if backend.is_distributed and settings.callback:
+            callback = partial(_call_on_first_worker, settings.callback, backend)
+            settings = replace(settings, callback=callback)
+        # The workers' validation rows are pooled, so only one of them may have the user's.
+        if validation and not backend.is_first_worker:
+            validation = validation.take(np.empty(0, np.intp))
+        with thread_limit(self.n_jobs):
+            sides = plan.sides if plan else None
+            data, held, scored = bin_batches(
+                summary, self.class_weight, sides, batches, n_rows, backend
+            )
+            data = with_metric(data, self.metric)
+            trainer = BoostingTrainer(
+                self.parts, settings, ValidationPlan(data, validation), self.seed, held_back=held
+            )
+            result = trainer.repeat(trial) if trial else trainer.train()
+            if plan and held:
+                result.attributes["validation_split_"] = plan.describe()
+            if plan and scored:
+                scores = _scores(result.model, scored, data.metric, backend)
+                result.attributes["validation_scores_"] = scores
+        return result
+
+
+def _scores(
+    model: FittedBoosting, rows: Dataset, metric: Metric | None, backend: Backend
+) -> dict[str, float]:
+    """Return the number of rows, and their score by the metric or else the likelihood."""
+    metric = on_all_workers(metric or resolve_metric(None, rows.classes), backend)
+    width = (rows.n_classes,) if rows.n_classes else ()
+    outputs = model.predict(rows.table) if rows.n_rows else np.empty((0, *width))
+    score = metric.measure(rows.y, outputs, rows.weight)
+    return {"rows": sum(backend.all_gather(rows.n_rows)), metric.name: score}
+
+
+def _call_on_first_worker(callback: Callback, backend: Backend, notes: Any) -> bool:
+    return any(backend.all_gather(backend.is_first_worker and bool(callback(notes))))
+
+
+def _out_of_core(
+    source: Batch,
+    task: Task,
+    max_bins: int,
+    learn: Callable[[TableSummary, Runner], TrainingResult],
+) -> TrainingResult:
+    with open_batches(source, task) as batches, MappedBackend() as backend:
+        summary = summarise_batches(lambda: _with_progress("Reading", batches()), task, max_bins)
+
+        def run(job: Callable[..., Any]) -> Any:
+            return job(
+                locate_batches(_with_progress("Binning", batches())), summary.n_rows, backend
+            )
+
+        return learn(summary, run)
+
+
+def _on_workers(
+    client: Any,
+    source: Batch,
+    task: Task,
+    max_bins: int,
+    learn: Callable[[TableSummary, Runner], TrainingResult],
+) -> TrainingResult:
+    from ensemble_core.cluster.partitions import Partitions
+    from ensemble_core.cluster.tasks import retry_on_worker_loss
+
+    def attempt(place: Callable[[], Partitions]) -> TrainingResult:
+        with progress_steps("Boosting on the cluster", None):
+            partitions = place()
+            return learn(partitions.summarise(max_bins), partitions.run)
+
+    if is_dask(source.X):
+        place = partial(Partitions.from_collections, client, source, task)
+        return retry_on_worker_loss(partial(attempt, place))
+    with open_batches(source, task) as batches:
+        return retry_on_worker_loss(
+            partial(attempt, lambda: Partitions.from_batches(client, batches(), task))
+        )
+
+
+def _with_progress(description: str, batches: Iterator[Batch]) -> Iterator[Batch]:
+    with progress_steps(description, None) as advance:
+        for batch in batches:
+            yield batch
+            advance()

@@ -1,0 +1,298 @@
+"""Fitting one member to the problem that a scheme has posed.
+
+`MemberFitter.fit` draws the sample and calls the learner's solver. The built-in tree's solver, in
+`ensemble_plugins/learners/`, hands the gradients to `trees/growing/grower.py`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ensemble_core.contracts.run import Gradients, Problem, Rows, Run, Solution, Solver
+from ensemble_core.contracts.sampler import Sample, Sampler
+from ensemble_core.contracts.scheme import Scheme
+from ensemble_core.data.backends import SHARD_ROWS
+from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.table import Table
+from ensemble_core.ensembles.adapter.trees import foreign_leaves, with_leaf_values
+from ensemble_core.ensembles.boosting.model import AGAINST_REST, WeightedMember, steps_of
+from ensemble_core.ensembles.members import fit_member, from_prepared, member_output
+from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.runtime.intrinsics import pointer
+from ensemble_core.runtime.jit import kernel
+from ensemble_core.runtime.threads import parallel_map
+from ensemble_core.specs.resolve import name_of
+
+LEAST_HESSIAN_SHARE = 1e-2  # Of the mean. Keeps -g/h finite where the loss is nearly flat.
+
+
+class MemberFitter:
+    """Takes a problem through the sampler and the learner. Threads may share it."""
+
+    def __init__(
+        self, learner: Any, sampler: Sampler | None, scheme: Scheme, data: Dataset
+    ) -> None:
+        self._learner, self._sampler, self._scheme, self._data = learner, sampler, scheme, data
+        classes = AGAINST_REST if scheme.has_binary_members else data.classes
+        classes = None if scheme.needs == "value" else classes
+        self._of_members = replace(data, classes=classes, metric=None)  # They learn other targets.
+        self._idle_solvers: list[Solver] = []  # Those that see every column.
+
+    def fit(self, problem: Problem, run: Run, rng: np.random.Generator) -> "FittedCandidate":
+        posed, weight, features = self._sample(problem, run, rng)
+        data = self._of_members.select(features)
+        try:
+            solver = (self._idle_solvers if features is None else []).pop()
+        except IndexError:
+            solver = self._new_solver(data)
+        solution = solver.solve(posed, run, weight, rng)
+        if features is None:
+            self._idle_solvers.append(solver)
+        return FittedCandidate(problem, solution, features, weight, data, self._scheme)
+
+    def from_term(self, term: WeightedMember, column: int) -> "FittedCandidate":
+        """Return a member of an earlier fit as if it had just been fitted."""
+        problem = Problem(lambda rows: (rows.y, 1.0), column, term.features)
+        data, solution = self._of_members.select(term.features), Solution(term.member)
+        fitted = FittedCandidate(problem, solution, term.features, data.weight, data, self._scheme)
+        if term.factors is not None:
+            fitted.spread(term.factors)
+        return fitted
+
+    def _new_solver(self, data: Dataset) -> Solver:
+        if callable(getattr(self._learner, "solver", None)):  # Elsewhere it names an option.
+            solver: Solver = self._learner.solver(data, self._scheme.hints)
+            return solver
+        return GenericSolver(self._learner, data)
+
+    def _sample(
+        self, problem: Problem, run: Run, rng: np.random.Generator
+    ) -> tuple[Problem, Array | None, Array | None]:
+        """Return the problem, the rows' multipliers and the columns, as the sampler left them."""
+        weight, features = self._data.weight, problem.features
+        if self._sampler is None:
+            return problem, weight, features
+        data, has_weights = self._data.select(features), not isinstance(problem, Gradients)
+        if data.groups is None and self._sampler.is_blind(has_weights or weight is not None):
+            weight, columns = draw_by_blocks(self._sampler, data, rng)
+            return problem, weight, _among(features, columns)
+        if data.table.backend.is_distributed:
+            raise InputError(
+                f"The sampler {name_of(self._sampler)} needs all rows at once when they have "
+                "weights, so it cannot work on a cluster. Choose another, or fit a table in memory."
+            )
+        if has_weights:
+            labels, problem_weight = problem.gathered(run)
+            data = replace(self._of_members.select(features), y=labels).scaled(problem_weight)
+            if data.classes is None:  # A sampler may want the classes that a regressor lacks.
+                data = replace(data, y=self._data.y, classes=self._data.classes)
+        sample = self._sampler.draw(data, rng)
+        features = _among(features, sample.columns)
+        if sample.counts is not None:
+            is_plain = sample.spends_weight or weight is None
+            weight = sample.counts * (1.0 if is_plain else weight)
+        if sample.spends_weight and has_weights:
+            return (
+                replace(problem, values=lambda rows: (problem.values(rows)[0], 1.0)),
+                weight,
+                features,
+            )
+        return problem, weight, features
+
+
+class GenericSolver:
+    """The `Solver` for a learner that has none: every problem becomes weighted targets."""
+
+    def __init__(self, learner: Any, data: Dataset) -> None:
+        self._learner, self._data = learner, data
+
+    def solve(
+        self, problem: Problem, run: Run, weight: Array | None, rng: np.random.Generator
+    ) -> Solution:
+        target, problem_weight = problem.gathered(run)
+        if isinstance(problem, Gradients):
+            least = LEAST_HESSIAN_SHARE * np.average(np.abs(problem_weight), weights=weight)
+            problem_weight = np.maximum(problem_weight, least or 1.0)
+            target = -target / problem_weight
+        problem_weight = problem_weight if weight is None else problem_weight * weight
+        data = replace(self._data, y=target, weight=problem_weight / problem_weight.mean())
+        return Solution(fit_member(self._learner, data, rng))
+
+
+class FittedCandidate:
+    """A member with its outputs on the training rows: a `Candidate`.
+
+    A tree's outputs are kept per leaf, with each row's leaf; any other member's, per row.
+
+    Attributes
+    ----------
+    features
+        The positions of the columns that it sees; None for all.
+    factors
+        What `spread` was given, or None.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        solution: Solution,
+        features: Array | None,
+        weight: Array | None,
+        data: Dataset,
+        scheme: Scheme,
+    ) -> None:
+        self.problem, self.features = problem, features
+        self.factors: Array | None = None
+        self.member, self._leaves = solution
+        self._weight, self._data, self._scheme = weight, data, scheme
+        if self._leaves is None:
+            self._set_outputs(member_output(self.member, data.table, scheme.needs, data.classes))
+        else:
+            self._set_outputs(from_prepared(self.member.as_tree().values, scheme.needs))
+
+    def output(self, rows: Rows) -> Array:
+        return self._on_rows(self._outputs, rows)
+
+    def step(self, rows: Rows) -> Array:
+        return self._on_rows(self._steps, rows)
+
+    def weight(self, rows: Rows) -> Array | None:
+        return None if self._weight is None else self._weight[rows.here]
+
+    @cached_property
+    def n_leaves(self) -> int:
+        if np.any(_directions(self.member)):  # New leaf values could break the constraint.
+            return 0
+        if self._leaves is not None:
+            return len(self._outputs)
+        return 0 if self._foreign is None else len(self._foreign[0])
+
+    def leaves(self, rows: Rows) -> Array:
+        if self._leaves is not None:
+            return self._leaves[rows.here].astype(np.intp)
+        assert self._foreign is not None
+        return self._foreign[1][rows.here]
+
+    def set_leaves(self, outputs: Array) -> None:
+        if self._leaves is not None:
+            self.member.as_tree().values[...] = outputs
+        else:
+            assert self._foreign is not None
+            (names, self._leaves), data = self._foreign, self._data
+            self.member = with_leaf_values(self.member, names, outputs, data.table, data.classes)
+        self._set_outputs(from_prepared(outputs, self._scheme.needs))
+
+    def spread(self, factors: Array) -> None:
+        self.factors = np.asarray(factors, np.float64)
+        self._set_outputs(self._outputs)
+
+    @property
+    def reach(self) -> float:
+        """The size of its largest step."""
+        steps = self._steps
+        return float((np.abs(steps) if steps.ndim == 1 else np.ptp(steps, axis=1)).max())
+
+    def add_to_score(self, rows: Rows, coefficient: float) -> None:
+        score, steps = rows.score, self._steps
+        score = score[:, self.problem.column] if score.ndim > steps.ndim else score
+        if (
+            self._leaves is None
+            or not score.flags.c_contiguous
+            or score.shape[1:] != steps.shape[1:]
+        ):
+            score += coefficient * self.step(rows)
+        else:
+            flat = np.ravel(coefficient * steps)
+            _add_by_leaf(score.reshape(len(score), -1), self._leaves[rows.here], flat)
+
+    @cached_property
+    def _foreign(self) -> tuple[Array, Array] | None:
+        """Another library's numbers for the leaves, and each row's position among them."""
+        if (leaves := foreign_leaves(self.member, self._data.table)) is None:
+            return None
+        names, positions = np.unique(leaves, return_inverse=True)
+        return names, positions.astype(np.int32)
+
+    def _set_outputs(self, outputs: Array) -> None:
+        self._outputs, self._steps = outputs, steps_of(outputs, self._scheme, self.factors)
+
+    def _on_rows(self, values: Array, rows: Rows) -> Array:
+        if self._leaves is None:
+            return values[rows.here]
+        leaves = self._leaves[rows.here]
+        if values.ndim > 1:
+            return values.take(leaves, axis=0)
+        taken = np.empty(len(leaves), values.dtype)
+        _take_by_leaf(taken, leaves, np.ascontiguousarray(values))
+        return taken
+
+
+def _directions(member: Any) -> Any:
+    wanted = getattr(member, "monotonic_cst", None)
+    return list(wanted.values()) if isinstance(wanted, Mapping) else wanted
+
+
+@kernel
+def _take_by_leaf(taken: Array, leaves: Array, values: Array) -> None:
+    result, leaf, value = pointer(taken, 0), pointer(leaves, 0), pointer(values, 0)
+    for row in range(len(taken)):
+        result[row] = value[leaf[row]]
+
+
+@kernel
+def _add_by_leaf(score: Array, leaves: Array, values: Array) -> None:
+    scores, leaf, value = pointer(score, 0), pointer(leaves, 0), pointer(values, 0)
+    n_rows, width = score.shape
+    if width == 1:
+        for row in range(n_rows):
+            scores[row] += value[leaf[row]]
+        return
+    for row in range(n_rows):
+        for column in range(width):
+            scores[row * width + column] += value[leaf[row] * width + column]
+
+
+def _among(features: Array | None, columns: Array | None) -> Array | None:
+    """Return columns that were drawn among some features as positions in the whole table."""
+    if features is None or columns is None:
+        return columns if features is None else features
+    return np.asarray(features[columns])
+
+
+def draw_by_blocks(
+    sampler: Sampler, data: Dataset, rng: np.random.Generator
+) -> tuple[Array | None, Array | None]:
+    """Return each row's weight times its count, and the columns, from a sampler that `is_blind`.
+
+    Drawing a block of rows at a time gives the same sample wherever the rows are kept.
+    """
+    backend, schema, seed = data.table.backend, data.table.schema, int(rng.integers(2**63))
+    n_rows = backend.total_rows(data.n_rows)
+    n_blocks = -(-n_rows // SHARD_ROWS)
+    bounds = np.arange(n_blocks + 1) * n_rows // n_blocks
+
+    def draw(block: int) -> Sample:
+        blank = np.broadcast_to(0.0, (bounds[block + 1] - bounds[block], schema.n_columns))
+        rows = Dataset(Table(blank, schema), blank[:, 0])
+        return sampler.draw(rows, np.random.default_rng([seed, block]))
+
+    if (first := draw(0)).counts is None:
+        return data.weight, first.columns
+    weight = backend.empty(data.n_rows, float)
+
+    def fill(shard: tuple[int, slice]) -> None:
+        start, here = shard
+        stop = start + here.stop - here.start
+        blocks = range(bounds.searchsorted(start, "right") - 1, bounds.searchsorted(stop))
+        counts = np.hstack(
+            [np.asarray((draw(block) if block else first).counts) for block in blocks]
+        )
+        drawn = counts[start - bounds[blocks[0]] : stop - bounds[blocks[0]]]
+        weight[here] = drawn if data.weight is None else drawn * data.weight[here]
+
+    parallel_map(fill, backend.shards(data.n_rows))
+    return weight, first.columns

@@ -1,0 +1,122 @@
+"""Step 1 of a boosting fit: from specs to parts that can work together."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from ensemble_core.contracts.part import LearnerSpec, LossSpec, SamplerSpec, SchemeSpec, slots
+from ensemble_core.contracts.sampler import Sampler
+from ensemble_core.contracts.scheme import Scheme
+from ensemble_core.data.table import Table
+from ensemble_core.data.targets import Task
+from ensemble_core.ensembles.adapter.seeds import seed_parameters
+from ensemble_core.ensembles.adapter.weights import takes_weights
+from ensemble_core.ensembles.members import is_prepared
+from ensemble_core.ensembles.preprocessing import suited
+from ensemble_core.runtime.errors import InputError
+from ensemble_core.specs.resolve import UnsupportedTask, name_of, resolve
+
+Multiclass = Literal["auto", "native", "one_vs_rest"]
+
+# A full step reaches the bottom of a parabola, so more than two leave the loss higher than it was.
+MAX_RATE = 2.0
+
+
+@dataclass(frozen=True)
+class BoostingParts:
+    """The resolved parts of a boosting ensemble.
+
+    Attributes
+    ----------
+    learner_spec : object
+        The learner as the user gave it.
+    rate : float
+        The learning rate.
+    one_vs_rest : bool
+        Whether more than two classes are each boosted against the rest.
+    """
+
+    learner: Any
+    learner_spec: Any
+    scheme: Scheme
+    sampler: Sampler | None
+    rate: float
+    one_vs_rest: bool
+
+    @property
+    def is_random(self) -> bool:
+        """Whether fitting a member again may give another."""
+        resamples = not (is_prepared(self.learner) or takes_weights(self.learner))
+        return self.sampler is not None or resamples or bool(seed_parameters(self.learner))
+
+    @property
+    def learner_task(self) -> Task | None:
+        """The task of the user's learner; None if the scheme wraps it in another ensemble."""
+        is_wrapped = self.scheme.member_spec(self.learner_spec) is not self.learner_spec
+        return None if is_wrapped else self.scheme.member_task
+
+    def for_table(self, table: Table) -> Self:
+        """Return the parts with the preprocessing, if any, that the learner needs for a table."""
+        return replace(self, learner=suited(self.learner, self.learner_spec, table))
+
+    def with_choice(self, choice: Mapping[str, Any]) -> Self:
+        """Return the parts with some of the scheme's parameters set."""
+        return replace(self, scheme=copy.deepcopy(self.scheme).set_params(**choice))
+
+
+def resolve_parts(
+    task: Task,
+    learner: LearnerSpec,
+    scheme: SchemeSpec,
+    sampler: SamplerSpec = None,
+    *,
+    loss: LossSpec = None,
+    rate: float | None = None,
+    chooses_rounds: bool = False,
+    multiclass: Multiclass = "auto",
+) -> BoostingParts:
+    """Resolve the parts, and refuse those that cannot work together."""
+    scheme = resolve("scheme", scheme, task)
+    if loss is not None:
+        scheme = _with_loss(scheme, loss, task)
+    sampler = None if sampler is None else resolve("sampler", sampler, task)
+    if rate not in (None, 1) and not scheme.takes_rate:
+        raise InputError(
+            f"The scheme {name_of(scheme)} sets its own steps, so it takes no learning_rate. "
+            "Leave that out, or use a scheme such as 'adaboost' or 'newton'."
+        )
+    if rate is not None and rate > MAX_RATE:
+        raise InputError(
+            f"learning_rate is {rate:g}, but above {MAX_RATE:g} each round overshoots by more than "
+            "it corrects. Values from 0.01 to 1 are usual."
+        )
+    try:
+        resolved = resolve("learner", scheme.member_spec(learner), scheme.member_task)
+    except UnsupportedTask as error:
+        if scheme.member_task == task:
+            raise
+        raise InputError(
+            f"{error} The scheme {name_of(scheme)} fits regressors, even to classify; to "
+            "boost a classifier, choose a scheme whose members vote, such as 'adaboost'."
+        ) from None
+    if rate is None and chooses_rounds and scheme.takes_rate:
+        rate = scheme.auto_rate
+    one_vs_rest = multiclass == "one_vs_rest" or not scheme.multiclass
+    return BoostingParts(
+        resolved, learner, scheme, sampler, rate or scheme.default_rate, one_vs_rest
+    )
+
+
+def _with_loss(scheme: Scheme, loss: LossSpec, task: Task) -> Scheme:
+    factory: Any = type(scheme)
+    name = next((name for name, slot in slots(factory).items() if slot.kind == "loss"), None)
+    if name is None:
+        raise InputError(
+            f"The scheme {name_of(scheme)} has a loss of its own, so it takes no other. Leave loss "
+            "out, or use the scheme 'newton' or 'gradient'."
+        )
+    if getattr(scheme, name) is not None:
+        raise InputError("A loss is given both to the scheme and as loss=. Keep one of them.")
+    with_loss: Scheme = resolve("scheme", copy.copy(scheme).set_params(**{name: loss}), task)
+    return with_loss

@@ -1,0 +1,47 @@
+"""The parts of their docstrings that the ensemble estimators share."""
+
+CLASS_WEIGHT = """class_weight : dict or "balanced", optional
+        A weight for each label. "balanced" gives every class the same total weight."""
+
+RUNNING = """n_jobs : int, optional
+        The number of threads. By default, all the cores that this process may use.
+    random_state : int, RandomState or Generator, optional
+        The seed. The same seed gives the same model for any `n_jobs`.
+    verbose : bool, default=False
+        Whether to show a progress bar."""
+
+ATTRIBUTES = """estimators_ : list
+        The fitted members.
+    estimator_weights_ : ndarray
+        The weight of each member. It has a column for each class if the weights depend on it.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The weighted mean of the members' importances. They sum to 1.
+    validation_split_ : str
+        Which rows were held out, in a few words. It is absent if none were.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any.
+    schema_ : Schema
+        The kind of each column, and the categories of those that have some.
+    model_ : object
+        The fitted model that makes the predictions. Its contents are not public."""
+
+COMBINER_ATTRIBUTES = """combiner_ : Combiner or None
+        The fitted combiner. It is None where boosting sums its members.
+    oof_ : Predictions
+        The members' outputs on rows that they were not trained on, if the fit has any. It is not
+        saved with the model."""
+
+NAMED_MEMBERS = """member_names_ : list of str
+        The members' names.
+    named_estimators_ : dict
+        The fitted members by name.
+    member_columns_ : list
+        For each member, the positions of the columns that it sees, or None for all."""
+
+CLASSES = """classes_ : ndarray of shape (n_classes,)
+        The sorted labels."""
+
+REJECT_LABEL = """reject_label_ : object
+        What `predict` gives for a row that the combiner rejects. It is never one of the classes."""

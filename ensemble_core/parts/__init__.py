@@ -1,1 +1,0 @@
-"""The five contracts, and the registry that turns specs into parts."""

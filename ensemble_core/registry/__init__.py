@@ -1,0 +1,1 @@
+"""Which name means which part: the plugin hooks, their discovery, and lookup by name."""
