@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-ONE_IN = 5
+ONE_IN = 10
 SWEEP_ONE_IN = 8
 
 

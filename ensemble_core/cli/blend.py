@@ -31,7 +31,7 @@ def blend(
         list[Path] | None,
         Option(
             metavar="FILE",
-            help="FittedCombiner these instead, one for each FILE and in that order.",
+            help="Blend these instead, one for each FILE and in that order.",
         ),
     ] = None,
     task: Annotated[TaskName | None, Option(help="By default, inferred from the files.")] = None,

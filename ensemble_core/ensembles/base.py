@@ -28,6 +28,7 @@ from ensemble_core.data.inputs import is_dask
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.data.targets import Task, align_to_rows
+from ensemble_core.ensembles.calibration import Shrinkage
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sources import HeldOut, StoredOutputs, ValidationRows
 from ensemble_core.ensembles.model import (
@@ -208,6 +209,12 @@ class Ensemble(Learner):
     def combiner_(self) -> Combiner | None:
         fitted = self.model_.combiner
         return None if fitted is None else fitted.combiner
+
+    @property
+    def shrinkage_(self) -> float:
+        combined = getattr(self.model_, "combined", self.model_)
+        shrinkage: Shrinkage | None = getattr(combined, "shrinkage", None)
+        return 0.0 if shrinkage is None else 1 - shrinkage.share
 
     @property
     def reject_label_(self) -> Any:

@@ -16,6 +16,9 @@ ATTRIBUTES = """estimators_ : list
         The weight of each member. It has a column for each class if the weights depend on it.
     feature_importances_ : ndarray of shape (n_features_in_,)
         The weighted mean of the members' importances. They sum to 1.
+    shrinkage_ : float
+        How far the predictions are pulled towards a constant, from 0 to 1. It is 0 unless held-out
+        rows showed that they are mostly noise.
     validation_split_ : str
         Which rows were held out, in a few words. It is absent if none were.
     n_features_in_ : int

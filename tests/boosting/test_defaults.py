@@ -275,3 +275,16 @@ def test_a_metric_function_that_wants_the_label_1_takes_text_labels():
         for metric in (f1_score, "f1")
     )
     np.testing.assert_allclose(found.history_, known.history_)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    ["extra_trees", {"use": "committee", "members": ["linear", "tree"], "combiner": "stacking"}],
+)
+def test_on_a_small_table_noise_is_shrunk_and_signal_is_not(spec):
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(50, 5)), rng.normal(size=50)
+    model = build(spec, "regression").set_params(random_state=0)
+    assert model.fit(X, noise).shrinkage_ > 0.8
+    assert model.predict(rng.normal(size=(100, 5))).std() < 0.2
+    assert model.fit(X, 3 * X[:, 0] + noise).shrinkage_ == 0

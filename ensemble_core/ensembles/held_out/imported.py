@@ -1,4 +1,4 @@
-"""RoundScore outputs that were made elsewhere, and lining them up by label."""
+"""Reading outputs that were made elsewhere, and lining them up by label."""
 
 from collections.abc import Mapping
 from typing import Any
