@@ -17,14 +17,14 @@ from sklearn.base import BaseEstimator, clone
 from ensemble_core.data.targets import TASKS, Task
 from ensemble_core.registry.hooks import Kind
 from ensemble_core.registry.lookup import as_table, factory_for, parameters_of, per_factory
-from ensemble_core.runtime.errors import InputError, suggestion
+from ensemble_core.runtime.errors import InputError, listed, suggestion
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
 class Slot:
-    """Marks a parameter that holds a part: a name, a `{"use": name, ...}` table or an instance.
+    """Marks a parameter that holds a part: a name, a `{"use": name, ...}` dict or an instance.
 
     With `many`, it holds a mapping, a list or a list of pairs of them.
     """
@@ -63,14 +63,19 @@ class Part(BaseEstimator):  # type: ignore[misc]
         The tasks that the part supports.
     example
         Parameters for the conformance checks, if some have no default.
-    spellings
-        For parameters that other libraries have and this part lacks, a function from the user's
-        value to advice on what to write instead. Errors show it.
+    foreign_names
+        Other libraries' names for its parameters, each with the name here. Errors point to these.
     """
 
     tasks: tuple[Task, ...] = TASKS
     example: Mapping[str, Any] = {}
-    spellings: Mapping[str, Callable[[Any], str]] = {}
+    foreign_names: Mapping[str, str] = {}
+
+    @classmethod
+    def _advice_on(cls, name: str, given: Mapping[str, Any]) -> str | None:
+        """Say how to write a parameter of another library, given all that the user passed."""
+        ours = cls.foreign_names.get(name)
+        return ours and f"Write {ours}={given[name]!r:.80}."
 
     def check_parts(self, task: Task) -> None:
         """Resolve the parts that this one holds, and refuse an impossible assembly.
@@ -120,9 +125,10 @@ class Part(BaseEstimator):  # type: ignore[misc]
         for key in sorted(parameters, key=lambda key: key.count("__")):
             name, *rest = key.split("__")
             if name not in (accepted := parameters_of(type(self))[0]):
-                cls = type(self)
-                message = unknown_parameter(cls.__name__, name, accepted, cls, parameters[key])
-                raise InputError(message)
+                given = {name: parameters[key]} | parameters
+                raise InputError(
+                    unknown_parameter(type(self).__name__, name, accepted, self, given)
+                )
             if not rest:
                 setattr(self, name, parameters[key])
                 continue
@@ -148,14 +154,20 @@ class Part(BaseEstimator):  # type: ignore[misc]
 
 
 def unknown_parameter(
-    owner: str, name: Any, accepted: Collection[str], factory: Any = None, value: Any = None
+    owner: str, name: Any, accepted: Collection[str], part: Any = None, given: Any = None
 ) -> str:
-    """Return the message for a parameter that a part does not have."""
-    if advice := getattr(factory, "spellings", {}).get(name):
-        hint = advice(value)
-    else:
-        hint = suggestion(name, accepted) if accepted else "It takes none."
-    return f"{owner} has no parameter {name!r}. {hint}"
+    """Return the message for a parameter that a part, or its class, does not have."""
+    return f"{owner} has no parameter {name!r}. {_hint(name, accepted, part, given)}"
+
+
+def foreign_advice(part: Any, name: Any, given: Mapping[str, Any]) -> str | None:
+    """Return what a part, or its class, says of another library's parameter."""
+    return part._advice_on(name, given) if hasattr(part, "_advice_on") else None
+
+
+def _hint(name: Any, accepted: Collection[str], part: Any, given: Any) -> str:
+    nearest = suggestion(name, accepted) if accepted else "It takes none."
+    return foreign_advice(part, name, given) or nearest
 
 
 class UnknownKeyword(InputError, TypeError):
@@ -163,17 +175,24 @@ class UnknownKeyword(InputError, TypeError):
 
 
 def explains_keywords(method: Method) -> Method:
-    """Make a part's method answer an unknown keyword with a suggestion or with its `spellings`."""
-    accepted = list(inspect.signature(method).parameters)[1:]
+    """Make a part's method list its unknown keywords, each with what to write instead."""
+    signature = inspect.signature(method)
+    accepted = list(signature.parameters)[1:]
 
     @functools.wraps(method)
     def checked(part: Part, /, *arguments: Any, **keywords: Any) -> Any:
-        for name, value in keywords.items():
-            if name not in accepted:
-                owner = f"{type(part).__name__}.{method.__name__}".removesuffix(".__init__")
-                raise UnknownKeyword(unknown_parameter(owner, name, accepted, type(part), value))
+        if unknown := [name for name in keywords if name not in accepted]:
+            names_by_hint: dict[str, list[str]] = {}
+            for name in unknown:
+                names_by_hint.setdefault(_hint(name, accepted, part, keywords), []).append(name)
+            owner = f"{type(part).__name__}.{method.__name__}".removesuffix(".__init__")
+            lines = [f"{owner} has no parameter {listed(n)}. {h}" for h, n in names_by_hint.items()]
+            raise UnknownKeyword("\n".join(lines))
         return method(part, *arguments, **keywords)
 
+    # The annotations hold the checks on each value, which would make `help()` unreadable.
+    plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    vars(checked)["__signature__"] = inspect.Signature(plain)
     return cast(Method, checked)
 
 
@@ -241,7 +260,9 @@ def _reason(error: ValidationError, parameter: str, value: Any) -> str:
     words = [*re.findall(r"'(\w+)'", wanted), *["None"] * error.title.startswith("nullable")]
     hint = suggestion(value, words) if isinstance(value, str) else ""
     reason = f"{parameter} should {wanted}, not {value!r:.80}."
-    return f"{reason} {hint}" if hint.endswith("?") else reason
+    if hint.endswith("?"):
+        return f"{reason} {hint}"
+    return f"{reason} It may also be None." if "None" in words else reason
 
 
 def check_values(factory: Callable[..., Any], parameters: Mapping[str, Any], owner: str) -> None:

@@ -29,6 +29,7 @@ from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.data.targets import Task, align_to_rows
 from ensemble_core.ensembles.calibration import Shrinkage
+from ensemble_core.ensembles.combining import FittedCombiner
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sources import HeldOut, StoredOutputs, ValidationRows
 from ensemble_core.ensembles.model import (
@@ -119,7 +120,7 @@ class Ensemble(Learner):
 
     @contextmanager
     def _training(self) -> Iterator[None]:
-        with thread_limit(self.n_jobs), show_progress(bool(self.verbose)), cancel_on_exit():
+        with thread_limit(self.n_jobs), show_progress(self.verbose > 0), cancel_on_exit():
             yield
 
     def _seed(self) -> int:
@@ -177,15 +178,16 @@ class Ensemble(Learner):
 
     @property
     def estimators_(self) -> list[Any]:
-        return self.model_.estimators
+        estimators: list[Any] = self._fitted().estimators
+        return estimators
 
     @property
     def estimator_weights_(self) -> Array:
-        return self.model_.weights
+        return np.asarray(self._fitted().weights)
 
     @property
     def feature_importances_(self) -> Array:
-        return self.model_.importances()
+        return np.asarray(self._fitted().importances())
 
     @property
     def member_names_(self) -> list[str]:
@@ -201,13 +203,13 @@ class Ensemble(Learner):
 
     @property
     def _combined_model(self) -> CombinedModel:
-        if not isinstance(self.model_, CombinedModel):
+        if not isinstance(model := self._fitted(), CombinedModel):
             raise AttributeError("Only bagging and committees name their members.")
-        return self.model_
+        return model
 
     @property
     def combiner_(self) -> Combiner | None:
-        fitted = self.model_.combiner
+        fitted: FittedCombiner | None = self._fitted().combiner
         return None if fitted is None else fitted.combiner
 
     @property
@@ -235,7 +237,7 @@ class Ensemble(Learner):
 
     @property
     def oof_(self) -> Predictions:
-        model: Any = self.model_
+        model = self._fitted()
         # The members of a cascade, or of boosting that fits residuals, do not predict the target.
         if getattr(model, "has_voters", False):
             found = self._held_out.find(model.members(), model.roster(), labels_only=False)

@@ -24,7 +24,7 @@ pipeline = deferred("sklearn.pipeline")
 MAX_ONE_HOT = 32  # The most columns for one text column. The rarest categories share the last.
 
 
-def suited(learner: Any, spec: Any, table: Table) -> Any:
+def with_preprocessing(learner: Any, spec: Any, table: Table) -> Any:
     """Return the learner that a spec was resolved to, made able to read a table.
 
     If it cannot read the table, it is put in a pipeline after `Preprocessing`. If the user gave an

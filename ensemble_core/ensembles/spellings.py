@@ -1,10 +1,21 @@
 """How the parameters of LightGBM, XGBoost and CatBoost are written here, for error messages."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
-Advice = Callable[[Any], str]
+from ensemble_core.registry.lookup import factory_for, parameters_of
 
+FOREIGN_NAMES = {
+    **dict.fromkeys(["estimator", "base_estimator"], "learner"),
+    **dict.fromkeys(
+        ["num_boost_round", "num_iterations", "iterations", "max_iter"], "n_estimators"
+    ),
+    **dict.fromkeys(["seed", "random_seed"], "random_state"),
+    **dict.fromkeys(["num_threads", "nthread", "thread_count"], "n_jobs"),
+    "has_time": "time",
+}
+_ROW_SHARES = ("subsample", "bagging_fraction")
+_COLUMN_SHARES = ("colsample_bytree", "feature_fraction")
 _LOSSES = {
     **dict.fromkeys(["regression", "l2", "mse", "reg:squarederror", "rmse"], "l2"),
     **dict.fromkeys(["regression_l1", "l1", "mae", "reg:absoluteerror"], "l1"),
@@ -17,19 +28,72 @@ _LOSSES = {
 }
 
 
-def _write(template: str) -> Advice:
-    return lambda value: f"Write {template.replace('VALUE', f'{value!r:.80}')}."
+# VALUE stands for the user's value.
+_ADVICE = {
+    "eta": "Write learning_rate=VALUE.",
+    "subsample_freq bagging_freq": "Leave it out: a sampler draws in every round.",
+    "num_class": "Leave it out: the classes are read from y.",
+    "extra_trees": 'Write learner={"use": "tree", "splitter": "random"}.',
+    "scale_pos_weight": "Write class_weight={1: VALUE}, with your positive label in place of 1.",
+    "is_unbalance auto_class_weights": 'Write class_weight="balanced".',
+    "class_weights": "Write class_weight={label: weight, ...}.",
+    "early_stopping_rounds early_stopping_round od_wait n_iter_no_change": (
+        "Write patience=VALUE in the constructor."
+    ),
+    "eval_metric": 'Write metric= in the constructor, with a scorer\'s name such as "roc_auc".',
+    "verbosity": "Write verbose=True for a progress bar, or leave it out.",
+    "callbacks": "Write callback=function in the constructor. For early stopping, see patience.",
+    "categorical_feature cat_features enable_categorical": (
+        'Leave it out: text and category columns are categories. For codes, use astype("category").'
+    ),
+    "eval_set eval_X eval_y": "Write fit(X, y, X_val=X_val, y_val=y_val).",
+    "eval_sample_weight sample_weight_eval_set": "Write fit(..., sample_weight_val=weights).",
+    "init_model xgb_model": "Set warm_start=True on a fitted model, and fit it again.",
+}
 
 
-def _of_tree(name: str) -> Advice:
-    return _write(f'learner={{"use": "tree", "{name}": VALUE}}')
+def learner_advice(recipe: type, name: str, given: Mapping[str, Any]) -> str | None:
+    """If a name is a parameter of a recipe's default learner, show all such ones inside it."""
+    accepted = parameters_of(recipe)[0]
+    use = accepted["learner"].default
+    learner = factory_for("learner", use, "regression")
+    ours = {key: key for key in parameters_of(learner)[0]} | getattr(learner, "foreign_names", {})
+    if name not in ours:
+        return None
+    spec = {"use": use}
+    for key in (key for key in given if key in ours and key not in accepted):
+        has_no_limit = key.endswith("depth") and given[key] in (-1, 0)
+        spec[ours[key]] = None if has_no_limit else given[key]
+    advice = f"Write learner={_as_code(spec)}."
+    if any(key != ours[key] and "regularization" in ours[key] for key in given.keys() & ours):
+        advice += " For two classes, multiply their L2 penalty by 4 and their L1 penalty by 2."
+    return advice
 
 
-def _depth(value: Any) -> str:
-    return _of_tree("max_depth")(None if value in (-1, 0) else value)
+def boosting_advice(name: str, given: Mapping[str, Any]) -> str | None:
+    """Return what to write in place of another booster's parameter, if the name is one."""
+    value = given[name]
+    if name in _ROW_SHARES + _COLUMN_SHARES:
+        return f"Write sampler={_as_code(_sampler(given))}."
+    if name in ("objective", "loss_function"):
+        return _loss_advice(value)
+    advice = next((text for names, text in _ADVICE.items() if name in names.split()), None)
+    if advice and (value is False or value is None):
+        return "Leave it out."
+    return advice and advice.replace("VALUE", f"{value!r:.80}")
 
 
-def _loss(value: Any) -> str:
+def _sampler(given: Mapping[str, Any]) -> dict[str, Any]:
+    rows, columns = (
+        next((given[name] for name in names if name in given), None)
+        for names in (_ROW_SHARES, _COLUMN_SHARES)
+    )
+    if columns is None:
+        return {"use": "subsample", "fraction": rows}
+    return {"use": "subspace", "fraction": columns} | ({} if rows is None else {"rows": rows})
+
+
+def _loss_advice(value: Any) -> str:
     if callable(value):
         return "Pass the same function as loss=."
     if name := _LOSSES.get(str(value).lower()):
@@ -37,55 +101,5 @@ def _loss(value: Any) -> str:
     return "Write loss= with a function, or with the name of a loss from `ensemble plugins`."
 
 
-def _say(text: str) -> Advice:
-    return lambda _: text
-
-
-def _by_name(table: dict[str, Advice]) -> dict[str, Advice]:
-    return {name: advice for names, advice in table.items() for name in names.split()}
-
-
-_OF_TREE = {
-    "num_leaves max_leaves max_leaf_nodes": _of_tree("max_leaf_nodes"),
-    "max_depth depth": _depth,
-    "min_child_samples min_data_in_leaf min_samples_leaf": _of_tree("min_samples_leaf"),
-    "min_child_weight min_sum_hessian_in_leaf": _of_tree("min_child_weight"),
-    "reg_lambda lambda_l2 l2_leaf_reg l2_regularization": _of_tree("l2_regularization"),
-    "reg_alpha lambda_l1": _of_tree("l1_regularization"),
-    "gamma min_split_loss min_split_gain min_gain_to_split": _of_tree("min_gain"),
-    "colsample_bynode colsample_bylevel feature_fraction_bynode": _of_tree("max_features"),
-    "rsm max_features": _of_tree("max_features"),
-    "max_bin max_bins border_count": _of_tree("max_bins"),
-    "monotone_constraints monotonic_cst": _of_tree("monotonic_cst"),
-    "cat_smooth": _of_tree("category_smoothing"),
-    "extra_trees": _write('learner={"use": "tree", "splitter": "random"}'),
-}
-_OF_BOOSTING = {
-    "subsample bagging_fraction": _write('sampler={"use": "subsample", "fraction": VALUE}'),
-    "colsample_bytree feature_fraction": _write('sampler={"use": "subspace", "fraction": VALUE}'),
-    "subsample_freq bagging_freq": _say("Leave it out: a sampler draws in every round."),
-    "objective loss_function": _loss,
-    "num_class": _say("Leave it out: the classes are read from y."),
-    "scale_pos_weight": _write("class_weight={1: VALUE}, with your positive label in place of 1"),
-    "is_unbalance auto_class_weights": _write('class_weight="balanced"'),
-    "class_weights": _write("class_weight={label: weight, ...}"),
-    "num_boost_round num_iterations iterations max_iter": _write("n_estimators=VALUE"),
-    "eta": _write("learning_rate=VALUE"),
-    "early_stopping_rounds early_stopping_round od_wait n_iter_no_change": _write(
-        "patience=VALUE in the constructor"
-    ),
-    "eval_metric": _write('metric= in the constructor, with a scorer\'s name such as "roc_auc"'),
-    "seed random_seed": _write("random_state=VALUE"),
-    "num_threads nthread thread_count": _write("n_jobs=VALUE"),
-    "verbosity": _write("verbose=True for a progress bar, or leave it out"),
-    "callbacks": _write("callback=function in the constructor; for early stopping, see patience"),
-    "has_time": _write("time=True"),
-    "categorical_feature cat_features enable_categorical": _say(
-        'Leave it out: text and category columns are categories. For codes, use astype("category").'
-    ),
-    "eval_set eval_X eval_y": _write("fit(X, y, X_val=X_val, y_val=y_val)"),
-    "eval_sample_weight sample_weight_eval_set": _write("fit(..., sample_weight_val=weights)"),
-    "init_model xgb_model": _write("set_params(warm_start=True) on a fitted model, and fit again"),
-}
-TREE_SPELLINGS = _by_name(_OF_TREE)
-BOOSTING_SPELLINGS = TREE_SPELLINGS | _by_name(_OF_BOOSTING)
+def _as_code(spec: Mapping[str, Any]) -> str:
+    return f"{spec!r:.400}".replace("'", '"')

@@ -66,3 +66,7 @@ class FileReader(ABC):
 
     def acknowledge(self, position: int) -> None:  # noqa: B027
         """Take note that the user referred to a column, and so knows that it is there."""
+
+
+# Files with these suffixes are never read or written as delimited text.
+NOT_TEXT = (".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".pkl", ".ensemble")

@@ -17,7 +17,7 @@ from ensemble_core.data.columns.formats import Basis, ColumnFormat
 from ensemble_core.data.columns.inference import Hints
 from ensemble_core.data.columns.parsing import null_out
 from ensemble_core.data.inputs import from_arrow
-from ensemble_core.files.base import FileReader, RawBlock, Source
+from ensemble_core.files.base import NOT_TEXT, FileReader, RawBlock, Source
 from ensemble_core.files.delimited import DelimitedReader
 from ensemble_core.files.excel import ExcelReader
 from ensemble_core.files.grid import name_key
@@ -34,8 +34,6 @@ READERS: dict[str, type[FileReader]] = {
     ".xlsx": ExcelReader,
     ".xlsm": ExcelReader,
 }
-# These are refused unless they have a reader, because reading them as text would give nonsense.
-_NOT_TEXT = (".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".pkl", ".ensemble")
 
 Block = dict[str, Cells]  # Some rows of a file: its columns by name, each indexed by line number.
 
@@ -45,8 +43,8 @@ def reader_for(path: Path) -> type[FileReader]:
     if path.is_dir():
         return ParquetReader
     suffix = path.suffix.lower()
-    if suffix not in READERS and suffix in _NOT_TEXT:
-        raise InputError("Only CSV, TSV, Parquet and .xlsx tables are read. Export it.")
+    if suffix not in READERS and suffix in NOT_TEXT:
+        raise InputError(f"Only CSV, TSV and {', '.join(READERS)} tables are read. Export it.")
     return READERS.get(suffix, DelimitedReader)
 
 

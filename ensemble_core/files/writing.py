@@ -16,7 +16,8 @@ from typing import IO, Any, TextIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_core.runtime.errors import InputError
+from ensemble_core.files.base import NOT_TEXT
+from ensemble_core.runtime.errors import InputError, listed
 from ensemble_core.runtime.threads import parallel_map
 from ensemble_core.storage.replacing import replacing
 
@@ -47,6 +48,10 @@ def check_output(out: Path | None, *inputs: Path | None) -> None:
 
 def write_table(blocks: Iterable[dict[str, Any]], out: Path | None) -> None:
     """Write blocks of named columns as CSV or, by the file's extension, TSV, Parquet or Excel."""
+    if out is not None and out.suffix.lower() in NOT_TEXT:
+        raise InputError(
+            f"Cannot write {out}: a table's name must end in {listed(TABLE_SUFFIXES)}."
+        )
     tables = (pa.table({n: pa.array(v, from_pandas=True) for n, v in b.items()}) for b in blocks)
     first = next(tables)  # Most mistakes show here, before anything is written.
     names, everything = first.column_names, chain([first], tables)

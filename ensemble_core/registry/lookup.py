@@ -171,11 +171,13 @@ def as_table(kind: Kind, spec: Any) -> tuple[str, dict[str, Any]]:
         return spec, {}
     if not isinstance(spec, Mapping):
         raise InputError(
-            f'Give the {kind} as a name, a {{"use": name}} table or an instance, not {spec!r:.80}.'
+            f'Give the {kind} as a name, a {{"use": name}} dict or an instance, not {spec!r:.80}.'
         )
     given = dict(spec)
     if not isinstance(name := given.pop("use", None), str):
-        raise InputError(f'A {kind} table needs the key "use", with the name of a {kind}.')
+        raise InputError(
+            f'A {kind} given as a dict needs the key "use", with the name of a {kind}.'
+        )
     return name, given
 
 

@@ -39,7 +39,7 @@ def build(spec: Any, task: Task = "classification", *, overrides: Iterable[str] 
     Parameters
     ----------
     spec
-        The path of a TOML file, a `{"use": name, ...}` table or a learner's name.
+        The path of a TOML file, a `{"use": name, ...}` dict or a learner's name.
     task
         "classification" or "regression".
     overrides

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ensemble_core.contracts.part import Part, named_specs, slots, unknown_parameter
+from ensemble_core.contracts.part import Part, foreign_advice, named_specs, slots, unknown_parameter
 from ensemble_core.data.targets import TASKS, Task
 from ensemble_core.registry.hooks import Kind
 from ensemble_core.registry.lookup import as_table, factory_for, parameters_of
@@ -95,7 +95,7 @@ def _inner_errors(kind: Kind, spec: Any, task: Task) -> Iterator[SpecError]:
     accepted, refused = parameters_of(factory)[0], set()
     for key, reason in invalid_parameters(owner, factory, given):
         refused.add(key)
-        is_explained = key in accepted or key in getattr(factory, "spellings", ())
+        is_explained = key in accepted or foreign_advice(factory, key, given)
         yield SpecError((key,), reason, () if is_explained else tuple(accepted))
     if not inspect.isclass(factory):
         if not refused:

@@ -1,4 +1,4 @@
-"""Turning a spec into a part. A spec is a name, a `{"use": name, ...}` table or an instance."""
+"""Turning a spec into a part. A spec is a name, a `{"use": name, ...}` dict or an instance."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -48,9 +48,9 @@ def invalid_parameters(
 ) -> Iterator[tuple[str, str]]:
     """Yield each parameter that is unknown, missing or of a bad value, with the reason."""
     accepted, takes_any = parameters_of(factory)
-    for key, value in given.items():
+    for key in given:
         if key not in accepted and not (takes_any and isinstance(key, str)):
-            yield key, unknown_parameter(owner, key, accepted, factory, value)
+            yield key, unknown_parameter(owner, key, accepted, factory, given)
     for key, parameter in accepted.items():
         if parameter.default is parameter.empty and key not in given:
             yield key, f"{owner} needs the parameter {key!r}."

@@ -17,10 +17,12 @@ from ensemble_core.validation.time_order import column_values
 RARE = 0.1  # Rows are copies if chance would put fewer such rows than this in the table.
 # Fewer copies than this, or a smaller share of every class, cannot mislead a score.
 LEAST_COPIES, LEAST_SHARE = 5, 0.02
-LEAST_COPIED = 3  # One or two rows that stand many times are blanks, which new rows will have too.
-# Among equal features, this share of the disagreement that unrelated targets have shows chance.
+# If only one or two distinct rows repeat, they are usually empty rows, and new data has them too.
+LEAST_COPIED = 3
+# Rows with equal features are equal by chance if their targets differ at least this often,
+# relative to the targets of unrelated rows.
 LEAST_DISAGREEMENT = 0.2
-LEAST_SETS = 20  # So many counts have no common factor by chance.
+LEAST_SETS = 20  # With this many sets of equal rows, their sizes share no factor by chance.
 MANY_DRAWS = 6
 SAMPLED_ROWS = 200
 BLOCK_CELLS = 1 << 19

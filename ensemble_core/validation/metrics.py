@@ -19,11 +19,21 @@ from ensemble_core.runtime.imports import deferred
 
 scorers = deferred("sklearn.metrics")
 
+# What other libraries call some of scikit-learn's scorers.
+_SHORT_NAMES = {
+    "auc": "roc_auc",
+    "rmse": "neg_root_mean_squared_error",
+    **dict.fromkeys(["mse", "l2"], "neg_mean_squared_error"),
+    **dict.fromkeys(["mae", "l1"], "neg_mean_absolute_error"),
+    **dict.fromkeys(["logloss", "mlogloss", "binary_logloss", "multi_logloss"], "neg_log_loss"),
+}
+
 
 def _known(spec: Any) -> Any:
     is_foreign = isinstance(spec, str) and spec not in _DIRECT_CLASSIFICATION | _DIRECT_REGRESSION
     if is_foreign and spec not in (names := scorers.get_scorer_names()):
-        raise InputError(f"There is no metric named {spec!r}. {suggestion(spec, names)}")
+        hint = suggestion(_SHORT_NAMES.get(spec.lower(), spec), names)
+        raise InputError(f"There is no metric named {spec!r}. {hint}")
     return spec
 
 

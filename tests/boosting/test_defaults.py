@@ -288,3 +288,21 @@ def test_on_a_small_table_noise_is_shrunk_and_signal_is_not(spec):
     assert model.fit(X, noise).shrinkage_ > 0.8
     assert model.predict(rng.normal(size=(100, 5))).std() < 0.2
     assert model.fit(X, 3 * X[:, 0] + noise).shrinkage_ == 0
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_reaching_the_limit_of_rounds_is_not_called_the_best_round(refit, monkeypatch):
+    monkeypatch.setattr("ensemble_core.ensembles.boosting.training.MAX_AUTO_ROUNDS", 20)
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    model = BoostingRegressor(learning_rate=0.001, refit=refit).fit(X, X[:, 0])
+    assert model.n_estimators_ == 20 and "limit" in model.stop_reason_
+
+
+def test_a_callback_gets_its_row_of_the_history_during_a_refit(capsys):
+    X, rows = np.random.default_rng(0).normal(size=(300, 2)), []
+    model = BoostingClassifier(callback=rows.append, verbose=-1).fit(X, X[:, 0] > X[:, 1] ** 2)
+    assert "validation_log_loss" in model.history_
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(rows).set_index("round"), model.history_, check_index_type=False
+    )
+    assert not capsys.readouterr().err

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from openpyxl import load_workbook
 
 from ensemble_core.files.writing import write_table
+from ensemble_core.kit import InputError
 from support.command_line import ensemble
 
 FORMULAS = ["=x", "=1+1", "+A1", "-2+3", "@SUM(A1)", "-ve", "\t=x", '=HYPERLINK("a","b")']
@@ -64,3 +65,9 @@ def test_blend_and_evaluate_read_what_predict_wrote(tmp_path, monkeypatch):
     assert blended.iloc[:, :2].to_dict("list") == {"=id": ids, "prediction": labels}
     frame.assign(y=votes["prediction"]).to_csv("again.csv", index=False)
     assert ensemble("evaluate", "m", "again.csv") == ensemble("evaluate", "m", "t.csv")
+
+
+def test_a_name_that_promises_another_format_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"must end in '\.csv'"):
+        write_table([{"prediction": [1]}], tmp_path / "predictions.json")
+    assert not list(tmp_path.iterdir())

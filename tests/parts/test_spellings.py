@@ -48,3 +48,26 @@ def test_a_misspelt_keyword_gets_a_suggestion_and_cloning_still_works():
     with pytest.raises(TypeError, match="Did you mean 'patience'"):
         BoostingRegressor(patients=3)
     assert clone(BoostingRegressor(patience=3)).patience == 3
+
+
+def test_a_whole_script_is_answered_at_once_with_one_learner_and_one_sampler():
+    theirs = {"num_leaves": 7, "max_depth": 3, "subsample": 0.8, "colsample_bytree": 0.7}
+    with pytest.raises(TypeError) as caught:
+        BoostingClassifier(**theirs, is_unbalance=False, n_estimators=30)
+    learner, sampler, unbalance = str(caught.value).splitlines()
+    assert learner.endswith('learner={"use": "tree", "max_leaf_nodes": 7, "max_depth": 3}.')
+    assert sampler.endswith('sampler={"use": "subspace", "fraction": 0.7, "rows": 0.8}.')
+    assert unbalance.endswith("Leave it out.")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "advice"),
+    [
+        ({"learner": {"use": "tree", "num_leaves": 7}}, "Write max_leaf_nodes=7"),
+        ({"learner": {"use": "tree", "max_depth": -1}}, "may also be None"),
+        ({"metric": "rmse"}, "Did you mean 'neg_root_mean_squared_error'"),
+    ],
+)
+def test_their_names_and_values_further_in(parameters, advice):
+    with pytest.raises(InputError, match=advice):
+        BoostingRegressor(**parameters).fit(X, y)

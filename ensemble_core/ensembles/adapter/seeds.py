@@ -83,7 +83,7 @@ _is_guarded: ContextVar[bool] = ContextVar("is_guarded", default=False)
 def exclusive_random_state(estimator: Any, data: Dataset) -> AbstractContextManager[None]:
     """Keep fits on other threads from changing the random numbers that this one draws."""
     estimators = nested_estimators(estimator)
-    # Only alone is it known what shape of table the solver will get.
+    # Inside a pipeline or a search, the solver may get a table of any shape.
     is_tall = len(estimators) == 1 and data.n_rows >= data.table.schema.n_columns
     draws = [_draws(inner, is_tall) for inner in estimators]
     # A member may hold one of our ensembles, whose members must not wait for it in turn.

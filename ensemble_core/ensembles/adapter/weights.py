@@ -30,7 +30,8 @@ from ensemble_core.runtime.imports import deferred
 
 metrics = deferred("sklearn.metrics")
 
-# Without routing, these hand on any keyword, and these only `sample_weight`.
+# What meta-estimators pass to the estimators inside them: every keyword, only `sample_weight`, or
+# nothing unless metadata routing is on.
 _HAND_ON_ALL = {"BaseSearchCV", "RFE", "TransformedTargetRegressor"}
 _HAND_ON_WEIGHTS = {
     *("VotingClassifier", "VotingRegressor", "StackingClassifier", "StackingRegressor"),

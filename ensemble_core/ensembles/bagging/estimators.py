@@ -1,5 +1,6 @@
 """Bagging as scikit-learn estimators: one learner, fitted to many samples of the table."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import pandas as pd
@@ -26,7 +27,7 @@ from ensemble_core.ensembles.combining import choose_combiner
 from ensemble_core.ensembles.held_out.outputs import can_mask
 from ensemble_core.ensembles.members import roster_of
 from ensemble_core.ensembles.model import CombinedModel
-from ensemble_core.ensembles.spellings import TREE_SPELLINGS
+from ensemble_core.ensembles.spellings import FOREIGN_NAMES, learner_advice
 from ensemble_core.registry.lookup import parameters_of
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
@@ -41,7 +42,7 @@ MAX_MEMBERS = 100_000
 Size = Annotated[int, Field(ge=1, le=MAX_MEMBERS)]
 
 _PARAMETERS = """learner : str, dict or estimator, default="tree"
-        What fits each member: a name, a `{"use": name, ...}` table or an estimator. It may be an
+        What fits each member: a name, a `{"use": name, ...}` dict or an estimator. It may be an
         ensemble.
     sampler : str, dict or Sampler, default="bootstrap"
         Draws each member's rows and columns.
@@ -76,7 +77,7 @@ _REFERENCES = """Breiman (1996), "Bagging predictors".
 class Bagging(Ensemble):
     """Base of `BaggingClassifier` and `BaggingRegressor`."""
 
-    spellings = TREE_SPELLINGS
+    foreign_names = FOREIGN_NAMES
 
     model_: CombinedModel
 
@@ -137,6 +138,10 @@ class Bagging(Ensemble):
 
     def check_parts(self, task: Task) -> None:
         self._resolve_parts(task, None if task == "regression" else STAND_IN_CLASSES)
+
+    @classmethod
+    def _advice_on(cls, name: str, given: Mapping[str, Any]) -> str | None:
+        return super()._advice_on(name, given) or learner_advice(cls, name, given)
 
     def held_out_scores(self, metric: MetricSpec = None) -> pd.DataFrame:
         """Score each member and, in the row "ensemble", the whole, on the rows of `oof_`."""

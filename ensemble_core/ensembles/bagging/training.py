@@ -17,7 +17,7 @@ from ensemble_core.ensembles.held_out.outputs import can_mask
 from ensemble_core.ensembles.held_out.predictions import Predictions, held_out_predictions
 from ensemble_core.ensembles.held_out.sources import HeldOut, StoredOutputs
 from ensemble_core.ensembles.model import CombinedModel, TrainingResult
-from ensemble_core.ensembles.preprocessing import suited
+from ensemble_core.ensembles.preprocessing import with_preprocessing
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.specs.resolve import name_of
@@ -48,7 +48,7 @@ def train_bagging(
 ) -> TrainingResult:
     """Fit a member to each sample, and the combiner to outputs on rows that they did not see."""
     data, combiner, roster = plan.data, parts.combiner, replace(parts.roster, seed=seed)
-    learner = suited(parts.learner, parts.learner_spec, data.table)
+    learner = with_preprocessing(parts.learner, parts.learner_spec, data.table)
     samples, held_back = _samples(parts, settings, plan, seed)
     # A sampler that looks at the rows shifts the classes on purpose, so it is not checked.
     is_checked = settings.has_default_combiner and len(roster.names) >= LEAST_MEMBERS

@@ -1,1 +1,1 @@
-"""Boosting. A fit reads, in order: `estimators`, `parts`, `training`, `loop`, `member_fitting`."""
+"""Boosting. To follow a fit, read `estimators`, `training`, `loop` and `member_fitting`."""

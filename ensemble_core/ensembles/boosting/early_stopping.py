@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,26 +14,69 @@ from ensemble_core.ensembles.boosting.combining import StagedCombiner
 from ensemble_core.ensembles.boosting.loop import BoostingLoop
 from ensemble_core.ensembles.boosting.model import BoostedModel, WeightedMember
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.deadline import seconds_left
-from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.validation.metrics import Metric, resolve_metric
 
-# Relative to the loss or, if less, to its fall so far: outliers can add a large constant to it.
+# A loss must fall by this share to count as better. The share is of the loss or, if that is less,
+# of its fall so far, because outliers can add a large constant to it.
 LEAST_PROGRESS = 1e-7
-SHARE_OF_A_ROW = 0.05
+# For classes, `patience` rounds must add this share of all progress so far, divided by the number
+# of validation rows. Otherwise the log loss of a few easy rows would go on falling for ever.
+LEAST_SHARE_TIMES_ROWS = 0.05
 
-Callback = Callable[[dict[str, float]], Any]
+
+@dataclass
+class StoppingRule:
+    """Decides from the validation losses alone which round is the best, and when to stop.
+
+    Attributes
+    ----------
+    patience : int
+        How many rounds without progress end the run.
+    least_share : float
+        The share of all progress so far that the last `patience` rounds must add.
+    extends_patience : bool
+        Whether to wait for half as many rounds as the best one took, if that is longer. This suits
+        a score that improves in rare jumps, as accuracy does.
+    best_n_rounds : int
+        The number of rounds that had the least loss.
+    least_losses : list of float
+        The least loss up to each round.
+    """
+
+    patience: int
+    least_share: float
+    extends_patience: bool
+    best_n_rounds: int = 0
+    least_losses: list[float] = field(default_factory=list)
+
+    def add(self, loss: float, n_rounds: int) -> None:
+        """Record the loss after a number of rounds."""
+        losses = self.least_losses
+        least = losses[-1] if losses else math.inf
+        if not losses or loss < least - LEAST_PROGRESS * min(abs(least), losses[0] - least):
+            least, self.best_n_rounds = loss, n_rounds
+        losses.append(least)
+
+    def should_stop(self, n_rounds: int) -> bool:
+        """Return whether the last rounds have brought no progress, or hardly any."""
+        losses, patience = self.least_losses, self.patience
+        if self.extends_patience:
+            patience = max(patience, self.best_n_rounds // 2)
+        if len(losses) <= patience:
+            return False
+        recent, whole = losses[-1 - patience] - losses[-1], losses[0] - losses[-1]
+        return recent < self.least_share * whole or n_rounds - self.best_n_rounds >= patience
 
 
 class EarlyStopping:
-    """Scores one or more runs after each round, remembers the best round, and says when to stop.
+    """Scores one or more runs after each round, and gives their mean loss to a `StoppingRule`.
 
     A metric such as recall may not move for many rounds. Until it does, the likelihood decides.
 
     Parameters
     ----------
     runs : sequence of (BoostingLoop, Dataset)
-        Each loop with its validation rows. Their scores are averaged.
+        Each loop with its validation rows.
     metric : Metric or None
         The score; see `ValidationMonitor` for the default.
     patience : int
@@ -41,18 +84,14 @@ class EarlyStopping:
     backend : Backend
         Where the rows are kept.
     ignores_tiny_progress : bool
-        Whether to stop on progress that is too small for so few rows to show. Where classes are
-        easily told apart, the log loss of a few rows would otherwise fall for ever.
+        Whether a classifier stops on progress that is too small for so few rows to show.
     extends_patience : bool
-        Whether the patience grows with the run, for a score that moves in rare jumps as accuracy
-        does.
+        Whether the patience grows with the run, if the metric is not smooth.
 
     Attributes
     ----------
     curve : list of float
         The score after each round, with the sign that people expect.
-    best_n_rounds : int
-        The number of rounds that had the best score.
     """
 
     def __init__(
@@ -68,16 +107,17 @@ class EarlyStopping:
         self._monitors = [
             ValidationMonitor(loop.model, rows, metric, patience, backend) for loop, rows in runs
         ]
-        self.metric, self._patience = self._monitors[0].metric, patience
-        self._extends_patience = extends_patience and not self.metric.is_smooth
-        n_rows = sum(rows.n_rows for _, rows in runs)
-        has_floor = ignores_tiny_progress and n_rows and runs[0][1].classes is not None
-        self._least_share = SHARE_OF_A_ROW / n_rows if has_floor else 0.0
-        self._bests: list[float] = []  # The least loss up to each round.
-        self._first: float | None = None
+        self.metric = self._monitors[0].metric
+        n_rows, least_share = sum(rows.n_rows for _, rows in runs), 0.0
+        if ignores_tiny_progress and n_rows and runs[0][1].classes is not None:
+            least_share = LEAST_SHARE_TIMES_ROWS / n_rows
+        self.rule = StoppingRule(
+            patience, least_share, extends_patience and not self.metric.is_smooth
+        )
+        self._first_loss: float | None = None
         self._has_moved = self.metric.is_smooth
         n_earlier_rounds = runs[0][0].n_rounds  # Of a warm start. Only the last one is scored.
-        self.curve, self.best_n_rounds = [math.nan] * max(0, n_earlier_rounds - 1), 0
+        self.curve = [math.nan] * max(0, n_earlier_rounds - 1)
         if n_earlier_rounds:
             self.observe([loop.model.terms for loop, _ in runs])
 
@@ -88,55 +128,22 @@ class EarlyStopping:
         loss = sum(losses) / len(losses) if losses else math.nan
         self.curve.append(-loss if self.metric.greater_is_better else loss)
         if not self._has_moved:
-            self._first = loss if self._first is None else self._first
-            if losses and loss != self._first:
+            self._first_loss = first = loss if self._first_loss is None else self._first_loss
+            if losses and loss != first:  # From here on, the metric replaces the likelihood.
                 self._has_moved = True
-                self._bests = [] if math.isnan(self._first) else [self._first]
+                self.rule.least_losses = [] if math.isnan(first) else [first]
             else:
                 loss = sum(score.likelihood() for score in scores)
-        best = self._bests[-1] if self._bests else math.inf
-        if not self._bests or loss < best - LEAST_PROGRESS * min(abs(best), self._bests[0] - best):
-            best, self.best_n_rounds = loss, len(self.curve)
-        self._bests.append(best)
+        self.rule.add(loss, len(self.curve))
 
     @property
     def should_stop(self) -> bool:
-        """The stopping rule: `patience` rounds have brought no progress, or hardly any."""
-        bests = self._bests
-        patience = max(self._patience, self._extends_patience * self.best_n_rounds // 2)
-        if len(bests) <= patience:
-            return False
-        recent, whole = bests[-1 - patience] - bests[-1], bests[0] - bests[-1]
-        is_slow = recent < self._least_share * whole
-        return is_slow or len(self.curve) - self.best_n_rounds >= patience
+        return self.rule.should_stop(len(self.curve))
 
-
-def run_rounds(
-    loop: BoostingLoop,
-    n_rounds: int,
-    stopping: EarlyStopping | None = None,
-    callback: Callback | None = None,
-) -> str | None:
-    """Advance the loop to `n_rounds`, or return why it stopped sooner."""
-    reason = None
-    with progress_steps("Boosting", None if stopping else n_rounds - loop.n_rounds) as step_done:
-        while reason is None and loop.n_rounds < n_rounds:
-            added = loop.advance()
-            reason = loop.stop_reason
-            if stopping and added:
-                stopping.observe([added])
-                if stopping.should_stop:
-                    reason = "the validation score stopped improving"
-            if callback and added:
-                notes = {"round": loop.n_rounds, **loop.notes_of(loop.n_rounds - 1)}
-                if stopping:
-                    notes[f"validation_{stopping.metric.name}"] = stopping.curve[-1]
-                if callback(notes):
-                    reason = reason or "the callback asked for it"
-            if seconds_left() <= 0:
-                reason = reason or "the time budget ran out"
-            step_done()
-    return reason
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """The curve, under its name in `history_`."""
+        return {f"validation_{self.metric.name}": self.curve}
 
 
 class RoundScore(NamedTuple):

@@ -1,7 +1,7 @@
 """Boosting as scikit-learn estimators."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -42,7 +42,7 @@ from ensemble_core.ensembles.boosting.training import (
 )
 from ensemble_core.ensembles.held_out.sources import HeldOut
 from ensemble_core.ensembles.model import TrainingResult
-from ensemble_core.ensembles.spellings import BOOSTING_SPELLINGS
+from ensemble_core.ensembles.spellings import FOREIGN_NAMES, boosting_advice, learner_advice
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.validation.metrics import MetricSpec
@@ -50,7 +50,7 @@ from ensemble_core.validation.plan import GivenRows, given_rows
 from ensemble_core.validation.time_order import TimeSpec
 
 _PARAMETERS = """learner : str, dict or estimator, default="tree"
-        What fits each member: a name, a `{"use": name, ...}` table or an estimator. The tree's
+        What fits each member: a name, a `{"use": name, ...}` dict or an estimator. The tree's
         parameters go here, as in `{"use": "tree", "max_depth": 6}`.
     scheme : str, dict or Scheme, default="newton"
         The boosting algorithm. "newton" is that of XGBoost and LightGBM.
@@ -110,7 +110,7 @@ class Boosting(Ensemble):
     """Base of `BoostingClassifier` and `BoostingRegressor`."""
 
     takes_batches = True
-    spellings = BOOSTING_SPELLINGS
+    foreign_names = FOREIGN_NAMES
 
     model_: FittedBoosting
     stop_reason_: str
@@ -265,20 +265,26 @@ class Boosting(Ensemble):
     def check_parts(self, task: Task) -> None:
         self._settings().combiner_learns(self._resolve_parts(task), task, None)
 
+    @classmethod
+    def _advice_on(cls, name: str, given: Mapping[str, Any]) -> str | None:
+        advice = super()._advice_on(name, given) or boosting_advice(name, given)
+        return advice or learner_advice(cls, name, given)
+
     def learner_task(self, task: Task) -> Task | None:
         return self._resolve_parts(task).learner_task
 
     @property
     def n_estimators_(self) -> int:
-        return len(self.model_.boosted.rounds())
+        return len(self._fitted().boosted.rounds())
 
     @property
     def scheme_(self) -> Scheme:
-        return self.model_.boosted.schemes[0]
+        scheme: Scheme = self._fitted().boosted.schemes[0]
+        return scheme
 
     @property
     def history_(self) -> pd.DataFrame:
-        history = pd.DataFrame(self.model_.record.history)
+        history = pd.DataFrame(self._fitted().record.history)
         return history.set_axis(pd.RangeIndex(1, len(history) + 1, name="round"))
 
 

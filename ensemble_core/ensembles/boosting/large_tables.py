@@ -23,9 +23,10 @@ from ensemble_core.data.streaming import (
     summarise_batches,
 )
 from ensemble_core.data.targets import Task
-from ensemble_core.ensembles.boosting.early_stopping import Callback, on_all_workers
+from ensemble_core.ensembles.boosting.early_stopping import on_all_workers
 from ensemble_core.ensembles.boosting.fitted import FittedBoosting
 from ensemble_core.ensembles.boosting.parts import BoostingParts
+from ensemble_core.ensembles.boosting.rounds import Callback
 from ensemble_core.ensembles.boosting.training import (
     TINY_TABLE_ROWS,
     BoostingSettings,

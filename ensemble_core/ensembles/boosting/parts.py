@@ -13,7 +13,7 @@ from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.adapter.seeds import seed_parameters
 from ensemble_core.ensembles.adapter.weights import takes_weights
 from ensemble_core.ensembles.members import is_prepared
-from ensemble_core.ensembles.preprocessing import suited
+from ensemble_core.ensembles.preprocessing import with_preprocessing
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.specs.resolve import UnsupportedTask, name_of, resolve
 
@@ -58,7 +58,7 @@ class BoostingParts:
 
     def for_table(self, table: Table) -> Self:
         """Return the parts with the preprocessing, if any, that the learner needs for a table."""
-        return replace(self, learner=suited(self.learner, self.learner_spec, table))
+        return replace(self, learner=with_preprocessing(self.learner, self.learner_spec, table))
 
     def with_choice(self, choice: Mapping[str, Any]) -> Self:
         """Return the parts with some of the scheme's parameters set."""

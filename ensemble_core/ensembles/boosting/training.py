@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from ensemble_core.contracts.scheme import Scheme
 from ensemble_core.data.dataset import Dataset, DatasetReference
@@ -18,11 +17,12 @@ from ensemble_core.ensembles.boosting.calibration import (
     pooled,
 )
 from ensemble_core.ensembles.boosting.combining import check_combiner
-from ensemble_core.ensembles.boosting.early_stopping import Callback, EarlyStopping, run_rounds
+from ensemble_core.ensembles.boosting.early_stopping import EarlyStopping
 from ensemble_core.ensembles.boosting.fitted import FittedBoosting, RunRecord
 from ensemble_core.ensembles.boosting.loop import BoostingLoop
 from ensemble_core.ensembles.boosting.model import BoostedModel
 from ensemble_core.ensembles.boosting.parts import BoostingParts, Multiclass
+from ensemble_core.ensembles.boosting.rounds import Callback, History, history_of, run_rounds
 from ensemble_core.ensembles.boosting.trials import (
     Trial,
     TrialRuns,
@@ -49,6 +49,9 @@ TINY_TABLE_ROWS = 100  # With fewer rows, none can be left out of training or us
 BRIEF_TRIAL_ROWS = 20  # What trials score where a refit was not asked for, to save time.
 SEARCH_FRACTION, SEARCH_ROWS = 0.25, 3_000  # What each trial of a search scores, and all together.
 BEST_ROUND, ALL_ROUNDS = "the best round was reached", "all rounds were run"
+AT_LIMIT = (
+    f"the limit of {MAX_AUTO_ROUNDS:,} rounds was reached; a higher learning_rate may do better"
+)
 HELD_OUT_ADVICE = (
     "Pass rows X and y that no member was trained on, or fit with X_val and y_val. A fit also "
     'holds rows back, if there are enough, for a combiner that learns or n_estimators="auto" '
@@ -160,7 +163,8 @@ class BoostingTrainer:
         self._may_split = self._validation is None and not self._backend.limits_memory
         self._tries_both_forms = settings.tries_both_forms(parts, data.n_classes)
         self._combiner_learns = settings.combiner_learns(parts, data.task, data.classes)
-        self._stopping: EarlyStopping | None = None  # What chose the number of rounds.
+        self._scores: History = {}  # The validation scores that chose the number of rounds.
+        self._usual_reason = ALL_ROUNDS
         self._held_scores: list[HeldOutScores] = []  # Of the last trials, for the calibration.
         self._shrinkage: Shrinkage | None = None
         self._shift, self._has_split = 0.0, False
@@ -192,10 +196,9 @@ class BoostingTrainer:
         parts = replace(self._parts, one_vs_rest=boosted.is_one_vs_rest)
         loop = BoostingLoop(parts.with_choice(record.choice), self._data, self._seed)
         n_rounds = boosted.n_rounds_run if self._chooses_rounds else self._n_rounds
-        reason = run_rounds(loop, n_rounds, None, self._settings.callback)
-        history = _history(loop, None)
-        for name in record.history.keys() - history.keys():
-            history[name] = pd.Series(record.history[name]).reindex(range(loop.n_rounds)).to_numpy()
+        scores = {k: v for k, v in record.history.items() if k.startswith("validation_")}
+        reason = run_rounds([loop], n_rounds, None, self._settings.callback, scores)
+        history = history_of(loop, scores)
         loop.model.calibration = boosted.calibration
         if not loop.model.terms:
             _start_from_priors(loop.model, self._data)
@@ -205,11 +208,10 @@ class BoostingTrainer:
     def _run_loop(self, chooses_rounds: bool) -> tuple[BoostedModel, dict[str, Array], str]:
         """Return the model at its best round, the history of all rounds, and why they ended."""
         settings, n_rounds, stopping = self._settings, self._n_rounds, None
-        usual_reason = ALL_ROUNDS if self._stopping is None else BEST_ROUND
         loop = BoostingLoop(self._parts, self._data, self._seed, self._earlier)
         # Rows that were held back for a combiner do not end a run of a given number of rounds.
         if self._validation is not None and (chooses_rounds or self._plan.validation is not None):
-            self._stopping = stopping = EarlyStopping(
+            stopping = EarlyStopping(
                 [(loop, self._validation)],
                 self._data.metric,
                 settings.patience,
@@ -217,12 +219,14 @@ class BoostingTrainer:
                 ignores_tiny_progress=self._may_split,
                 extends_patience=False,
             )
-            n_rounds = self._n_done + MAX_AUTO_ROUNDS if chooses_rounds else n_rounds
-        reason = run_rounds(loop, n_rounds, stopping, settings.callback) or usual_reason
-        history = _history(loop, self._stopping)
-        if stopping and stopping.best_n_rounds < loop.n_rounds:
-            loop.model.cut_back(stopping.best_n_rounds)
-        return loop.model, history, reason
+            self._scores = stopping.history
+            if chooses_rounds:
+                n_rounds, self._usual_reason = self._n_done + MAX_AUTO_ROUNDS, AT_LIMIT
+        reason = run_rounds([loop], n_rounds, stopping, settings.callback, self._scores)
+        history = history_of(loop, self._scores)
+        if stopping and stopping.rule.best_n_rounds < loop.n_rounds:
+            loop.model.cut_back(stopping.rule.best_n_rounds)
+        return loop.model, history, reason or self._usual_reason
 
     def _result(self, boosted: BoostedModel, record: RunRecord, stop_reason: str) -> TrainingResult:
         attributes = {"stop_reason_": stop_reason}
@@ -286,11 +290,12 @@ class BoostingTrainer:
         enough = BRIEF_TRIAL_ROWS if is_brief else ENOUGH_HELD_ROWS
         trials = self._trials(LEAST_TRIAL_ROWS, settings.validation_fraction, enough)
         if trials.sides:
-            self._stopping, models = trials.stop_early(
+            chosen = trials.stop_early(
                 self._parts, settings.patience, self._n_done + MAX_AUTO_ROUNDS, self._earlier
             )
-            self._n_rounds = self._stopping.best_n_rounds or self._n_rounds
-            self._keep_scores(models)
+            self._n_rounds, self._scores = chosen.n_rounds or self._n_rounds, chosen.scores
+            self._usual_reason = AT_LIMIT if chosen.is_at_limit else BEST_ROUND
+            self._keep_scores(chosen.trials)
         else:
             self._n_rounds += self._n_done
 
@@ -315,7 +320,11 @@ class BoostingTrainer:
 
     @property
     def _may_move_labels(self) -> bool:
-        """Not if the rounds are given, as in the paper, or if a metric has scored those labels."""
+        """Whether calibration may change labels, and not only probabilities.
+
+        With a given number of rounds, the labels must be those of the published algorithm. With a
+        metric, they must be those that the metric scored.
+        """
         is_free = self._data.metric is None or self._is_scored_by_rank
         return self._settings.n_rounds is None and is_free
 
@@ -345,7 +354,7 @@ class BoostingTrainer:
         if not self._held_scores:
             return
         if self._data.classes is not None:
-            was_chosen = self._stopping is not None or bool(self._choice)
+            was_chosen = bool(self._scores or self._choice)
             keeps_labels = not (was_chosen and self._may_move_labels)
             held = [trial._replace(scores=trial.scores * size) for trial in self._held_scores]
             priors = _priors(self._data)
@@ -355,15 +364,6 @@ class BoostingTrainer:
         else:
             scores, y, weight = pooled(self._held_scores)
             self._shrinkage = fit_shrinkage(scores[:, 0], y, weight, best_constant(y, weight, 0))
-
-
-def _history(loop: BoostingLoop, stopping: EarlyStopping | None) -> dict[str, Array]:
-    rounds = [loop.notes_of(number) for number in range(loop.n_rounds)]
-    if stopping is not None:
-        for notes, score in zip(rounds, stopping.curve, strict=False):
-            notes[f"validation_{stopping.metric.name}"] = score
-    names = dict.fromkeys(name for notes in rounds for name in notes)
-    return {name: np.array([notes.get(name, np.nan) for notes in rounds]) for name in names}
 
 
 def _priors(data: Dataset) -> Array:

@@ -14,20 +14,16 @@ from ensemble_core.data.backends import Backend
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.ensembles.boosting.calibration import HeldOutScores, fit_calibration, held_loss
 from ensemble_core.ensembles.boosting.combining import StagedCombiner
-from ensemble_core.ensembles.boosting.early_stopping import (
-    EarlyStopping,
-    ValidationMonitor,
-    run_rounds,
-)
+from ensemble_core.ensembles.boosting.early_stopping import EarlyStopping, ValidationMonitor
 from ensemble_core.ensembles.boosting.loop import BoostingLoop
 from ensemble_core.ensembles.boosting.model import BoostedModel
 from ensemble_core.ensembles.boosting.parts import BoostingParts
+from ensemble_core.ensembles.boosting.rounds import History, run_rounds
 from ensemble_core.ensembles.calibration import trusted_share
 from ensemble_core.ensembles.members import is_prepared
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.deadline import seconds_left, time_limit
-from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.validation.metrics import Metric, resolve_metric
 from ensemble_core.validation.plan import SMALL_TABLE_ROWS
 
@@ -85,7 +81,7 @@ class TrialRuns:
 
         def attempt(sides: tuple[Dataset, Dataset]) -> Trial:
             loop = BoostingLoop(parts, sides[0], self.seed)
-            run_rounds(loop, n_rounds)
+            run_rounds([loop], n_rounds)
             return Trial(loop.model, sides[1], self.backend, vote_size(loop.model, sides[0]))
 
         # Another library's threads must be held to each trial's share.
@@ -95,7 +91,7 @@ class TrialRuns:
 
     def stop_early(
         self, parts: BoostingParts, patience: int, max_rounds: int, earlier: BoostedModel | None
-    ) -> tuple[EarlyStopping, list[Trial]]:
+    ) -> "ChosenRounds":
         """Run the trials in step, and cut them back to the round with the best mean score."""
         loops = [BoostingLoop(parts, train, self.seed, earlier) for train, _ in self.sides]
         held = [rows for _, rows in self.sides]
@@ -107,35 +103,36 @@ class TrialRuns:
             ignores_tiny_progress=True,
             extends_patience=True,
         )
-        with (
-            progress_steps("Choosing the number of rounds", None) as step_done,
-            time_limit(seconds_left() / 2),
-        ):
-            while len(stopping.curve) < max_rounds and not stopping.should_stop:
-                added = [loop.advance() for loop in loops]
-                if not any(added):
-                    break
-                stopping.observe(added)
-                step_done()
-                if seconds_left() <= 0:
-                    break
+        with time_limit(seconds_left() / 2):
+            reason = run_rounds(loops, max_rounds, stopping, title="Choosing the number of rounds")
+        n_rounds = stopping.rule.best_n_rounds
         if earlier is None:
-            stopping.best_n_rounds = _trusted_rounds(stopping, sum(rows.n_rows for rows in held))
-        for loop in loops:
-            loop.model.cut_back(stopping.best_n_rounds)
-        del stopping.curve[stopping.best_n_rounds :]
-        return stopping, [
-            Trial(loop.model, rows, self.backend, vote_size(loop.model, train))
-            for loop, (train, rows) in zip(loops, self.sides, strict=True)
-        ]
+            n_rounds = _trusted_rounds(stopping, sum(rows.n_rows for rows in held))
+        trials = []
+        for loop, (train, rows) in zip(loops, self.sides, strict=True):
+            loop.model.cut_back(n_rounds)
+            trials.append(Trial(loop.model, rows, self.backend, vote_size(loop.model, train)))
+        scores = {name: curve[:n_rounds] for name, curve in stopping.history.items()}
+        return ChosenRounds(n_rounds, scores, trials, is_at_limit=reason is None)
+
+
+class ChosenRounds(NamedTuple):
+    """The best number of rounds, the mean validation scores up to it, and the trials at it."""
+
+    n_rounds: int
+    scores: History
+    trials: list[Trial]
+    is_at_limit: bool
 
 
 def _trusted_rounds(stopping: EarlyStopping, n_rows: int) -> int:
     """On few rows, some rounds have less squared error than the first by chance. Keep fewer."""
     curve, is_squared_error = stopping.curve, stopping.metric.name == "mean_squared_error"
     if n_rows >= SMALL_TABLE_ROWS or not is_squared_error or not any(curve[:1]):
-        return stopping.best_n_rounds
-    return round(stopping.best_n_rounds * trusted_share(1 - min(curve) / curve[0], n_rows)) or 1
+        return stopping.rule.best_n_rounds
+    return (
+        round(stopping.rule.best_n_rounds * trusted_share(1 - min(curve) / curve[0], n_rows)) or 1
+    )
 
 
 def choose_parameters(

@@ -40,7 +40,7 @@ from ensemble_core.validation.time_order import TimeSpec
 
 _PARAMETERS = """members : dict or list
         A `{name: learner}` mapping, a list of learners, or a list of (name, learner) pairs. Each
-        learner is a name, a `{"use": name, ...}` table or an estimator. One that is wrapped in
+        learner is a name, a `{"use": name, ...}` dict or an estimator. One that is wrapped in
         scikit-learn's `FrozenEstimator` is used as it is.
     combiner : str, dict or Combiner, optional
         Joins the members. The default is "average" for numbers and "soft" for classes, or

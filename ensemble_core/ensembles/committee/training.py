@@ -21,7 +21,7 @@ from ensemble_core.ensembles.held_out.predictions import (
 from ensemble_core.ensembles.held_out.sources import StoredOutputs
 from ensemble_core.ensembles.members import Member, Members, richest_output, roster_of
 from ensemble_core.ensembles.model import CombinedModel, TrainingResult
-from ensemble_core.ensembles.preprocessing import suited
+from ensemble_core.ensembles.preprocessing import with_preprocessing
 from ensemble_core.runtime.deadline import time_limit
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.validation.plan import GIVEN_ROWS, Split, ValidationPlan
@@ -114,7 +114,7 @@ class CommitteeTrainer:
     def _spec(self, name: str, position: int, data: Dataset) -> MemberSpec:
         learner = self.learners[name]
         columns = columns_for(name, learner, (self.columns or {}).get(name), data)
-        learner = suited(learner, self.specs[name], data.select(columns).table)
+        learner = with_preprocessing(learner, self.specs[name], data.select(columns).table)
         return MemberSpec(name, learner, columns, (self.seed, position))
 
     def _train_members(

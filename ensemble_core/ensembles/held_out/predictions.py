@@ -27,7 +27,7 @@ from ensemble_core.ensembles.held_out.prediction_files import (
     save_table,
 )
 from ensemble_core.ensembles.members import Members, counts_or_mean_one, select_columns
-from ensemble_core.ensembles.preprocessing import suited
+from ensemble_core.ensembles.preprocessing import with_preprocessing
 from ensemble_core.ensembles.workers import map_members
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, listed
@@ -217,7 +217,7 @@ class Predictions(HeldOutPredictions):
         data = replace(with_timeline(data, "auto" if self.ordered else False), metric=self.metric)
         spec = MemberSpec(
             name,
-            suited(resolve("learner", learner, task), learner, data.table),
+            with_preprocessing(resolve("learner", learner, task), learner, data.table),
             None,
             (random_state,),
         )

@@ -130,6 +130,23 @@ class HistogramTree(Learner):
     """
 
     reads_sparse = True
+    foreign_names = {
+        name: ours
+        for ours, names in {
+            "max_leaf_nodes": "num_leaves max_leaves",
+            "max_depth": "depth",
+            "min_samples_leaf": "min_child_samples min_data_in_leaf",
+            "min_child_weight": "min_sum_hessian_in_leaf",
+            "l2_regularization": "reg_lambda lambda_l2 l2_leaf_reg",
+            "l1_regularization": "reg_alpha lambda_l1",
+            "min_gain": "gamma min_split_loss min_split_gain min_gain_to_split",
+            "max_features": "colsample_bynode colsample_bylevel feature_fraction_bynode rsm",
+            "max_bins": "max_bin border_count",
+            "monotonic_cst": "monotone_constraints",
+            "category_smoothing": "cat_smooth",
+        }.items()
+        for name in names.split()
+    }
 
     tree_: Tree
     gains_: Array
