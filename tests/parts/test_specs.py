@@ -94,7 +94,7 @@ def test_an_instance_is_copied():
 @pytest.mark.parametrize(
     ("kind", "spec", "message"),
     [
-        ("learner", LogisticRegression, "as a name, a .* table or an instance"),
+        ("learner", LogisticRegression, "as a name, a .* dict or an instance"),
         ("learner", 3, "not 3"),
         ("learner", {"max_depth": 3}, 'needs the key "use"'),
         ("learner", "committee", "needs the parameter 'members'"),

@@ -106,7 +106,7 @@ class TrialRuns:
         with time_limit(seconds_left() / 2):
             reason = run_rounds(loops, max_rounds, stopping, title="Choosing the number of rounds")
         n_rounds = stopping.rule.best_n_rounds
-        if earlier is None:
+        if earlier is None and stopping.should_stop:
             n_rounds = _trusted_rounds(stopping, sum(rows.n_rows for rows in held))
         trials = []
         for loop, (train, rows) in zip(loops, self.sides, strict=True):
