@@ -27,8 +27,6 @@ Method = Literal["platt", "isotonic"]
 Curves = list[Array]
 
 CLEAR_GAIN = 0.1  # Predictions that save this share of a constant's loss stay as they are.
-# Limits for the F statistic of a gain in squared error: what noise gives, and what it hardly can.
-CHANCE_GAIN, BEYOND_CHANCE = 3.0, 12.0
 SHARES = np.linspace(0.02, 1, 50)  # Never 0, so that the rows keep their order.
 
 
@@ -120,11 +118,12 @@ def fit_shrinkage(
     return Shrinkage(share, constant) if share < 1 else None
 
 
-def trusted_share(gain: float, n_rows: int) -> float:
+def trusted_share(gain: float, n_rows: int, by_chance: float = 1.0) -> float:
     """Return how much to keep of a pattern that saves a share of some rows' squared error.
 
-    This is the positive-part rule of James and Stein.
+    This is the positive-part rule of James and Stein. `by_chance` is the F statistic that noise
+    gives. A gain far above that is kept whole.
     """
-    if gain * n_rows > BEYOND_CHANCE * (1 - gain):
+    if gain * n_rows > 3 * (1 + by_chance) * (1 - gain):
         return 1.0
-    return 1 - CHANCE_GAIN / max(gain * n_rows / (1 - gain), CHANCE_GAIN)
+    return 1 - by_chance / max(gain * n_rows / (1 - gain), by_chance)

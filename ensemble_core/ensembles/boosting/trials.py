@@ -28,6 +28,7 @@ from ensemble_core.validation.metrics import Metric, resolve_metric
 from ensemble_core.validation.plan import SMALL_TABLE_ROWS
 
 SIZE_ROWS = 2_000
+BEST_ROUND_BY_CHANCE = 3.0  # The F statistic that noise gives, since it is the best of many rounds.
 # Bolder settings take longer, so the search ends after a few that do worse than the best. One
 # that uses every round counts twice. Very short runs say little and cost little, so do not count.
 N_WORSE = 3
@@ -130,9 +131,8 @@ def _trusted_rounds(stopping: EarlyStopping, n_rows: int) -> int:
     curve, is_squared_error = stopping.curve, stopping.metric.name == "mean_squared_error"
     if n_rows >= SMALL_TABLE_ROWS or not is_squared_error or not any(curve[:1]):
         return stopping.rule.best_n_rounds
-    return (
-        round(stopping.rule.best_n_rounds * trusted_share(1 - min(curve) / curve[0], n_rows)) or 1
-    )
+    share = trusted_share(1 - min(curve) / curve[0], n_rows, BEST_ROUND_BY_CHANCE)
+    return round(stopping.rule.best_n_rounds * share) or 1
 
 
 def choose_parameters(
