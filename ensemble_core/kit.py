@@ -50,6 +50,7 @@ from ensemble_core.data.table import Table
 from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.adapter.fitting import fit_estimator, prediction_options
 from ensemble_core.ensembles.adapter.inspection import LIBRARY_NAMES
+from ensemble_core.ensembles.adapter.seeds import exclusive_random_state
 from ensemble_core.ensembles.calibration import calibrated, fit_curves
 from ensemble_core.ensembles.members import counts_or_mean_one, fit_member, member_output
 from ensemble_core.ensembles.workers import one_blas_thread
@@ -132,6 +133,7 @@ __all__ = [
     "cohen_kappa",
     "counts_or_mean_one",
     "deferred",
+    "exclusive_random_state",
     "exp",
     "find_leaves",
     "fit_curves",

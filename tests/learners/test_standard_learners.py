@@ -181,3 +181,19 @@ def test_the_network_learns_sharp_steps():
         make("mlp", "classification").fit(X[:10_000], y[:10_000]).score(X[10_000:], y[10_000:])
         > 0.93
     )
+
+
+def test_svm_does_not_reseed_libsvm_while_another_member_draws_from_it(monkeypatch):
+    from sklearn.svm import SVR
+
+    from ensemble_core.ensembles.adapter import seeds
+
+    fit, n_guarded = SVR.fit, []
+
+    def counting_fit(*arguments):
+        n_guarded.append(seeds._generator._n_inside)
+        return fit(*arguments)
+
+    monkeypatch.setattr(SVR, "fit", counting_fit)
+    build("svm", "regression").fit([[1], [2], [3]], [1, 4, 1])
+    assert n_guarded == [1]

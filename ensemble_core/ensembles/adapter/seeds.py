@@ -80,11 +80,19 @@ _generator = _GlobalGenerator()
 _is_guarded: ContextVar[bool] = ContextVar("is_guarded", default=False)
 
 
-def exclusive_random_state(estimator: Any, data: Dataset) -> AbstractContextManager[None]:
-    """Keep fits on other threads from changing the random numbers that this one draws."""
+def exclusive_random_state(
+    estimator: Any, data: Dataset | None = None
+) -> AbstractContextManager[None]:
+    """Return the context in which to fit a scikit-learn estimator on a thread.
+
+    LIBSVM and LIBLINEAR keep one random generator for the whole process. This stops a fit from
+    reseeding it while a fit on another thread draws from it. `data` are the rows, if known.
+    """
     estimators = nested_estimators(estimator)
     # Inside a pipeline or a search, the solver may get a table of any shape.
-    is_tall = len(estimators) == 1 and data.n_rows >= data.table.schema.n_columns
+    is_tall = (
+        len(estimators) == 1 and data is not None and data.n_rows >= data.table.schema.n_columns
+    )
     draws = [_draws(inner, is_tall) for inner in estimators]
     # A member may hold one of our ensembles, whose members must not wait for it in turn.
     if all(draw is None for draw in draws) or _is_guarded.get():

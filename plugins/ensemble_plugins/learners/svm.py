@@ -17,6 +17,7 @@ from ensemble_core.kit import (
     Regressor,
     ValidationPlan,
     deferred,
+    exclusive_random_state,
 )
 from ensemble_plugins.learners.base import (
     MATRIX_LEARNER_ATTRIBUTES,
@@ -126,11 +127,12 @@ class _SVM(MatrixLearner):
         solver.set_params(
             C=self.C, kernel=self.kernel, gamma=self.gamma_, degree=self.degree, coef0=self.coef0
         )
+        X = points
         if sparse.issparse(points):  # LIBSVM needs 32-bit indices. This constructor narrows them.
             arrays = points.data, points.indices, points.indptr
-            solver.fit(sparse.csr_matrix(arrays, points.shape, copy=True), y, weight)
-        else:
-            solver.fit(points, y, weight)
+            X = sparse.csr_matrix(arrays, points.shape, copy=True)
+        with exclusive_random_state(solver):
+            solver.fit(X, y, weight)
         self.support_vectors_ = points[solver.support_]
         self.dual_coef_, self.intercepts_ = dense(solver.dual_coef_), solver.intercept_
 
