@@ -6,12 +6,14 @@ gives a rare class a probability of 0 on most rows.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from ensemble_core.ensembles.workers import one_blas_thread
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.imports import deferred
 from ensemble_core.runtime.numerics import shares
@@ -66,15 +68,30 @@ def _fit_platt(score: Array, is_class: Array, weight: Array) -> Array:
     centre, scale = score.mean(), score.std()
     place, distinct = pd.factorize(score, use_na_sentinel=False)  # A tree gives few.
     standard = (distinct.astype(float) - centre) / scale
+    squares = standard**2
     total, in_class = (np.bincount(place, w) / weight.sum() for w in (weight, weight * target))
 
-    def log_loss(point: Array) -> tuple[float, Array]:
-        odds_against = point[0] * standard + point[1]
-        errors = in_class - total * expit(-odds_against)
-        value = total @ np.logaddexp(0, -odds_against) + in_class @ odds_against
-        return value, np.array([errors @ standard, errors.sum()])
+    @lru_cache(maxsize=1)  # SciPy asks for the Hessian separately, at the same point.
+    def derivatives(slope: float, shift: float) -> tuple[float, Array, Array]:
+        log_odds = slope * standard + shift  # Against the class.
+        odds = np.exp(-np.abs(log_odds))
+        proba = np.where(log_odds > 0, odds, 1) / (1 + odds)
+        loss = total @ (np.log1p(odds) - np.minimum(log_odds, 0)) + in_class @ log_odds
+        expected = total * proba
+        errors, curvature = in_class - expected, expected * (1 - proba)
+        mixed = curvature @ standard
+        hessian = np.array([[curvature @ squares, mixed], [mixed, curvature.sum()]])
+        return loss, np.array([errors @ standard, errors.sum()]), hessian
 
-    slope, shift = optimize.minimize(log_loss, curve, jac=True, method="L-BFGS-B", tol=1e-12).x
+    with one_blas_thread():
+        slope, shift = optimize.minimize(
+            lambda point: derivatives(*point)[:2],
+            curve,
+            jac=True,
+            hess=lambda point: derivatives(*point)[2],
+            method="trust-exact",
+            tol=1e-9,
+        ).x
     return np.array([slope / scale, shift - slope * centre / scale])
 
 
