@@ -132,7 +132,7 @@ class Ensemble(Learner):
     def _keep(self, result: TrainingResult, schema: Schema, classes: Array | None) -> Self:
         """Replace the fitted state. Until this is called, a failed fit leaves the earlier model."""
         for name in self.get_state():
-            delattr(self, name)
+            self.__dict__.pop(name, None)
         self.forget_rows()
         self.__dict__.update(result.attributes, model_=result.model)
         if result.held_out is not None:
