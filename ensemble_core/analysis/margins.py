@@ -101,7 +101,7 @@ def _weights(model: Boosting, data: Dataset, scores: Array, number: int) -> Arra
     boosted, weights = model.model_.boosted, []
     if boosted.schemes[0].combiner is not None:  # Its score is a sum that still needs dividing.
         scores = scores / sum(term.coefficient_after(number) for term in boosted.terms)
-    for k, task in enumerate(split_by_class(replace(data, weight=None), len(boosted.schemes) > 1)):
+    for k, task in enumerate(split_by_class(replace(data, weight=None), boosted.is_one_vs_rest)):
         n_classes = 0 if task.classes is None else len(task.classes)
         score = scores if n_classes > 2 else scores[:, k]
         rows = Rows(slice(None), slice(None), task.y, None, score, n_classes)
@@ -138,7 +138,7 @@ class _Reach:
 def _column_of(boosted: BoostedModel, term: WeightedMember) -> int:
     """Return the one column of the score that a term moves; -1 if it moves them all."""
     scheme = boosted.scheme_of(term)
-    has_one = scheme.needs == "value" or scheme.has_binary_members or len(boosted.schemes) > 1
+    has_one = scheme.needs == "value" or scheme.has_binary_members or boosted.is_one_vs_rest
     return term.column if has_one and term.factors is None else -1
 
 

@@ -221,7 +221,7 @@ def _fitted_loss(model: BoostedModel, y: Array, scores: Array, weight: Array | N
         assert scheme.fitted_loss is not None
         target, score = y, scores if scheme.n_classes_ > 2 else scores[:, column]
         if scheme.n_classes_ == 2:
-            target = np.where(y == (column if len(model.schemes) > 1 else 1), 1, -1).astype(np.int8)
+            target = np.where(y == (column if model.is_one_vs_rest else 1), 1, -1).astype(np.int8)
         losses.append(np.average(scheme.fitted_loss.value(target, score), weights=weight))
     return float(sum(losses) / len(losses))
 
