@@ -6,7 +6,14 @@ from itertools import combinations
 import numpy as np
 
 from ensemble_core.kit import Array, Classifier, Dataset, LearnerSpec, Regressor, Schema, Seed
-from ensemble_plugins.learners.dates import DAY, YEAR, civil_date, covered_days, waves
+from ensemble_plugins.learners.dates import (
+    DAY,
+    DAYS_FOR_SEASONS,
+    YEAR,
+    civil_date,
+    covered_days,
+    waves,
+)
 from ensemble_plugins.learners.derived_columns import (
     DERIVED_COLUMNS_ATTRIBUTES,
     DerivedColumnsLearner,
@@ -32,7 +39,8 @@ class _Calendar(DerivedColumnsLearner):
     repeats : bool, default=True
         Whether dates that span less than two years are replaced by the number of the year, so that
         a later row is taken for one of the same season. That suits trees. Set it to False for a
-        learner that can extend a trend.
+        learner that can extend a trend. It then sees the date, except over 9 to 18 months, in
+        which a trend cannot be told from the seasons.
     random_state : int, RandomState, Generator or None, default=None
         The seed for the inner learner, unless that has one already.
 
@@ -81,10 +89,16 @@ class _Calendar(DerivedColumnsLearner):
         replaced = [
             column
             for column, (_, n_days) in self.spans_.items()
-            if self.repeats and n_days < 2 * YEAR and column in self.origins_
+            if self._is_replaced(n_days) and column in self.origins_
         ]
         self.kept_ = np.setdiff1d(np.arange(schema.n_columns), replaced)
         return self.derive(matrix)
+
+    def _is_replaced(self, n_days: float) -> bool:
+        if self.repeats:
+            return n_days < 2 * YEAR
+        # A trend and one yearly cycle can cancel in training, and run wild afterwards.
+        return DAYS_FOR_YEARS <= n_days < DAYS_FOR_SEASONS
 
     def derive(self, matrix: Array) -> Array:
         columns = [values for _, values in self._columns(matrix)]

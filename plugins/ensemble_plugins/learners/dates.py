@@ -6,6 +6,7 @@ from ensemble_core.kit import Array
 
 DAY = 86_400.0  # In seconds, which is how a table holds dates.
 YEAR = 365.2425  # In days.
+DAYS_FOR_SEASONS = 1.5 * YEAR  # In less time, seasons cannot be told from a trend.
 WAVE_STEPS = 2.0**20
 OUTLYING_SHARE = 0.01  # The dates at each end that may be placeholders, such as 1900 or 9999.
 

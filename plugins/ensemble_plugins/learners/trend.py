@@ -19,11 +19,10 @@ from ensemble_core.kit import (
     resolve,
 )
 from ensemble_plugins.learners.base import LEARNER_ATTRIBUTES, make_rng, relative_weights
-from ensemble_plugins.learners.dates import DAY, YEAR, covered_days, waves
+from ensemble_plugins.learners.dates import DAY, DAYS_FOR_SEASONS, YEAR, covered_days, waves
 
 BENDS = np.linspace(0.1, 0.8, 8)  # Where the trend may bend, as shares of the training span.
 BEND_PENALTY = 3e-3  # For each row, and each unit of the share of variance that is left.
-DAYS_FOR_SEASONS = 1.5 * YEAR  # In less time, seasons cannot be told from a trend.
 MAX_SPANS = 3.0  # The trend stays level this far from the training rows, as for the year 9999.
 
 
