@@ -157,6 +157,11 @@ class Dataset:
         return self.numeric_task if self.classes is None else "classification"
 
     @property
+    def times(self) -> Array | None:
+        """When each row happened, if the rows are in time order."""
+        return None if self.timeline is None else self.timeline.times
+
+    @property
     def n_rows(self) -> int:
         return self.table.n_rows
 

@@ -19,6 +19,8 @@ from ensemble_core.ensembles.held_out.sources import HeldOut
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.validation.held_out_summary import Dependence, HeldOutSummary, ScoredRows
+from ensemble_core.validation.horizon import Horizon
+from ensemble_core.validation.time_order import with_timeline
 
 LEAST_NEW_ROWS = 20
 _INSTEAD = {
@@ -38,6 +40,9 @@ def keep_summaries(estimator: Any, data: Dataset, scored: ScoredRows | None) -> 
         estimator.fingerprint_ = fingerprint(data)
         estimator.column_summary_ = ColumnSummary.of(data.table, data.groups)
     keep_background(estimator, data)
+    time = vars(estimator).get("choices_", {}).get("time", False)
+    if data.task == "regression" and time is not False:
+        estimator.horizon_ = Horizon.of_rows(with_timeline(data, time))
     if data.classes is not None and len(data.classes) == len(estimator.classes_):
         totals = np.bincount(data.y, data.weight, data.n_classes)
         estimator.class_shares_ = totals / totals.sum()
@@ -78,12 +83,13 @@ def check_new_rows(estimator: Any, data: Dataset) -> None:
 
 def _keep_outputs(estimator: Any, scored: ScoredRows | None) -> None:
     if scored is not None and len(scored.y):
-        shares, columns = (
-            vars(estimator).get(name) for name in ("class_shares_", "column_summary_")
+        shares, columns, horizon = (
+            vars(estimator).get(name) for name in ("class_shares_", "column_summary_", "horizon_")
         )
-        is_in_time = vars(estimator).get("choices_", {}).get("time", False) is not False
-        dependence = Dependence(columns.group_size if columns else 1.0, is_in_time)
-        estimator.held_out_summary_ = HeldOutSummary.of(scored, estimator.task_, shares, dependence)
+        dependence = Dependence(columns.group_size if columns else 1.0, horizon is not None)
+        estimator.held_out_summary_ = HeldOutSummary.of(
+            scored, estimator.task_, shares, dependence, horizon
+        )
 
 
 def require_task(task: Task, what: str, *possible: Task) -> None:

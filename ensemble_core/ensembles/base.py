@@ -67,6 +67,7 @@ from ensemble_core.specs.resolve import resolve
 from ensemble_core.storage import model_file
 from ensemble_core.validation import conformal
 from ensemble_core.validation.held_out_summary import Chances, HeldOutSummary, ScoredRows
+from ensemble_core.validation.horizon import Horizon
 from ensemble_core.validation.metrics import MetricSpec, with_settings_of
 from ensemble_core.validation.plan import (
     GIVEN_ROWS,
@@ -298,11 +299,12 @@ class Ensemble(Learner):
         """Return an interval for each row, which holds its target with the chance `coverage`.
 
         It is conformal: it comes from the errors on rows that the fit held out, and is wider where
-        those were larger. The shape is (n_rows, 2), or (n_rows, n_targets, 2) for several targets.
+        those were larger. In time order it also widens with the time since the last training row.
+        The shape is (n_rows, 2), or (n_rows, n_targets, 2) for several targets.
         """
         require_task(self.task_, "An interval", "regression")
-        errors, table = held_out_summary(self, self._held_out).errors, self.conform(X)
-        ends = conformal.intervals(errors, self._ranged_outputs(table), coverage)
+        summary, table = held_out_summary(self, self._held_out), self.conform(X)
+        ends = conformal.intervals(summary, table, self._ranged_outputs(table), coverage)
         return ends if "target_names_" in vars(self) else ends[:, 0]
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Array:
@@ -420,9 +422,10 @@ class Ensemble(Learner):
         if X is None or y is None:
             raise InputError("Give both the rows X and their target y.")
         check_new_rows(self, data := Dataset.for_model(self, X, y, weight))
-        return HeldOutSummary.of(
-            ScoredRows(self._ranged_outputs(data.table), data.y, data.weight), data.task
-        )
+        horizon: Horizon | None = vars(self).get("horizon_")
+        times = None if horizon is None else horizon.times(data.table)
+        scored = ScoredRows(self._ranged_outputs(data.table), data.y, data.weight, times)
+        return HeldOutSummary.of(scored, data.task, horizon=horizon and horizon.including(times))
 
     def _forget_decisions(self) -> None:
         """Drop what was measured on predictions that have since changed."""

@@ -25,7 +25,7 @@ ATTRIBUTES = """estimators_ : list
         rows showed that they are mostly noise.
     validation_split_ : str
         Which rows were held out, in a few words. It is absent if none were.
-    background_, column_summary_, class_shares_, fingerprint_, held_out_summary_ : object
+    background_, column_summary_, class_shares_, fingerprint_, held_out_summary_, horizon_ : object
         What `explain`, `drift`, intervals, sets and thresholds use. They hold no row, and their
         contents are not public.
     choices_ : dict

@@ -236,9 +236,9 @@ class CombinedModel:
         """Return the outputs on held-out rows, from combiners that did not learn from them."""
         predictions = held_out.for_scoring(self.members(), self.roster(), self.is_selected)
         combined, _, rows = cross_fit(predictions, self.combiner.combiner)
-        return ScoredRows(
-            self.shrink(combined)[rows], predictions.targets[rows], predictions.weight[rows]
-        )
+        y, weight = predictions.targets[rows], predictions.weight[rows]
+        times = predictions.folds[rows] if predictions.ordered else None
+        return ScoredRows(self.shrink(combined)[rows], y, weight, times)
 
     def shrink(self, combined: Array) -> Array:
         """Apply the shrinkage, if there is any, to the combiner's result."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ensemble_core.data.table import Table
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.validation.held_out_summary import (
@@ -13,6 +14,7 @@ from ensemble_core.validation.held_out_summary import (
     Chances,
     Distribution,
     Errors,
+    HeldOutSummary,
     centres_and_spreads,
 )
 
@@ -23,12 +25,18 @@ CROWD, CLEARANCE = 0.12, 3.0  # A share of a class's rows, and standard errors o
 LOWER_SHARES, ROWS_TO_CHOOSE = (0.1, 0.3, 0.5, 0.7, 0.9), 300
 
 
-def intervals(errors: list[Errors], outputs: Array, coverage: float) -> Array:
+def intervals(summary: HeldOutSummary, table: Table, outputs: Array, coverage: float) -> Array:
     """Return the lower and upper ends, shape (n_rows, n_targets, 2)."""
+    errors, horizon = summary.errors, summary.horizon
     misses, (centres, spreads) = _misses(coverage), centres_and_spreads(outputs, len(errors))
     ends = np.empty((*centres.shape, 2))
+    factors = np.ones(centres.shape)
+    if horizon is not None:
+        deviations = np.column_stack(list(map(Errors.deviations, errors, centres.T, spreads.T)))
+        factors = horizon.widening(table, np.array([of.lasting for of in errors]), deviations)
     for k, of_target in enumerate(errors):
         relative = np.array(_shortest(of_target.relative, of_target.n_independent, misses))
+        relative = np.outer(factors[:, k], relative)
         low, high = of_target.targets_at(relative, centres[:, k], spreads[:, k]).T
         low, high = np.minimum(low, centres[:, k]), np.maximum(high, centres[:, k])
         if of_target.are_whole:  # One between two whole numbers could hold no target.

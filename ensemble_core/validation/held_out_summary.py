@@ -12,6 +12,7 @@ from scipy.special import ndtr
 from ensemble_core.data.targets import Task, are_whole
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.storable import storable
+from ensemble_core.validation.horizon import Horizon, lasting_share
 
 # The shares at which a distribution is kept: closer in the tails, and the same for any sample.
 LEVELS = ndtr(np.linspace(-3.7, 3.7, 101))
@@ -21,11 +22,15 @@ LEAST_SCALE_SHARE = 0.02  # Of the mean error. A group of perfect predictions ma
 
 
 class ScoredRows(NamedTuple):
-    """A model's outputs on rows that it did not learn from, with their targets and weights."""
+    """A model's outputs on rows that it did not learn from, with their targets and weights.
+
+    `times` sorts the rows from early to late, if they are not in that order already.
+    """
 
     outputs: Array
     y: Array
     weight: Array | None
+    times: Array | None = None
 
 
 class Dependence(NamedTuple):
@@ -108,6 +113,8 @@ class Errors:
         Whether all targets were whole numbers.
     n_independent : float
         The number of rows, counting a group as one.
+    lasting : float
+        The `lasting_share` of the errors, which has a meaning if the rows were in time order.
     """
 
     least_spread: float
@@ -118,6 +125,7 @@ class Errors:
     least: float
     are_whole: bool
     n_independent: float
+    lasting: float
 
     @classmethod
     def of(
@@ -144,12 +152,19 @@ class Errors:
             either_way = Distribution.of(np.r_[relative, -relative], np.r_[weight, weight])
             found = replace(either_way, size=found.size)
         traits = 0.0 if y.min() >= 0 else -np.inf, are_whole(y), max(found.size / size, 1.0)
-        return cls(least_spread, knots, biases, scales, found, *traits)
+        return cls(
+            least_spread, knots, biases, scales, found, *traits, lasting_share(relative, weight)
+        )
+
+    def deviations(self, centre: Array, spread: Array) -> Array:
+        """Return the standard deviation of each row's error, if the errors are normal."""
+        scale = np.interp(centre, self.knots, self.scales) * (spread + self.least_spread)
+        return np.asarray(np.sqrt(np.pi / 2) * scale)
 
     def targets_at(self, relative: Array, centre: Array, spread: Array) -> Array:
         """Return the targets that would have some relative errors, shape (n_rows, n_errors)."""
         bias, scale = (np.interp(centre, self.knots, at) for at in (self.biases, self.scales))
-        errors = bias[:, None] + np.outer(scale, relative)
+        errors = bias[:, None] + scale[:, None] * relative
         return np.asarray(centre[:, None] + (spread + self.least_spread)[:, None] * errors)
 
 
@@ -198,10 +213,14 @@ class Chances:
 @storable(name="held_out_summary")
 @dataclass(frozen=True, eq=False)
 class HeldOutSummary:
-    """`Errors` for each numeric target, or `Chances` for the classes or for each label."""
+    """`Errors` for each numeric target, or `Chances` for the classes or for each label.
+
+    Errors of rows in time order also have a `horizon`.
+    """
 
     errors: list[Errors]
     chances: list[Chances]
+    horizon: Horizon | None = None
 
     @classmethod
     def of(
@@ -210,11 +229,14 @@ class HeldOutSummary:
         task: Task,
         class_shares: Array | None = None,
         dependence: Dependence = INDEPENDENT,
+        horizon: Horizon | None = None,
     ) -> Self:
         """Summarise some rows. `class_shares` replace theirs, which class weights may distort."""
-        outputs, y, weight = scored
+        outputs, y, weight, times = scored
         weight = np.ones(len(y)) if weight is None else weight
-        outputs, y, weight = (values[weight > 0] for values in (outputs, y, weight))
+        rows = np.arange(len(y)) if times is None else np.argsort(times, kind="stable")
+        rows = rows[weight[rows] > 0]
+        outputs, y, weight = (values[rows] for values in (outputs, y, weight))
         if task == "classification":
             return cls([], [Chances.of(outputs, y, weight, class_shares)])
         columns = y.reshape(len(y), -1).T
@@ -232,4 +254,5 @@ class HeldOutSummary:
                 for centre, spread, target in by_target
             ],
             [],
+            horizon,
         )

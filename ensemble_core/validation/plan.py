@@ -51,7 +51,7 @@ class ValidationPlan:
 
     def __init__(self, data: Dataset, validation: Dataset | None = None) -> None:
         self.data, self.validation = data, validation
-        times = None if data.timeline is None else data.timeline.times
+        times = data.times
         self.times = times if times is not None and np.ptp(times) > 0 else None
 
     @cached_property

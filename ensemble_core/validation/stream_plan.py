@@ -14,6 +14,7 @@ from ensemble_core.data.streaming import SCORE, SKIP, STOP, TRAIN, TableSummary
 from ensemble_core.data.table import Table
 from ensemble_core.runtime.arrays import Array, keyed_uniform
 from ensemble_core.validation.copies import repeats_by_chance, row_keys, target_keys
+from ensemble_core.validation.horizon import Horizon
 from ensemble_core.validation.plan import describe_split
 from ensemble_core.validation.time_order import (
     LEAST_EARLIER,
@@ -47,6 +48,8 @@ class StreamPlan:
         In time order, when the later rows begin.
     column
         The position of the time column; None if the time is the rows' position.
+    horizon
+        In time order, where the rows end.
     """
 
     summary: TableSummary
@@ -56,6 +59,7 @@ class StreamPlan:
     has_groups: bool
     cut: float | None = None
     column: int | None = None
+    horizon: Horizon | None = None
 
     def describe(self) -> str:
         """Say in a few words which rows are scored."""
@@ -85,9 +89,13 @@ class StreamPlan:
 
 
 class _Times(NamedTuple):
-    """One column in one batch: some evenly spaced values, its first and last, and `count_steps`."""
+    """One column in one batch: some evenly spaced values, its first and last, and `count_steps`.
+
+    `targets` are those of the sampled rows, in regression.
+    """
 
     sample: Array
+    targets: Array | None
     ends: Array
     steps: Array
 
@@ -110,7 +118,8 @@ def plan_stream(
     later = max(fraction, LEAST_SCORED)
     in_time = replace(plan, share=min(HELD_GROUPS if has_groups else 1.0, most / later))
     if isinstance(time, bool):
-        return replace(in_time, cut=int(summary.n_rows * (1 - later))) if time else plan
+        n_earlier = int(summary.n_rows * (1 - later))
+        return replace(in_time, cut=n_earlier, horizon=Horizon()) if time else plan
     columns = (
         _date_columns(first, summary, backend) if time == "auto" else [time_column(schema, time)]
     )
@@ -123,10 +132,13 @@ def plan_stream(
         if time == "auto" and not _is_sorted(parts):
             continue
         sample = np.concatenate([part.sample for part in parts])
-        sample = sample[~np.isnan(sample)]
+        is_known = ~np.isnan(sample)
+        targets = [part.targets for part in parts if part.targets is not None]
+        sample, y = sample[is_known], np.concatenate(targets)[is_known] if targets else None
         for is_earlier, is_later in later_blocks(sample, 1, later) if len(sample) else ():
             if time != "auto" or is_earlier.mean() >= LEAST_EARLIER:
-                return replace(in_time, cut=float(sample[is_later].min()), column=column)
+                cut, horizon = float(sample[is_later].min()), Horizon.of(column, sample, y)
+                return replace(in_time, cut=cut, column=column, horizon=horizon)
     return plan
 
 
@@ -144,15 +156,16 @@ def _read_times(
     found, step = [], max(1, summary.n_rows // SAMPLED_TIMES)
     while located is not None and columns:
         table, by_column = _table(located, summary), {}
+        sampled = slice(-located.first_row % step, None, step)
+        is_regression = summary.target.task == "regression"
+        y = np.asarray(located.batch.y, float)[sampled] if is_regression else None
         for column in columns:
             times = table.column(column)
             if time != "auto":
                 refuse_gaps(times, time, located.first_row)
             known = times[~np.isnan(times)]
             ends = np.append(known[:1], known[-1:])
-            by_column[column] = _Times(
-                times[-located.first_row % step :: step], ends, count_steps(known)
-            )
+            by_column[column] = _Times(times[sampled], y, ends, count_steps(known))
         found.append((located.first_row, by_column))
         located = next(rest, None)
     return found

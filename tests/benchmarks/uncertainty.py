@@ -2,20 +2,23 @@
 
 Run `python tests/benchmarks/uncertainty.py TABLE...` with Parquet files whose label is `target`.
 Each peer wraps our default boosting, so only the method differs. It prints Markdown rows.
+With `--in-time` first, it prints how many later rows of dated tables `auto` and boosting cover.
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
 import numpy as np  # noqa: E402
+import pandas as pd  # noqa: E402
 from mapie.regression import CrossConformalRegressor  # noqa: E402
 from sklearn.metrics import f1_score, make_scorer  # noqa: E402
 from sklearn.model_selection import KFold, TunedThresholdClassifierCV  # noqa: E402
 
 from benchmarks.tasks import real_table  # noqa: E402
-from ensemble_core import BoostingClassifier, BoostingRegressor  # noqa: E402
+from ensemble_core import BoostingClassifier, BoostingRegressor, build  # noqa: E402
 
 SEEDS = range(3)
 MAX_TEST_ROWS = 3_000  # MAPIE's memory grows with training rows times test rows.
@@ -40,6 +43,23 @@ def intervals(split, seed):
     return is_covered.mean(), min(map(np.mean, quarters)), width / np.diff(theirs).mean()
 
 
+def later_coverages(path):
+    """Fit on the first half or three quarters, and cover a third as many rows after them."""
+    X = pd.read_parquet(path)
+    y = X.pop("target").to_numpy(float)
+    for use, n in product(("auto", "boosting"), (len(y) // 2, len(y) * 3 // 4)):
+        model = build({"use": use, "random_state": 0}, "regression").fit(X[:n], y[:n])
+        later = slice(n, n + n // 3)
+        low, high = model.predict_interval(X[later]).T
+        yield np.mean((low <= y[later]) & (y[later] <= high))
+
+
+def beside_peers(path):
+    splits = [real_table(path, seed) for seed in SEEDS]
+    run = intervals if splits[0].is_regression else thresholds
+    return np.mean(list(map(run, splits, SEEDS)), axis=0)
+
+
 def cost(y, called):
     return np.mean(called > y) + 10 * np.mean(called < y)
 
@@ -60,8 +80,7 @@ def thresholds(split, seed):
 
 
 if __name__ == "__main__":
-    for path in map(Path, sys.argv[1:]):
-        splits = [real_table(path, seed) for seed in SEEDS]
-        run = intervals if splits[0].is_regression else thresholds
-        means = np.mean(list(map(run, splits, SEEDS)), axis=0)
+    is_in_time = sys.argv[1] == "--in-time"
+    for path in map(Path, sys.argv[1 + is_in_time :]):
+        means = later_coverages(path) if is_in_time else beside_peers(path)
         print(f"| `{path.stem}` | " + " | ".join(f"{x:.3f}" for x in means) + " |", flush=True)

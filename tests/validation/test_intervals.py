@@ -102,6 +102,47 @@ def test_intervals_are_for_later_rows(use):
     assert np.diff(model.predict_interval(steps[1_200:, None])).mean() > 1
 
 
+def wandering(seed, step=0.15):
+    draws, days = np.random.default_rng(seed), pd.date_range("2020-01-01", periods=1_200)
+    rows = pd.DataFrame({"day": days, "x": draws.normal(size=1_200)})
+    return rows, (
+        rows["x"] + draws.normal(size=1_200) + draws.normal(0, step, 1_200).cumsum()
+    ).to_numpy()
+
+
+def growth(model, rows):
+    """Return how much wider an interval is on the last day than on the first new one."""
+    near, far = np.diff(model.predict_interval(rows.iloc[[900, -1]].assign(x=0.0))).ravel()
+    return far / near
+
+
+def test_intervals_cover_later_rows_of_a_target_that_wanders():
+    shares = []
+    for seed in range(12):
+        rows, y = wandering(seed)
+        model = build({"use": "boosting", "random_state": 0}, "regression").fit(rows[:900], y[:900])
+        shares.append(covers(model.predict_interval(rows[900:]), y[900:]).mean())
+    assert 0.87 < np.mean(shares) < 0.97
+
+
+@pytest.mark.parametrize("name", ["boosting", "forest", "committee"])
+def test_intervals_widen_with_time_only_if_errors_last(name, tmp_path):
+    for step, least, most in [(0.4, 1.3, 3), (0.0, 0.95, 1.15)]:
+        rows, y = wandering(0, step)
+        order = np.random.default_rng(0).permutation(900)
+        model = build(MODELS[name] | {"time": "day", "random_state": 0}, "regression")
+        model.fit(rows.iloc[order], y[order]).save(tmp_path / "model")
+        assert least < growth(load(tmp_path / "model"), rows) < most
+
+
+def test_intervals_widen_out_of_core_and_start_again_after_conformalize(tmp_path):
+    rows, y = wandering(0, 0.4)
+    rows[:900].assign(y=y[:900]).to_parquet(path := tmp_path / "rows.parquet")
+    model = build({"use": "boosting", "random_state": 0}, "regression").fit(path, "y")
+    assert growth(model, rows) > 1.3
+    assert growth(model.conformalize(rows[900:], y[900:]), rows) < 1.1
+
+
 @pytest.mark.parametrize("name", ["boosting", "forest", "committee"])
 def test_sets_cover_each_class_even_a_rare_one(name):
     chances = softmax(X.to_numpy() * 1.5 + [0, 0, -3], axis=1)

@@ -37,7 +37,7 @@ def fit_checked(
         trial = replace(samples, plan=ValidationPlan(sides[0]))
         checked, rows = trial.fit(learner, names[:TRIAL_MEMBERS])[0], _sample(sides[1], rng)[1]
         missed = dict.fromkeys(checked, np.ones(rows.n_rows, bool))
-    outputs, y, weight = _mean_outputs(checked, missed, rows)
+    outputs, y, weight, _ = _mean_outputs(checked, missed, rows)
     constant = best_constant(data.y, data.weight, data.n_classes)
     shrinkage = fit_shrinkage(outputs, y, weight, constant, data.task == "multilabel")
     return members, shrinkage, ScoredRows(shrinkage(outputs) if shrinkage else outputs, y, weight)

@@ -16,7 +16,7 @@ from ensemble_core.cluster.session import current_client, default_client
 from ensemble_core.contracts.sampler import GradientSampler
 from ensemble_core.data.backends import Backend, MappedBackend
 from ensemble_core.data.batches import Batch, LocatedBatch, locate_batches
-from ensemble_core.data.dataset import Dataset
+from ensemble_core.data.dataset import Dataset, Timeline
 from ensemble_core.data.inputs import is_dask
 from ensemble_core.data.streaming import (
     TableSummary,
@@ -42,7 +42,7 @@ from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.progress import progress_steps
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_core.specs.resolve import name_of
-from ensemble_core.validation.held_out_summary import HeldOutSummary
+from ensemble_core.validation.held_out_summary import Dependence, HeldOutSummary
 from ensemble_core.validation.metrics import Metric, MetricSpec, metric_for
 from ensemble_core.validation.plan import ValidationPlan, with_metric
 from ensemble_core.validation.stream_plan import StreamPlan, plan_stream
@@ -191,6 +191,9 @@ class LargeTableTrainer:
                 parts.offsets,
                 parts.scheme.needs_groups,
             )
+            horizon = plan.horizon if plan else None
+            if held and horizon:
+                held = replace(held, timeline=Timeline(horizon.times(held.table)))
             held = held and parts.prepare(held)
             data = with_metric(data, self.metric)
             trainer = BoostingTrainer(
@@ -203,7 +206,9 @@ class LargeTableTrainer:
                 scores = _scores(result.model, scored, data.metric, backend)
                 result.attributes["validation_scores_"] = scores
             if result.scored and (rows := result.scored()):
-                result.attributes["held_out_summary_"] = HeldOutSummary.of(rows, data.task)
+                dependence = Dependence(is_in_time=horizon is not None)
+                kept = HeldOutSummary.of(rows, data.task, None, dependence, horizon)
+                result.attributes.update(held_out_summary_=kept, horizon_=horizon)
         return result._replace(scored=None)
 
 

@@ -271,21 +271,27 @@ class BoostingTrainer:
             return None
         if (rows := self._validation) is not None:
             here = (
-                [ScoredRows(model.ranged_outputs(rows.table), rows.y, rows.weight)]
+                [HeldOutScores(model.ranged_outputs(rows.table), rows.y, rows.weight)]
                 if rows.n_rows
                 else []
             )
-            parts = [HeldOutScores(*part) for of in self._backend.all_gather(here) for part in of]
-            return ScoredRows(*pooled(parts)) if parts else None
+            parts = [part for of_worker in self._backend.all_gather(here) for part in of_worker]
+            return ScoredRows(*pooled(parts), self._pooled_times([rows])) if parts else None
         # The trials of a warm start began with members that may have learned from their rows.
         if not self._last_trials or self._earlier or self._settings.combiner is not None:
             return None
         held = self._held_scores or [part for trial in self._last_trials for part in trial.scores()]
         scores, y, weight = pooled(held)
+        times = self._pooled_times([trial.held for trial in self._last_trials])
         if model.combined is not None:
-            return ScoredRows(model.combined.shrink(scores.squeeze(axis=1)), y, weight)
+            return ScoredRows(model.combined.shrink(scores.squeeze(axis=1)), y, weight, times)
         scores = scores * vote_size(model.boosted, self._data) + self._shift
-        return ScoredRows(model.ranged(scores), y, weight)
+        return ScoredRows(model.ranged(scores), y, weight, times)
+
+    def _pooled_times(self, held: list[Dataset]) -> Array | None:
+        parts = [part for rows in held for part in self._backend.all_gather(rows.times)]
+        known = [part for part in parts if part is not None]
+        return np.concatenate(known) if len(known) == len(parts) else None
 
     @property
     def _chooses_rounds(self) -> bool:
