@@ -19,7 +19,8 @@ STRAY_SHARE = 0.002  # Of the times at either end, which may be mistyped.
 # A step's variance, for each unit of the error's and of the target's step's. They were chosen so
 # that 90% intervals cover 90% of the later rows of public daily and hourly series.
 BY_ERROR, BY_STEP = 0.7, 2.5
-USUAL_DISTANCE, MAX_DISTANCE = 0.15, 3.0  # In spans. The first is for a row of unknown time.
+MAX_STEP = 2.0  # In errors. Of a larger step, the model has shown that it follows the rest.
+USUAL_DISTANCE, MAX_DISTANCE = 0.15, 3.0  # In spans. The first is for tables without times.
 
 
 @storable(name="horizon")
@@ -73,10 +74,12 @@ class Horizon:
 
     def widening(self, table: Table, lasting: Array, deviations: Array) -> Array:
         """Return the factor on the errors, whose standard `deviations` are (n_rows, n_targets)."""
-        times = self.times(table)
-        spans = np.full(table.n_rows, np.nan) if times is None else (times - self.last) / self.span
-        n_steps = N_PERIODS * np.nan_to_num(spans.clip(0, MAX_DISTANCE), nan=USUAL_DISTANCE)
-        each = lasting * (BY_ERROR + BY_STEP * (self.steps / deviations) ** 2)
+        spans = np.full(table.n_rows, USUAL_DISTANCE)
+        if (times := self.times(table)) is not None:
+            spans = (times - self.last) / self.span
+        # A row whose time is missing may be taken for any row of the training.
+        n_steps = N_PERIODS * np.nan_to_num(spans.clip(0, MAX_DISTANCE), nan=MAX_DISTANCE)
+        each = lasting * (BY_ERROR + BY_STEP * np.minimum(self.steps / deviations, MAX_STEP) ** 2)
         return np.asarray(np.sqrt(1 + n_steps[:, None] * each))
 
 

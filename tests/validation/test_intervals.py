@@ -135,6 +135,22 @@ def test_intervals_widen_with_time_only_if_errors_last(name, tmp_path):
         assert least < growth(load(tmp_path / "model"), rows) < most
 
 
+def test_intervals_stay_narrow_if_the_model_follows_the_level():
+    rows, noisy = wandering(0, 0.0)
+    y = noisy + np.arange(1_200) / 2
+    members = [{"use": "linear", "alpha": 1e-3}]
+    model = build({"use": "committee", "members": members, "cv": "auto"}, "regression")
+    assert np.diff(model.fit(rows[:900], y[:900]).predict_interval(rows[900:])).mean() < 10
+
+
+def test_a_row_without_a_date_gets_an_interval_for_any_date():
+    rows, noisy = wandering(0, 0.0)
+    y = noisy + np.arange(1_200) / 20
+    model = build({"use": "boosting", "random_state": 0}, "regression").fit(rows[:900], y[:900])
+    undated = rows[900:].assign(day=rows["day"][900:].mask(np.arange(300) % 20 == 0))
+    assert covers(model.predict_interval(undated), y[900:])[::20].all()
+
+
 def test_intervals_widen_out_of_core_and_start_again_after_conformalize(tmp_path):
     rows, y = wandering(0, 0.4)
     rows[:900].assign(y=y[:900]).to_parquet(path := tmp_path / "rows.parquet")
