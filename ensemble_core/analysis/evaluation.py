@@ -1,9 +1,7 @@
 """A fitted model measured on labelled rows: the numbers behind each plot and the report."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +17,11 @@ from ensemble_core.analysis.comparison import (
     scorer_of,
 )
 from ensemble_core.analysis.diversity import pairwise
+from ensemble_core.analysis.errors import NotApplicable, not_applicable
 from ensemble_core.analysis.leaks import leaking_columns
 from ensemble_core.analysis.margins import margins, suspicious_rows
+from ensemble_core.analysis.members import boosted_members, learning_curves, member_predictions
+from ensemble_core.analysis.samples import sample_for_members, sample_of, sampled_positions
 from ensemble_core.analysis.scores import (
     class_of_interest,
     decisions,
@@ -33,21 +34,16 @@ from ensemble_core.analysis.scores import (
     usual_scores,
 )
 from ensemble_core.analysis.slices import worst_slices
-from ensemble_core.contracts.combiner import OutputKind
 from ensemble_core.data.dataset import Dataset
 from ensemble_core.data.table import take_rows
-from ensemble_core.ensembles.bagging.estimators import Bagging
 from ensemble_core.ensembles.boosting.estimators import Boosting
-from ensemble_core.ensembles.committee.estimators import Committee
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, ignore_warnings
-from ensemble_core.validation.metrics import Metric
 from ensemble_core.validation.plan import ValidationPlan
 
 # What runs the members one by one, or the model many times, takes a random sample of the rows.
 SAMPLE_ROWS = 10_000
-MEMBER_OUTPUTS = 1 << 24
 SHUFFLED_ROWS = 50_000  # Over all columns.
 MAX_PAIRED_MEMBERS = 30
 N_CALIBRATION_BINS = 10
@@ -58,10 +54,6 @@ SAMPLED_CELLS = 2_000  # Explaining a cell by sampling takes over a hundred pred
 LEAST_EXPLAINED_ROWS = 20
 MAX_CURVES = 6
 COVERAGE = 0.9
-
-
-class NotApplicable(InputError):
-    """This kind of model has no such thing to show."""
 
 
 class Event(NamedTuple):
@@ -103,7 +95,7 @@ class Evaluation:
         self.model, self.data = model, data.without_empty_rows()
         self._loss = loss_of(model)
         self.metric, self.levels = main_metric(data, self._loss), levels_of(self._loss)
-        self.weight = np.ones(self.data.n_rows) if self.data.weight is None else self.data.weight
+        self.weight = self.data.counts
         schema = data.table.schema
         self.column_names = schema.column_names or [f"x{i}" for i in range(schema.n_columns)]
 
@@ -199,7 +191,7 @@ class Evaluation:
                 data.table.source, COVERAGE
             )
         except InputError as error:
-            raise _not_applicable(error) from None
+            raise not_applicable(error) from None
         if data.classes is not None:
             is_held, sizes = found[np.arange(data.n_rows), data.y], found.sum(axis=1)
             parts, names = data.y, list(data.classes)
@@ -283,7 +275,7 @@ class Evaluation:
     @cached_property
     def predictions(self) -> Predictions:
         """The members' outputs on a sample."""
-        return _member_predictions(self.model, self._member_sample)
+        return member_predictions(self.model, self._member_sample)
 
     @cached_property
     def members(self) -> Any:
@@ -307,7 +299,7 @@ class Evaluation:
     @cached_property
     def curves(self) -> dict[str, list[float]]:
         """The metric after each round or member: of the model, or of a committee's members."""
-        curves = dict(_curves(self.model, self._sample(SAMPLE_ROWS), self.metric))
+        curves = dict(learning_curves(self.model, self._sample(SAMPLE_ROWS), self.metric))
         if not curves:
             raise NotApplicable("Only boosting and bagging grow member by member.")
         return curves
@@ -325,7 +317,7 @@ class Evaluation:
     @cached_property
     def boosted(self) -> tuple[str, Boosting]:
         """The model if it is boosted, or else its first boosted member; and that one's name."""
-        for name, run in _boosted(self.model, ""):
+        for name, run in boosted_members(self.model, ""):
             if run.n_estimators_:
                 return name, run
         raise NotApplicable("Only boosting records its training.")
@@ -421,7 +413,7 @@ class Evaluation:
     @cached_property
     def _tested(self) -> tuple[Array, ValidationPlan]:
         """The positions of a large sample, and how its rows depend on one another."""
-        rows = _sample_rows(self.data, TESTED_ROWS)
+        rows = sampled_positions(self.data, TESTED_ROWS)
         return rows, plan_for(self.model, self.data.take(rows))
 
     @cached_property
@@ -481,83 +473,13 @@ class Evaluation:
 
     @cached_property
     def _member_sample(self) -> Dataset:
-        return _sample_for_members(self.model, self._sample(SAMPLE_ROWS))
+        return sample_for_members(self.model, self._sample(SAMPLE_ROWS))
 
     def _sample(self, n_rows: int) -> Dataset:
-        return _sample(self.data, n_rows)
-
-
-def _sample(data: Dataset, n_rows: int) -> Dataset:
-    return data if data.n_rows <= n_rows else data.take(_sample_rows(data, n_rows))
-
-
-def _sample_rows(data: Dataset, n_rows: int) -> Array:
-    if data.n_rows <= n_rows:
-        return np.arange(data.n_rows)
-    rng = np.random.default_rng(0)
-    if data.task != "ranking" or data.groups is None:
-        return np.sort(rng.choice(data.n_rows, n_rows, replace=False))
-    # A query is scored as a whole.
-    places = rng.permutation(data.groups.max() + 1)[data.groups]
-    return np.flatnonzero(places <= np.sort(places)[n_rows - 1])
+        return sample_of(self.data, n_rows)
 
 
 def _gains(order: Array, outcome: Array, weight: Array) -> tuple[Array, Array]:
     _, ranks = np.unique(-order, return_inverse=True)  # Tied rows are taken together.
     rows, found = (np.append(0, np.bincount(ranks, w).cumsum()) for w in (weight, weight * outcome))
     return rows / rows[-1], found / found[-1]
-
-
-def _not_applicable(error: InputError) -> NotApplicable:
-    """Return the reason of an error, without its advice to programmers."""
-    return NotApplicable(str(error).partition(". ")[0].rstrip(".") + ".")
-
-
-def _sample_for_members(model: Any, data: Dataset) -> Dataset:
-    width = data.n_classes or data.y[0].size
-    n_members = max(len(getattr(model, "estimators_", ())), 1)
-    return _sample(data, max(MEMBER_OUTPUTS // (n_members * width), 100))
-
-
-def _member_predictions(model: Any, data: Dataset) -> Predictions:
-    if not hasattr(model, "predictions"):
-        raise NotApplicable("This model has no members that each predict the target.")
-    try:
-        predictions: Predictions = model.predictions(data.table.source)
-    except InputError as error:
-        raise _not_applicable(error) from None
-    predictions.codes = data.y  # Given to the model, they would be weighted by its class_weight.
-    predictions.weight = predictions.weight if data.weight is None else data.weight
-    return predictions
-
-
-def _boosted(model: Any, name: str) -> Iterator[tuple[str, Boosting]]:
-    if isinstance(model, Boosting):
-        yield name, model
-    for inner, member in getattr(model, "named_estimators_", {}).items():
-        yield from _boosted(member, f"{name} {inner}".strip())
-
-
-def _curves(model: Any, data: Dataset, metric: Metric) -> Iterator[tuple[str, list[float]]]:
-    def score(outputs: Array) -> float:
-        return metric.score(data.y, outputs, data.weight, data.groups)
-
-    if isinstance(model, Boosting):
-        staged = model.staged_predict_proba if hasattr(model, "classes_") else model.staged_predict
-        yield "rounds", list(map(score, staged(data.table.source)))
-    elif isinstance(model, Bagging):
-        data = _sample_for_members(model, data)
-        kind: OutputKind = "value" if data.classes is None else "proba"
-        each = _member_predictions(model, data)
-        totals = accumulate(
-            member.as_kind(kind, each.n_classes) for member in each.members.values()
-        )
-        yield "mean of members", [score(total / n) for n, total in enumerate(totals, 1)]
-    elif isinstance(model, Committee):
-        for name, member, columns in zip(
-            model.member_names_, model.estimators_, model.member_columns_, strict=True
-        ):
-            # A frozen member may have seen other classes.
-            if data.classes is None or np.array_equal(member.classes_, data.classes):
-                for _, curve in islice(_curves(member, data.select(columns), metric), 1):
-                    yield name, curve

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from ensemble_core.analysis.evaluation import COVERAGE, Evaluation, NotApplicable
+from ensemble_core.analysis.errors import NotApplicable
+from ensemble_core.analysis.evaluation import COVERAGE, Evaluation
 from ensemble_core.analysis.slices import number_in_words
 from ensemble_core.analysis.verdict import percent, spoken
 from ensemble_core.data.dataset import Dataset

@@ -17,12 +17,12 @@ import pandas as pd
 
 from ensemble_core.analysis import explanation_plots, plots
 from ensemble_core.analysis.diversity import diversity
+from ensemble_core.analysis.errors import NotApplicable
 from ensemble_core.analysis.evaluation import (
     MAX_CURVES,
     MAX_SEARCHED_COLUMNS,
     SAMPLE_ROWS,
     Evaluation,
-    NotApplicable,
 )
 from ensemble_core.analysis.scores import GUESS, detailed_scores
 from ensemble_core.analysis.slices import number_in_words

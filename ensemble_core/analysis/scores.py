@@ -257,7 +257,7 @@ def _column_scores(
 def class_scores(data: Dataset, proba: Array, decided: Array | None = None) -> Any:
     """Return each class's number of rows, precision and recall."""
     n_classes, decided = proba.shape[1], proba.argmax(axis=1) if decided is None else decided
-    weight = np.ones(data.n_rows) if data.weight is None else data.weight
+    weight = data.counts
     right = pd.Series(np.bincount(data.y, weight * (decided == data.y), n_classes))
     columns = {
         "rows": np.bincount(data.y, minlength=n_classes),

@@ -30,7 +30,7 @@ def worst_slices(
     A slice is a category, a range or the missing values of one column. `columns` has the encoded
     columns by position, and each clustering numbers rows whose errors may depend on one another.
     """
-    weight = np.ones(data.n_rows) if data.weight is None else data.weight
+    weight = data.counts
     ranks = pd.Series(errors).rank().to_numpy()  # One huge error must not condemn its slice.
     ranks = ranks - np.average(ranks, weights=weight)
     candidates, n_tried = [], 0

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ensemble_core.analysis.evaluation import COVERAGE, Evaluation, NotApplicable
+from ensemble_core.analysis.errors import NotApplicable
+from ensemble_core.analysis.evaluation import COVERAGE, Evaluation
 from ensemble_core.analysis.scores import GUESS
 from ensemble_core.analysis.slices import number_in_words, value_in_words
 from ensemble_core.runtime.arrays import Array
@@ -22,7 +23,7 @@ LEAST_TREND = (
 )
 
 
-class Verdict(NamedTuple):
+class ReportSummary(NamedTuple):
     """The top of a report."""
 
     headline: str
@@ -32,7 +33,9 @@ class Verdict(NamedTuple):
     paragraphs: dict[str, str]
 
 
-def verdict_of(evaluation: Evaluation, target: str | None, of_training: str | None) -> Verdict:
+def verdict_of(
+    evaluation: Evaluation, target: str | None, of_training: str | None
+) -> ReportSummary:
     """Return the verdict. `of_training` is a warning that these are the training rows."""
     headline, is_good = _headline(evaluation)
     warnings = []
@@ -58,7 +61,7 @@ def verdict_of(evaluation: Evaluation, target: str | None, of_training: str | No
         "On which rows": " ".join(_rows(evaluation, is_training=bool(of_training))),
     }
     shown = {heading: text for heading, text in paragraphs.items() if text}
-    return Verdict(headline, is_good, warnings, list(_figures(evaluation)), shown)
+    return ReportSummary(headline, is_good, warnings, list(_figures(evaluation)), shown)
 
 
 def percent(share: float) -> str:

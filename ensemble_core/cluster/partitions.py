@@ -40,7 +40,7 @@ from ensemble_core.data.batches import (
     prefix_errors,
 )
 from ensemble_core.data.dask_input import is_named, partitions_of
-from ensemble_core.data.streaming import (
+from ensemble_core.data.table_statistics import (
     Formats,
     TableStatistics,
     TableSummary,

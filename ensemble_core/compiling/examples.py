@@ -12,7 +12,7 @@ N_ROWS, N_COLUMNS = 900, 4
 MANY_LEVELS = 300  # A column with so many takes two bytes for each bin.
 
 
-class Target(NamedTuple):
+class ExampleTarget(NamedTuple):
     """A task, its y, and any groups that it needs."""
 
     task: Task
@@ -41,17 +41,17 @@ def tables() -> dict[str, Any]:
     return found
 
 
-def targets() -> dict[str, Target]:
+def targets() -> dict[str, ExampleTarget]:
     """Return a target of each kind, which the first columns of the tables predict."""
     first, second = tables()["float64"][:, :2].T
     signal = first + np.random.default_rng(1).normal(0, 0.5, N_ROWS)
     grades, both = np.digitize(signal, [-0.5, 0.5]), np.column_stack([signal, second])
     return {
-        "two classes": Target("classification", signal > 0),
-        "three classes": Target("classification", grades),
-        "labels": Target("classification", (both > 0).astype(int)),
-        "number": Target("regression", np.exp(signal / 2)),
-        "numbers": Target("regression", np.exp(both / 2)),
-        "ranking": Target("ranking", grades, np.arange(N_ROWS) % 30),
-        "survival": Target("survival", np.column_stack([np.exp(-signal), second < 1])),
+        "two classes": ExampleTarget("classification", signal > 0),
+        "three classes": ExampleTarget("classification", grades),
+        "labels": ExampleTarget("classification", (both > 0).astype(int)),
+        "number": ExampleTarget("regression", np.exp(signal / 2)),
+        "numbers": ExampleTarget("regression", np.exp(both / 2)),
+        "ranking": ExampleTarget("ranking", grades, np.arange(N_ROWS) % 30),
+        "survival": ExampleTarget("survival", np.column_stack([np.exp(-signal), second < 1])),
     }

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 
-from ensemble_core.compiling.examples import N_ROWS, Target, tables, targets
+from ensemble_core.compiling.examples import N_ROWS, ExampleTarget, tables, targets
 from ensemble_core.contracts.part import annotations
 from ensemble_core.data.reading_kernel import apply_rules
 from ensemble_core.data.table import take_rows
@@ -66,10 +66,10 @@ def _use_distinct_batches(dtype: str) -> None:
     build({"use": "boosting", "n_estimators": 1}, "regression").fit(iter([(X, X[:, 0])]))
 
 
-def _repeated(X: Any, target: Target, n_rows: int) -> tuple[Any, Target]:
+def _repeated(X: Any, target: ExampleTarget, n_rows: int) -> tuple[Any, ExampleTarget]:
     rows = np.arange(n_rows) % N_ROWS
     groups = None if target.groups is None else target.groups[rows]
-    return take_rows(X, rows), Target(target.task, target.y[rows], groups)
+    return take_rows(X, rows), ExampleTarget(target.task, target.y[rows], groups)
 
 
 def _use_single_rows(X: Any) -> None:
@@ -141,7 +141,9 @@ def _variants(entry: Entry) -> Iterator[dict[str, Any]]:
             yield from ({name: value} for value in ((True, False) if option is bool else values))
 
 
-def _use(spec: Any, X: Any, target: Target, is_weighted: bool = False, batch: Any = None) -> None:
+def _use(
+    spec: Any, X: Any, target: ExampleTarget, is_weighted: bool = False, batch: Any = None
+) -> None:
     """Fit, predict and explain. What a part refuses needs no kernel."""
     weight = 1 + np.arange(N_ROWS) % 3 / 2 if is_weighted else None
     with ignore_warnings(), np.errstate(all="ignore"), suppress(InputError):

@@ -57,12 +57,15 @@ class Part(BaseEstimator):  # type: ignore[misc]
         Parameters for the conformance checks, if some have no default.
     foreign_names
         Other libraries' names for its parameters, each with the name here. Errors point to these.
+    foreign_aliases
+        Other libraries' names for the part itself, in lower case. Errors point from these to it.
     """
 
     tasks: tuple[Task, ...] = TASKS
     cannot_take: tuple[InputKind, ...] = ()
     example: Mapping[str, Any] = {}
     foreign_names: Mapping[str, str] = {}
+    foreign_aliases: tuple[str, ...] = ()
 
     @classmethod
     def _advice_on(cls, name: str, given: Mapping[str, Any]) -> str | None:

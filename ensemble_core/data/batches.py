@@ -13,7 +13,6 @@ from ensemble_core.data.dask_input import ColumnNames, is_named
 from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.table import take_rows
 from ensemble_core.data.targets import (
-    TASKS,
     Task,
     align_to_rows,
     check_groups,
@@ -21,6 +20,7 @@ from ensemble_core.data.targets import (
     check_weight,
     has_index,
     names_of_targets,
+    task_and_names,
 )
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, suggestion
@@ -62,10 +62,8 @@ class Batch(NamedTuple):
         if groups is not None:
             check_groups(groups, n_rows)
             groups = np.asarray(groups).ravel()
-        names = names_of_targets(y) if task in TASKS else None
-        y = check_target(
-            y, n_rows, "multilabel" if names and task == "classification" else task, names
-        )
+        task, names = task_and_names(y, task)
+        y = check_target(y, n_rows, task, names)
         batch = type(self)(X, pd.DataFrame(y, columns=names) if names else y, weight, groups)
         return batch if weight is None or weight.all() else batch.take(np.flatnonzero(weight))
 

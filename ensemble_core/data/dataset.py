@@ -12,13 +12,12 @@ from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table, take_rows
 from ensemble_core.data.targets import (
-    TASKS,
     Task,
     align_to_rows,
     check_groups,
     check_target,
     check_weight,
-    names_of_targets,
+    task_and_names,
     weight_lift,
 )
 from ensemble_core.runtime.arrays import Array
@@ -117,9 +116,9 @@ class Dataset:
         y, weight, groups = align_to_rows(X, y, weight, groups)
         X = as_two_dimensional(X)
         n_rows, kept = X.shape[0], None
-        may_have_several = task == "multilabel" or (multioutput and task in TASKS)
-        names = names_of_targets(y) if may_have_several else None
-        task = "multilabel" if names and task == "classification" else task
+        task, names = (
+            task_and_names(y, task) if multioutput or task == "multilabel" else (task, None)
+        )
         y = check_target(y, n_rows, task, names)
         groups = None if groups is None else check_groups(groups, n_rows)
         if weight is not None:
@@ -155,6 +154,16 @@ class Dataset:
     @property
     def task(self) -> Task:
         return self.numeric_task if self.classes is None else "classification"
+
+    @property
+    def counts(self) -> Array:
+        """The sample weights, as an array even if they are all 1."""
+        return np.ones(self.n_rows) if self.weight is None else self.weight
+
+    @property
+    def positions(self) -> Array:
+        """Where each row was in the user's input."""
+        return np.arange(self.n_rows) if self.kept is None else self.kept
 
     @property
     def times(self) -> Array | None:

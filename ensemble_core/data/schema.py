@@ -1,4 +1,4 @@
-"""What a model knows about its columns, and how a user's table becomes a float matrix."""
+"""What a model knows about its columns."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ensemble_core.data.columns.cells import Cells, as_numbers
+from ensemble_core.data.alignment import align_columns, default_names, refuse_repeats
+from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.formats import (
     MAX_LEVELS,
     ColumnFormat,
@@ -29,14 +30,13 @@ from ensemble_core.data.columns.inference import (
     warn_of_merged,
 )
 from ensemble_core.data.columns.parsing import as_text
+from ensemble_core.data.encoding import encode_columns, encode_rows
 from ensemble_core.data.inputs import DOCUMENTS, FLOATS
 from ensemble_core.data.reading_rules import ExactLevels, ReadingRules
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError, listed, suggestion
+from ensemble_core.runtime.errors import InputError, suggestion
 from ensemble_core.runtime.storable import storable
 
-_MAX_LOOPED_CELLS = 1024  # Up to here a Python loop over cells beats pandas' cost per column.
-_BLOCK_CELLS = 1 << 15  # Columns become rows in blocks that stay in the processor's cache.
 _SAMPLED_ROWS = 1_000  # For `missing_shares`, which only decide on a warning.
 _NUMBER, _DATE, _CATEGORY = ColumnFormat(), ColumnFormat("date"), ColumnFormat("category")
 
@@ -175,7 +175,7 @@ class Schema:
     @cached_property
     def is_numbered(self) -> bool:
         """Whether the columns had no names, or only the default names 0, 1, 2 and so on."""
-        return self.names is None and self.other_names in (None, _default_names(self.n_columns))
+        return self.names is None and self.other_names in (None, default_names(self.n_columns))
 
     @property
     def is_documents(self) -> bool:
@@ -192,10 +192,11 @@ class Schema:
     def is_plain(self) -> bool:
         """Whether `encode` leaves the values of a table of numbers as they are."""
         has_rules = self.rules is not None and self.rules.changes_numbers
-        return not (self._lookups or self.dates or self.is_documents or has_rules)
+        return not (self.lookups or self.dates or self.is_documents or has_rules)
 
     @cached_property
-    def _lookups(self) -> dict[int, Levels]:
+    def lookups(self) -> dict[int, Levels]:
+        """By position, what finds the codes of each column that `has_levels`."""
         lookup, formats = Levels if self.rules is None else ExactLevels, self.formats or {}
         ordered = {
             i: lookup(np.array(f.order, object), f.ranks) for i, f in formats.items() if f.order
@@ -205,7 +206,7 @@ class Schema:
         }
 
     @cached_property
-    def _text_number_columns(self) -> list[int]:
+    def text_number_columns(self) -> list[int]:
         """The columns that held numbers as text which Python's `float` may read."""
         formats = self.text_formats.items()
         return [i for i, f in formats if f.kind == "number" and f.decimal != ","]
@@ -227,11 +228,7 @@ class Schema:
 
     def has_levels(self, position: int) -> bool:
         """Return whether a column holds categories, with or without an order."""
-        return position in self._lookups
-
-    def lookup(self, position: int) -> Levels:
-        """Return what finds the codes of a column that `has_levels`."""
-        return self._lookups[position]
+        return position in self.lookups
 
     def apply_rules(self, matrix: Array) -> Array:
         """Apply an imported model's `rules`, if there are any, to a `Tensor` of all columns."""
@@ -297,10 +294,10 @@ class Schema:
 
     def extended(self, X: Any) -> Self:
         """Return the schema with any new levels of aligned input. Known levels keep their codes."""
-        if not self._lookups or sparse.issparse(X):
+        if not self.lookups or sparse.issparse(X):
             return self
         frame, levels, formats = pd.DataFrame(X), list(self.levels), dict(self.formats or {})
-        for position, known in self._lookups.items():
+        for position, known in self.lookups.items():
             column, fmt = frame.iloc[:, position], self.format_of(position)
             if (old := levels[position]) is None:
                 formats[position] = fmt.with_order_of(column)
@@ -322,43 +319,13 @@ class Schema:
 
     def align(self, X: Any, owner: str) -> Any:
         """Return X with exactly these columns, in this order."""
-        if isinstance(X, pd.DataFrame) and (names := self.names or self.other_names):
-            given = tuple(X.columns.tolist())
-            if given != (self.names or self._names_as_given):
-                X = self._by_name(X, names, tuple(map(as_text, given)), owner)
-        if X.shape[1] != self.n_columns:
-            raise InputError(
-                f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns} "
-                "features as input."
-            )
-        return X
+        return align_columns(self, X, owner)
 
     @cached_property
-    def _names_as_given(self) -> tuple[int | str, ...]:
+    def names_as_given(self) -> tuple[int | str, ...]:
         """`other_names` with whole numbers as int, to compare with a DataFrame's names quickly."""
         names = self.other_names or ()
         return tuple(int(n) if n.isdecimal() and n == str(int(n)) else n for n in names)
-
-    def _by_name(self, X: Any, names: tuple[str, ...], given: tuple[str, ...], owner: str) -> Any:
-        if self.rules is not None and self.rules.joins_words:
-            joined = tuple(name.replace(" ", "_") for name in given)
-            if joined == names:
-                return X
-            given = tuple(a if a in names else b for a, b in zip(given, joined, strict=True))
-        positions = {name: position for position, name in enumerate(given)}
-        if self.names is None and positions.keys().isdisjoint(names):
-            if self.is_numbered:
-                return X.set_axis(range(len(given)), axis=1)
-            if given == _default_names(len(given)):
-                return X.to_numpy()
-        # A file's reader strips the spaces that pandas leaves around a name.
-        positions = {name.strip(): position for name, position in positions.items()} | positions
-        if missing := [name for name in names if name not in positions]:
-            raise InputError(f"X lacks columns that {owner} needs: {listed(missing)}.")
-        if len(set(given)) < len(given):
-            refuse_repeats(X.loc[:, pd.Index(given).isin(names)])
-        X = X.take([positions[name] for name in names], axis=1)
-        return X.set_axis(list(names), axis=1) if self.names else X
 
     def with_numbers(self, X: Any) -> Any:
         """Return aligned input in which columns of numbers that arrived as text are numbers."""
@@ -378,68 +345,16 @@ class Schema:
         A category becomes its position in `levels` or, if they have an order, its rank. A date
         becomes its seconds since 1970. Missing values and unseen categories are NaN.
         """
-        if (rules := self.rules) is None:
-            return self._encode(X)
-        if isinstance(X, pd.DataFrame):
-            return rules.apply_to_rows(
-                self._encode(X if self.is_plain else self._with_codes(X, rules))
-            )
-        if X.dtype.kind not in "biuf" or not rules.arrays_hold_codes:
-            return rules.apply_to_rows(self._encode(X))
-        if isinstance(X, np.ndarray):
-            return rules.apply_to_rows(
-                _as_float_rows(X.astype(rules.float_type(X.dtype), copy=False))
-            )
-        return rules.sparse_rows(X).dense()
-
-    def _with_codes(self, X: Any, rules: ReadingRules) -> Any:
-        """Replace the pandas categories whose levels an imported model lacks by their codes."""
-        if not rules.arrays_hold_codes:
-            return X
-        for position, dtype in enumerate(X.dtypes):
-            if isinstance(dtype, pd.CategoricalDtype) and position not in self._lookups:
-                if self._lookups:  # The levels may have been matched with the wrong columns.
-                    raise InputError(
-                        f"Column {X.columns[position]!r} holds categories, but the model was "
-                        "imported with numbers there. Pass numbers, or import it again with a "
-                        "DataFrame like the training rows as columns."
-                    )
-                codes, X = X.iloc[:, position].cat.codes, X.copy(deep=False)
-                X.isetitem(position, codes.where(codes >= 0))
-        return X
-
-    def _encode(self, X: Any) -> Array:
-        if sparse.issparse(X):
-            X = X.astype(_float_type([X.dtype]), copy=False).toarray()
-        if not isinstance(X, pd.DataFrame):
-            if self.is_plain and X.dtype.kind in "biuf":
-                return _as_float_rows(X)
-            X = pd.DataFrame(X)
-        n_rows, n_columns = X.shape
-        if n_rows * n_columns <= _MAX_LOOPED_CELLS and not (self.dates or self.is_documents):
-            if (matrix := self._encode_cells(X.to_numpy())) is not None:
-                return matrix
-        elif self.is_plain and len(dtypes := set(X.dtypes)) == 1:
-            dtype = dtypes.pop()
-            if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-                return _as_float_rows(X.to_numpy())
-        columns = self.columns(X)
-        numeric = [column.dtype for i, column in enumerate(columns) if i not in self._lookups]
-        matrix = np.empty(X.shape, _float_type(numeric))
-        step = max(_BLOCK_CELLS // n_columns, 2048)
-        for start in range(0, n_rows, step):
-            for position, column in enumerate(columns):
-                matrix[start : start + step, position] = column[start : start + step]
-        return matrix
+        return encode_rows(self, X)
 
     def decode_column(self, position: int, values: Array) -> Any:
         """Return cells that `encode` would turn into these values, or into the nearest levels."""
         if position in self.dates:
             return values.round().astype("datetime64[s]")
-        if position not in self._lookups:
+        if position not in self.lookups:
             return values
         levels, codes = map(
-            np.array, zip(*self._lookups[position].codes.items(), ("", np.inf), strict=True)
+            np.array, zip(*self.lookups[position].codes.items(), ("", np.inf), strict=True)
         )
         nearest = (codes[:-1] + np.diff(codes) / 2).searchsorted(values)
         return pd.Categorical.from_codes(
@@ -450,54 +365,7 @@ class Schema:
 
     def columns(self, X: Any) -> list[Array]:
         """Encode a DataFrame like `encode`, but as separate columns that keep their dtypes."""
-        return [self._encode_column(i, column) for i, (_, column) in enumerate(X.items())]
-
-    def _encode_column(self, position: int, column: Any) -> Array:
-        # Only our own models place a new level of an ordered column between its neighbours.
-        if self.levels[position] is not None or (self.rules and position in self._lookups):
-            return self._lookups[position].encode(column)
-        if column.dtype.kind in "biuf" and position not in self._lookups:
-            if position not in self.dates:
-                return as_numbers(column)
-            column = column.astype("string")  # As in 20240131.
-        if self.is_documents:  # The hash serves only to find duplicate documents.
-            return np.asarray(pd.util.hash_array(column.to_numpy(object)) >> 11, np.float64)
-        return read_as_in_training(column, self.format_of(position))
-
-    def _encode_cells(self, cells: Array) -> Array | None:
-        """Encode a few rows of numbers and known categories; return None for anything else."""
-        if cells.dtype != object:
-            return (
-                _as_float_rows(cells) if cells.dtype.kind in "biuf" and not self._lookups else None
-            )
-        rows = cells.tolist()
-        try:
-            for row in rows:
-                for position, levels in self._lookups.items():
-                    cell = row[position]
-                    row[position] = levels.codes[cell] if cell == cell else cell
-                for position in self._text_number_columns:
-                    row[position] = float(row[position])
-            matrix = np.array(rows)
-        except (KeyError, TypeError, ValueError):
-            return None
-        return _as_float_rows(matrix) if matrix.dtype.kind in "biuf" and matrix.ndim == 2 else None
-
-
-def _float_type(dtypes: list[Any]) -> Any:
-    is_single = np.float32 in dtypes and np.result_type(*set(dtypes)) == np.float32
-    return np.float32 if is_single else np.float64
-
-
-def _as_float_rows(X: Array) -> Array:
-    dtype = np.float32 if X.dtype == np.float32 else np.float64
-    if X.flags.c_contiguous or X.size <= _BLOCK_CELLS:
-        return np.ascontiguousarray(X, dtype)
-    matrix = np.empty(X.shape, dtype)
-    step = max(_BLOCK_CELLS // X.shape[1], 16)
-    for start in range(0, len(X), step):
-        matrix[start : start + step] = X[start : start + step]
-    return matrix
+        return encode_columns(self, X)
 
 
 def _known_formats(
@@ -513,14 +381,3 @@ def _known_formats(
     may_be_text = (i for i, c in columns.items() if not c.typed_column or c.column.dtype == object)
     text_columns = set(may_be_text) if known else set()
     return {i: fmt for i, fmt in known.items() if not fmt.was_text or i in text_columns}
-
-
-def _default_names(n_columns: int) -> tuple[str, ...]:
-    return tuple(map(str, range(n_columns)))
-
-
-def refuse_repeats(frame: Any) -> None:
-    """Refuse a DataFrame in which two columns have one name."""
-    if frame.columns.has_duplicates:
-        repeated = frame.columns[frame.columns.duplicated()].unique()
-        raise InputError(f"X has more than one column named {listed(repeated)}; rename them.")

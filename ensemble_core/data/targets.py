@@ -348,3 +348,9 @@ def check_weight(weight: Any, n_rows: int, name: str = "sample_weight") -> Array
     if not weight.any():
         raise InputError(f"{name} is zero everywhere; at least one weight must be positive.")
     return np.array(weight)
+
+
+def task_and_names(y: Any, task: Task) -> tuple[Task, tuple[str, ...] | None]:
+    """Return the task, which several labels change, and the names of y's columns if several."""
+    names = names_of_targets(y) if task in (*TASKS, "multilabel") else None
+    return "multilabel" if names and task == "classification" else task, names

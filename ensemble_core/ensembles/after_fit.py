@@ -69,7 +69,18 @@ def held_out_summary(estimator: Any, held_out: HeldOut) -> HeldOutSummary:
     return summary
 
 
-def check_new_rows(estimator: Any, data: Dataset) -> None:
+def summary_of_rows(estimator: Any, X: Any, y: Any, weight: Any) -> HeldOutSummary:
+    """Summarise a fitted estimator's outputs on rows that the user gave."""
+    if X is None or y is None:
+        raise InputError("Give both the rows X and their target y.")
+    _check_new_rows(estimator, data := Dataset.for_model(estimator, X, y, weight))
+    horizon: Horizon | None = vars(estimator).get("horizon_")
+    times = None if horizon is None else horizon.times(data.table)
+    scored = ScoredRows(estimator._ranged_outputs(data.table), data.y, data.weight, times)
+    return HeldOutSummary.of(scored, data.task, horizon=horizon and horizon.including(times))
+
+
+def _check_new_rows(estimator: Any, data: Dataset) -> None:
     """Refuse too few rows to measure errors on, and warn if they are the very rows of the fit."""
     if data.n_rows < LEAST_NEW_ROWS:
         raise InputError(f"This needs at least {LEAST_NEW_ROWS} new rows, not {data.n_rows}.")

@@ -24,7 +24,6 @@ from ensemble_core.contracts.learner import Classifier, Learner
 from ensemble_core.contracts.loss import Loss
 from ensemble_core.contracts.part import CombinerSpec, Seed, unfitted
 from ensemble_core.data.batches import Batch, is_stream, split_named_columns
-from ensemble_core.data.column_summary import MAX_SPARSE_COLUMNS, ColumnSummary
 from ensemble_core.data.dask_input import accepts_dask, compute_all
 from ensemble_core.data.dataset import Dataset, DatasetReference
 from ensemble_core.data.inputs import is_dask
@@ -32,17 +31,17 @@ from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.data.targets import Task, align_to_rows
 from ensemble_core.ensembles.after_fit import (
-    check_new_rows,
     held_out_summary,
     keep_summaries,
     require_task,
     summarise_held_out,
+    summary_of_rows,
 )
 from ensemble_core.ensembles.calibration import Shrinkage
 from ensemble_core.ensembles.checkpoints.folder import CheckpointFolder, Fit, checkpointed
 from ensemble_core.ensembles.checkpoints.journal import saving_to
 from ensemble_core.ensembles.combining import FittedCombiner
-from ensemble_core.ensembles.drift import drift_table
+from ensemble_core.ensembles.drift import drift_of
 from ensemble_core.ensembles.exporting.file import to_onnx
 from ensemble_core.ensembles.held_out.predictions import Predictions
 from ensemble_core.ensembles.held_out.sources import HeldOut, StoredOutputs, ValidationRows
@@ -66,8 +65,7 @@ from ensemble_core.specs.errors import reporting_all_errors
 from ensemble_core.specs.resolve import resolve
 from ensemble_core.storage import model_file
 from ensemble_core.validation import conformal
-from ensemble_core.validation.held_out_summary import Chances, HeldOutSummary, ScoredRows
-from ensemble_core.validation.horizon import Horizon
+from ensemble_core.validation.held_out_summary import Chances
 from ensemble_core.validation.metrics import MetricSpec, with_settings_of
 from ensemble_core.validation.plan import (
     GIVEN_ROWS,
@@ -76,8 +74,13 @@ from ensemble_core.validation.plan import (
     plan_validation,
     with_metric,
 )
-from ensemble_core.validation.thresholds import choose_thresholds, is_first_positive
-from ensemble_core.validation.time_order import TimeSpec
+from ensemble_core.validation.thresholds import (
+    choose_thresholds,
+    codes_over,
+    is_first_positive,
+    labels_over,
+)
+from ensemble_core.validation.time_order import TimeSpec, time_as_given
 
 if TYPE_CHECKING:
     from ensemble_core.ensembles.explaining.explanation import Explanation
@@ -164,7 +167,7 @@ class Ensemble(Learner):
         }
         plan = plan_validation(data, given, owner=type(self).__name__, **parameters | changes)
         self._note_choice(
-            time=self.time if "time" in changes else _time_as_given(plan.data, self.time)
+            time=self.time if "time" in changes else time_as_given(plan.data, self.time)
         )
         return plan
 
@@ -267,14 +270,10 @@ class Ensemble(Learner):
         """
         threshold = self.__dict__.get("threshold_")
         if "target_names_" in vars(self):
-            return (proba > 0.5 if threshold is None else proba >= threshold).astype(int)
+            return labels_over(proba, threshold).astype(int)
         if threshold is not None:
             positive = self.classes_.tolist().index(self.positive_class_)
-            return np.asarray(
-                self.classes_.take(
-                    np.where(proba[:, positive] >= threshold, positive, 1 - positive)
-                )
-            )
+            return np.asarray(self.classes_.take(codes_over(proba, threshold, positive)))
         combiner = self.model_.combiner
         return combiner.decide(proba) if combiner else self.classes_.take(row_argmax(proba))
 
@@ -323,7 +322,7 @@ class Ensemble(Learner):
         The model must not have been fitted on them.
         """
         require_task(self.task_, "Conformalizing", "regression", "classification", "multilabel")
-        self.held_out_summary_ = self._summary_of(X, y, sample_weight)
+        self.held_out_summary_ = summary_of_rows(self, X, y, sample_weight)
         return self
 
     def with_threshold(
@@ -371,7 +370,7 @@ class Ensemble(Learner):
 
         def chances() -> list[Chances]:
             if has_rows:
-                return self._summary_of(X, y, sample_weight).chances
+                return summary_of_rows(self, X, y, sample_weight).chances
             return held_out_summary(self, self._held_out).chances
 
         shares = self.__dict__.get("class_shares_")
@@ -402,30 +401,11 @@ class Ensemble(Learner):
             says in which way. `shift` is the share of the rows that would have to change to undo
             that. `effect` is how far the predictions or probabilities would then move, on average.
         """
-        table, summary = self.conform(X, quietly=True), self.__dict__.get("column_summary_")
-        if reference is not None:
-            other = ColumnSummary.of(self.conform(reference, quietly=True))
-            summary = other and replace(other, group_size=summary.group_size if summary else 1.0)
-        if summary is None:
-            raise InputError(
-                "This model has no summary of its columns. One that was fitted in batches or by an "
-                "earlier release needs some of its training rows as reference. Documents, and "
-                f"sparse matrices of over {MAX_SPARSE_COLUMNS:,} columns, cannot be compared."
-            )
-        return drift_table(summary, table, self.predict_prepared)
+        return drift_of(self, X, reference)
 
     def _ranged_outputs(self, table: Table) -> Array:
         """Return the predictions or, if the model knows how unsure it is, some quantiles."""
         return self.predict_prepared(table)
-
-    def _summary_of(self, X: Any, y: Any, weight: Any) -> HeldOutSummary:
-        if X is None or y is None:
-            raise InputError("Give both the rows X and their target y.")
-        check_new_rows(self, data := Dataset.for_model(self, X, y, weight))
-        horizon: Horizon | None = vars(self).get("horizon_")
-        times = None if horizon is None else horizon.times(data.table)
-        scored = ScoredRows(self._ranged_outputs(data.table), data.y, data.weight, times)
-        return HeldOutSummary.of(scored, data.task, horizon=horizon and horizon.including(times))
 
     def _forget_decisions(self) -> None:
         """Drop what was measured on predictions that have since changed."""
@@ -659,21 +639,6 @@ class Ensemble(Learner):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({key: value for key, value in state.items() if key != "_registry"})
-
-
-def _time_as_given(data: Dataset, time: TimeSpec) -> TimeSpec:
-    """Return the value of `time` that names the order which "auto" found, if there is one."""
-    timeline, names = data.timeline, data.table.schema.column_names or ()
-    if time != "auto" or timeline is None:
-        return time
-    if timeline.times is None:
-        return False
-    # The index, or a column with gaps, can be found but not named.
-    is_named = (
-        timeline.column in names
-        and not np.isnan(data.table.column(names.index(timeline.column))).any()
-    )
-    return str(timeline.column) if is_named else time
 
 
 def restrict_tags(tags: Any, members: Callable[[], Iterable[Any]]) -> Any:

@@ -1,6 +1,6 @@
 """Choosing a combiner for some members, and fitting it to their held-out outputs."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -53,13 +53,19 @@ def require_trait(combiner: Combiner, trait: str, roster: Roster, setting: str) 
         )
 
 
+def startable_combiners(roster: Roster) -> Iterator[tuple[str, Combiner]]:
+    """Yield the name of each registered combiner that can start with its defaults, and it."""
+    for name in (shortest_name(entry) for entry in entries() if entry.kind == "combiner"):
+        try:
+            combiner = start_combiner(resolve("combiner", name, roster.task), roster)
+        except InputError:
+            continue
+        yield name, combiner
+
+
 def _able(roster: Roster, trait: str) -> str:
     """Name the registered combiners that have a trait with their default parameters."""
-    names = []
-    for name in (shortest_name(entry) for entry in entries() if entry.kind == "combiner"):
-        with suppress(InputError):
-            combiner = start_combiner(resolve("combiner", name, roster.task), roster)
-            names += [name] if getattr(combiner, trait) else []
+    names = [name for name, combiner in startable_combiners(roster) if getattr(combiner, trait)]
     return f"With their defaults, these would work: {listed(names)}."
 
 

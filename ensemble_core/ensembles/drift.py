@@ -1,6 +1,8 @@
 """Comparing new rows with the summary of the training rows, column by column."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from scipy.special import chdtrc
 
 from ensemble_core.data.column_summary import (
     LEAST_ROWS,
+    MAX_SPARSE_COLUMNS,
     MISSING,
     OTHER,
     ColumnSummary,
@@ -19,11 +22,27 @@ from ensemble_core.data.column_summary import (
 from ensemble_core.data.schema import Schema
 from ensemble_core.data.table import Table
 from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.errors import InputError
 
 MAX_ROWS, MAX_CELLS = 20_000, 5_000_000
 FALSE_ALARMS = 0.001  # The chance of reporting any column of fresh rows from the same source.
 LEAST_SHIFT = 0.05
 EFFECT_ROWS, MAX_EFFECTS = 1_000, 50
+
+
+def drift_of(model: Any, X: Any, reference: Any) -> pd.DataFrame:
+    """Compare some rows with a fitted model's summary of its columns, or with other rows."""
+    table, summary = model.conform(X, quietly=True), vars(model).get("column_summary_")
+    if reference is not None:
+        other = ColumnSummary.of(model.conform(reference, quietly=True))
+        summary = other and replace(other, group_size=summary.group_size if summary else 1.0)
+    if summary is None:
+        raise InputError(
+            "This model has no summary of its columns. One that was fitted in batches or by an "
+            "earlier release needs some of its training rows as reference. Documents, and "
+            f"sparse matrices of over {MAX_SPARSE_COLUMNS:,} columns, cannot be compared."
+        )
+    return drift_table(summary, table, model.predict_prepared)
 
 
 def drift_table(

@@ -3,7 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ensemble_core.registry.lookup import factory_for, parameters_of
+from ensemble_core.registry.lookup import (
+    factory_for,
+    known_elsewhere_as,
+    parameters_of,
+    shortest_name,
+)
 
 FOREIGN_NAMES = {
     **dict.fromkeys(["estimator", "base_estimator"], "learner"),
@@ -16,24 +21,6 @@ FOREIGN_NAMES = {
 }
 _ROW_SHARES = ("subsample", "bagging_fraction")
 _COLUMN_SHARES = ("colsample_bytree", "feature_fraction")
-_LOSSES = {
-    **dict.fromkeys(["regression", "l2", "mse", "reg:squarederror", "rmse"], "l2"),
-    **dict.fromkeys(["regression_l1", "l1", "mae", "reg:absoluteerror"], "l1"),
-    **dict.fromkeys(["binary", "binary:logistic", "logloss"], "log_loss"),
-    **dict.fromkeys(["multiclass", "softmax", "multi:softprob", "multi:softmax"], "log_loss"),
-    **dict.fromkeys(["huber", "reg:pseudohubererror"], "huber"),
-    **dict.fromkeys(["poisson", "count:poisson"], "poisson"),
-    **dict.fromkeys(["quantile", "reg:quantileerror"], "quantile"),
-    **dict.fromkeys(["gamma", "reg:gamma"], "gamma"),
-    **dict.fromkeys(["tweedie", "reg:tweedie"], "tweedie"),
-    **dict.fromkeys(["lambdarank", "rank:ndcg"], "lambdarank"),
-    **dict.fromkeys(["rank:pairwise", "pairlogit"], "pairwise"),
-    **dict.fromkeys(["survival:cox", "cox"], "cox"),
-    "survival:aft": "aft",
-    "rmsewithuncertainty": "normal",
-    "binary:hinge": "hinge",
-}
-
 
 # VALUE stands for the user's value.
 _ADVICE = {
@@ -115,8 +102,8 @@ def _sampler(given: Mapping[str, Any]) -> dict[str, Any]:
 def _loss_advice(value: Any) -> str:
     if callable(value):
         return "Pass the same function as loss=."
-    if name := _LOSSES.get(str(value).lower()):
-        return f'Write loss="{name}".'
+    if entry := known_elsewhere_as(str(value), "loss"):
+        return f'Write loss="{shortest_name(entry)}".'
     return "Write loss= with a function, or with the name of a loss from `ensemble plugins`."
 
 

@@ -156,7 +156,7 @@ class ModelInput:
             list(earlier),
         )
         self._evidence = dict(zip(earlier, found, strict=True))
-        for name, fmt in choose_formats(self._evidence, self.file.hints, self.formats).items():
+        for name, fmt in choose_formats(self._evidence, self.file.notation, self.formats).items():
             if fmt != self.formats[name] and "ambiguous" in earlier[name].seen:
                 lines = block[name].column.index
                 option = "--day-first or --month-first" if fmt.kind == "date" else "--decimal"

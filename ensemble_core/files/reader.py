@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ensemble_core.data.columns.cells import Cells
 from ensemble_core.data.columns.formats import Basis, ColumnFormat
-from ensemble_core.data.columns.inference import Hints
+from ensemble_core.data.columns.inference import Notation
 from ensemble_core.data.columns.parsing import null_out
 from ensemble_core.data.inputs import from_arrow
 from ensemble_core.files.base import NOT_TEXT, FileReader, RawBlock, Source
@@ -80,7 +80,7 @@ class TableFile:
         The column names. A column without one is called `column_1`, `column_2` and so on.
     has_header : bool
         Whether the file has column names.
-    hints : Hints
+    notation : Notation
         What the user and the file say about how its numbers and dates are written.
     """
 
@@ -103,7 +103,7 @@ class TableFile:
         self.has_header, self.is_sheet = reader.has_header, isinstance(reader, ExcelReader)
         self.row_word = reader.row_word
         decimal = options.decimal and str(options.decimal)
-        self.hints = Hints(decimal, options.day_first, reader.decimal_mark, reader.separator)
+        self.notation = Notation(decimal, options.day_first, reader.decimal_mark, reader.separator)
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:

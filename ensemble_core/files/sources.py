@@ -82,7 +82,7 @@ def _replay_and_copy(
 
 
 def _read_parquet(path: Path) -> Iterator[Any]:
-    """Yield the columns with their stored types. `data.streaming` decides what any text means."""
+    """Yield the columns with their stored types. What any text means is decided later."""
     try:
         files = ParquetFiles(path)
         names = [name for name in files.names if name not in files.index]

@@ -246,9 +246,9 @@ class TrainingFile:
 
         forced = dict.fromkeys(set(categorical) & set(features), ColumnFormat("text"))
         forced |= {name: number_format(evidence[name]) for name in self.offsets.values()}
-        formats = choose_formats(evidence, file.hints, forced)
+        formats = choose_formats(evidence, file.notation, forced)
         numbers = {name: number_format(evidence[name]) for name in self._non_features}
-        numbers = choose_formats(evidence, file.hints, formats | numbers)
+        numbers = choose_formats(evidence, file.notation, formats | numbers)
         if not self._summary_lines and (lines := summaries.lines(numbers[target])):
             # Start again without them: an average of 0.4 would make classes look like a quantity.
             note_summary_rows(file.label, file.row_word, lines)

@@ -105,4 +105,4 @@ class GraphTable(StandIn):  # type: ignore[misc]
         if cells.dtype != TEXT:
             name = schema.column_names[position] if schema.column_names else position
             raise InputError(f"It reads the column {name!r} as categories, but is given numbers.")
-        return encode_levels(cells, schema.lookup(position))
+        return encode_levels(cells, schema.lookups[position])

@@ -94,10 +94,22 @@ def named(name: str) -> list[Entry]:
     return [entry for entry in entries() if entry.name == name]
 
 
+def known_elsewhere_as(name: str, kind: Kind | None) -> Entry | None:
+    """Return the part that another library calls by a name."""
+    for entry in entries():
+        # A subclass is another part, so it does not inherit the aliases.
+        aliases = getattr(entry.factory, "__dict__", {}).get("foreign_aliases", ())
+        if kind in (None, entry.kind) and name.lower() in (entry.name, *aliases):
+            return entry
+    return None
+
+
 def advice_on(name: str, kind: Kind | None = None) -> str:
     """Return what may help someone who asked for an unknown name."""
     if others := named(name):
         return f"That is the name of a {others[0].kind}."
+    if ours := known_elsewhere_as(name, kind):
+        return f"Did you mean {shortest_name(ours)!r}?"
     known = [entry for entry in entries() if kind in (None, entry.kind)]
     names = [entry.full_name if ":" in name else entry.name for entry in known]
     blocked = os.environ.get(BLOCK_VARIABLE)

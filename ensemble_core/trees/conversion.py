@@ -9,7 +9,7 @@ from ensemble_core.data.reading_rules import OTHER_CODE
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.jit import kernel
-from ensemble_core.trees.tree import CATEGORY, LEAF, MAX_FEATURES, MISSING_LEFT, Tree
+from ensemble_core.trees.tree import CATEGORY, LEAF, MAX_FEATURES, MISSING_LEFT, Tree, child_indices
 
 _FLOAT32_END = 2.0**128  # Where the next float32 after the greatest would be.
 
@@ -64,7 +64,7 @@ class LinkedNodes(NamedTuple):
         return Tree(
             feature=feature.astype(np.int32),
             threshold=threshold,
-            child=np.where(is_leaf, is_leaf.cumsum() - 1, 2 * (~is_leaf).cumsum() - 1).astype("i4"),
+            child=child_indices(is_leaf),
             flags=flags.astype(np.uint8),
             set_starts=np.cumsum([0, *map(len, sets)], dtype=np.int32),
             set_levels=levels.astype(np.int32),

@@ -1,5 +1,6 @@
 """A fitted tree, as plain arrays."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -132,3 +133,14 @@ class Tree:
             and ((sets >= 0) & (sets < len(starts) - 1)).all()
             and ((self.set_levels >= 0) & (self.set_levels < 2**16)).all()
         )
+
+
+def child_indices(is_leaf: Array) -> Array:
+    """Return `Tree.child` for nodes that are listed level by level."""
+    return np.where(is_leaf, is_leaf.cumsum() - 1, 2 * (~is_leaf).cumsum() - 1).astype(np.int32)
+
+
+def n_columns_needed(trees: Iterable[Tree]) -> int:
+    """Return the least width of a table in which a kernel can look up the trees' features."""
+    # Read as unsigned, a negative feature is too large for any table, and is refused.
+    return max((int(tree.feature.view(np.uint32).max()) for tree in trees), default=-1) + 1

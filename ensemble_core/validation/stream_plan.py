@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ensemble_core.data.backends import Backend
+from ensemble_core.data.batch_binning import SCORE, SKIP, STOP, TRAIN
 from ensemble_core.data.batches import LocatedBatch, group_keys
 from ensemble_core.data.dataset import Dataset
-from ensemble_core.data.streaming import SCORE, SKIP, STOP, TRAIN, TableSummary
 from ensemble_core.data.table import Table
+from ensemble_core.data.table_statistics import TableSummary
 from ensemble_core.runtime.arrays import Array, keyed_uniform
 from ensemble_core.validation.copies import repeats_by_chance, row_keys, target_keys
 from ensemble_core.validation.horizon import Horizon

@@ -165,3 +165,13 @@ def _spread(odds: Array) -> float:
 def _outcomes(false_alarms: Array, hits: Array, shares: Array) -> Array:
     rates = np.array([1 - false_alarms, false_alarms, 1 - hits, hits]).clip(0, 1)
     return np.asarray(rates * shares[TRUTH, None])
+
+
+def labels_over(proba: Array, threshold: Array | float | None) -> Array:
+    """Return whether each row has each of several labels."""
+    return proba > 0.5 if threshold is None else proba >= threshold
+
+
+def codes_over(proba: Array, threshold: Array | float, positive: int) -> Array:
+    """Return the position of each row's class among two."""
+    return np.where(proba[:, positive] >= threshold, positive, 1 - positive)

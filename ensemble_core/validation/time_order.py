@@ -26,7 +26,7 @@ def with_timeline(data: Dataset, time: TimeSpec) -> Dataset:
     if time == "auto":
         return data if data.timeline else replace(data, timeline=_sorted_dates(data.table))
     if isinstance(time, bool | np.bool_):
-        positions = np.arange(data.n_rows) if data.kept is None else data.kept
+        positions = data.positions
         return replace(data, timeline=Timeline(positions if time else None))
     times = data.table.column(time_column(data.table.schema, time))
     refuse_gaps(times, time)
@@ -136,3 +136,18 @@ def later_blocks(times: Array, n_blocks: int, share: float) -> Iterator[tuple[Ar
     starts = np.unique(np.maximum(starts, later[0]))
     for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
         yield times < start, (times >= start) & (times < stop)
+
+
+def time_as_given(data: Dataset, time: TimeSpec) -> TimeSpec:
+    """Return the value of `time` that names the order which "auto" found, if there is one."""
+    timeline, names = data.timeline, data.table.schema.column_names or ()
+    if time != "auto" or timeline is None:
+        return time
+    if timeline.times is None:
+        return False
+    # The index, or a column with gaps, can be found but not named.
+    is_named = (
+        timeline.column in names
+        and not np.isnan(data.table.column(names.index(timeline.column))).any()
+    )
+    return str(timeline.column) if is_named else time

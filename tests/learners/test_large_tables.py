@@ -16,7 +16,7 @@ from ensemble_core import build, load
 from ensemble_core.runtime.threads import thread_limit
 from ensemble_plugins.learners import matrices
 from ensemble_plugins.learners.knn import NeighbourSearch
-from ensemble_plugins.learners.preprocessing import MAX_SCALED, fit_scaling, scale_dense
+from ensemble_plugins.learners.preprocessing.scaling import MAX_SCALED, fit_scaling, scale_dense
 
 NETWORK = {"use": "mlp", "hidden_layer_sizes": 8, "random_state": 0}
 PROCESS = {"use": "gaussian_process", "tuning_samples": 50, "max_samples": 200}

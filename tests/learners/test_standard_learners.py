@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from ensemble_core import build
 from ensemble_core.kit import Dataset, InputError, ValidationPlan
-from ensemble_plugins.learners.preprocessing import merge_duplicates
+from ensemble_plugins.learners.preprocessing.rows import merge_duplicates
 
 CASES = [
     (name, task)

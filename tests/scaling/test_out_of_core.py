@@ -14,7 +14,7 @@ import pytest
 from ensemble_core import BaggingClassifier, BoostingClassifier, load
 from ensemble_core.data import backends, batches
 from ensemble_core.data.batches import Batch
-from ensemble_core.data.streaming import TableStatistics, merge_statistics
+from ensemble_core.data.table_statistics import TableStatistics, merge_statistics
 from ensemble_core.kit import InputError
 from support.command_line import ensemble
 from support.scaling import (

@@ -20,7 +20,7 @@ class Starter(kit.Learner):
         self.penalty = penalty
 
     def learn(self, data: kit.Dataset) -> None:
-        weight = np.ones(data.n_rows) if data.weight is None else data.weight
+        weight = data.counts
         weight = weight / weight.sum()
         X = np.nan_to_num(data.table.matrix)
         y = data.y if data.classes is None else np.eye(len(data.classes))[data.y]

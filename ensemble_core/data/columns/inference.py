@@ -247,7 +247,7 @@ def _first_distinct(
 
 
 @dataclass(frozen=True)
-class Hints:
+class Notation:
     """What is known about a table's notation, apart from the columns being read."""
 
     decimal: str | None = None  # As the user gave it.
@@ -258,7 +258,7 @@ class Hints:
 
 def choose_formats(
     evidence: Mapping[Any, Evidence],
-    hints: Hints | None = None,
+    notation: Notation | None = None,
     known: Mapping[Any, ColumnFormat] | None = None,
 ) -> dict[Any, ColumnFormat]:
     """Return the format of each column.
@@ -266,7 +266,7 @@ def choose_formats(
     A column in `known` keeps its kind and unit. It also keeps its decimal mark and its order of
     day and month, unless the evidence contradicts them.
     """
-    hints, known = hints or Hints(), known or {}
+    notation, known = notation or Notation(), known or {}
     formats = {name: known.get(name) or _choose_kind(seen) for name, seen in evidence.items()}
     shown = {
         name: _best_decimal_mark(evidence[name], fmt.unit)
@@ -274,14 +274,16 @@ def choose_formats(
         if fmt.kind == "number"
     }
     # A column that does not show its decimal mark follows the others, if they agree.
-    candidates = set(shown.values()) - {None} or {hints.other_decimal}
-    common = hints.decimal or (candidates.pop() if len(candidates) == 1 else None)
+    candidates = set(shown.values()) - {None} or {notation.other_decimal}
+    common = notation.decimal or (candidates.pop() if len(candidates) == 1 else None)
     for name, fmt in formats.items():
         if fmt.kind == "number" and "text" in evidence[name].seen:
-            mark = shown[name] or common or _likely_decimal_mark(evidence[name], hints, fmt.decimal)
+            mark = (
+                shown[name] or common or _likely_decimal_mark(evidence[name], notation, fmt.decimal)
+            )
             formats[name] = replace(fmt, decimal=mark)
         elif fmt.kind == "date":
-            choices = (_best_day_first(evidence[name]), hints.day_first, fmt.day_first)
+            choices = (_best_day_first(evidence[name]), notation.day_first, fmt.day_first)
             day_first = next((choice for choice in choices if choice is not None), None)
             formats[name] = replace(fmt, day_first=day_first)
     return formats
@@ -401,17 +403,17 @@ def _best_day_first(evidence: Evidence) -> bool | None:
     return None if day == month else day > month
 
 
-def _likely_decimal_mark(evidence: Evidence, hints: Hints, earlier: str | None) -> str | None:
+def _likely_decimal_mark(evidence: Evidence, notation: Notation, earlier: str | None) -> str | None:
     """Return the mark by which to read 1,234 or 1.234, unless that would be a guess."""
     has_comma = "comma" in evidence.seen
     if "ambiguous" not in evidence.seen:
         return earlier
-    if hints.separator is None:
+    if notation.separator is None:
         return earlier or "."
-    if hints.separator == ",":
+    if notation.separator == ",":
         return (has_comma and earlier) or "."
     # Semicolons are the separator of places that write decimal commas.
-    return earlier or (None if has_comma or hints.separator == ";" else ".")
+    return earlier or (None if has_comma or notation.separator == ";" else ".")
 
 
 def _are_mistakes(evidence: Evidence, best: ColumnFormat, n_read: int) -> bool:

@@ -123,7 +123,7 @@ def _score(
     """Return the accuracy or R² on held-out rows, and each input row's output (NaN if none)."""
     if outputs is None:
         combined, rejected, is_present = samples.combined_outputs(model.members(), model.combiner)
-        rows, y = np.arange(data.n_rows) if data.kept is None else data.kept, data.y
+        rows, y = data.positions, data.y
     else:
         combined, rejected, is_present = cross_fit(outputs, model.combiner.combiner)
         rows, y = outputs.rows, outputs.targets

@@ -146,3 +146,9 @@ def fit_calibration(
     slope = float(best[0]) / spread
     shift = (base + best[1:]) / slope - centre
     return Calibration(slope, np.diff(shift) / 2 if n_classes == 2 else shift, keeps_labels)
+
+
+def class_priors(data: Dataset) -> Array:
+    here = np.bincount(data.y + 1, data.weight, data.n_classes + 1)[1:]
+    totals = np.sum(data.table.backend.all_gather(here), axis=0)
+    return np.asarray(totals / totals.sum())

@@ -152,7 +152,7 @@ def _increments(model: BoostedModel, rounds: list[list[WeightedMember]], rows: D
     """Return each round's step of the score, with the loss of any sum of them."""
     shape = (rows.n_rows, len(model.start))
     steps = np.array([model.add(np.zeros(shape), rows.table, terms) for terms in rounds])
-    weight = np.ones(rows.n_rows) if rows.weight is None else rows.weight / rows.weight.mean()
+    weight = rows.counts / rows.counts.mean()
     change = _STEP * (float(np.abs(steps.sum(axis=0)).mean()) or 1)
 
     scheme = model.schemes[0]

@@ -39,11 +39,8 @@ from ensemble_core.ensembles.base import ClassWeight, Ensemble, Jobs
 from ensemble_core.ensembles.boosting.fitted import FittedBoosting
 from ensemble_core.ensembles.boosting.large_tables import LargeTableTrainer
 from ensemble_core.ensembles.boosting.parts import BoostingParts, Multiclass, resolve_parts
-from ensemble_core.ensembles.boosting.training import (
-    HELD_OUT_ADVICE,
-    BoostingSettings,
-    train_boosting,
-)
+from ensemble_core.ensembles.boosting.settings import BoostingSettings
+from ensemble_core.ensembles.boosting.training import HELD_OUT_ADVICE, train_boosting
 from ensemble_core.ensembles.checkpoints.folder import CheckpointFolder, Fit, checkpointed
 from ensemble_core.ensembles.checkpoints.journal import saving_to
 from ensemble_core.ensembles.held_out.sources import HeldOut

@@ -15,25 +15,18 @@ import numpy as np
 from ensemble_core.cluster.session import current_client, default_client
 from ensemble_core.contracts.sampler import GradientSampler
 from ensemble_core.data.backends import Backend, MappedBackend
+from ensemble_core.data.batch_binning import bin_batches
 from ensemble_core.data.batches import Batch, LocatedBatch, locate_batches
 from ensemble_core.data.dataset import Dataset, Timeline
 from ensemble_core.data.inputs import is_dask
-from ensemble_core.data.streaming import (
-    TableSummary,
-    bin_batches,
-    one_row_per_class,
-    summarise_batches,
-)
+from ensemble_core.data.table_statistics import TableSummary, one_row_per_class, summarise_batches
 from ensemble_core.data.targets import Task
 from ensemble_core.ensembles.boosting.early_stopping import on_all_workers
 from ensemble_core.ensembles.boosting.fitted import FittedBoosting
 from ensemble_core.ensembles.boosting.parts import BoostingParts
 from ensemble_core.ensembles.boosting.rounds import Callback
-from ensemble_core.ensembles.boosting.training import (
-    TINY_TABLE_ROWS,
-    BoostingSettings,
-    BoostingTrainer,
-)
+from ensemble_core.ensembles.boosting.settings import BoostingSettings
+from ensemble_core.ensembles.boosting.training import TINY_TABLE_ROWS, BoostingTrainer
 from ensemble_core.ensembles.checkpoints.digest import Digest
 from ensemble_core.ensembles.model import TrainingResult
 from ensemble_core.files.sources import open_batches
@@ -67,6 +60,7 @@ class LargeTableTrainer:
     class_weight: Any
     n_jobs: int | None
     resumable: Resumable | None = None
+    # Never read: unpickling it on a worker registers the parts that only the user's process has.
     registry: RegistrySnapshot = field(default_factory=RegistrySnapshot)
 
     def train(

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from ensemble_core.contracts.part import LearnerSpec, LossSpec, SamplerSpec, SchemeSpec, slots
 from ensemble_core.contracts.sampler import Sampler
 from ensemble_core.contracts.scheme import Scheme
@@ -189,3 +191,16 @@ def _with_loss(spec: SchemeSpec, loss: LossSpec, task: Task) -> Scheme:
         raise InputError("A loss is given both to the scheme and as loss=. Keep one of them.")
     with_loss: Scheme = resolve("scheme", copy.copy(scheme).set_params(**{name: loss}), task)
     return with_loss
+
+
+def mark_unlabelled(data: Dataset, scheme: Scheme) -> Dataset:
+    """For a scheme that takes them, turn the class -1 into rows without a class."""
+    assert data.classes is not None
+    is_class = np.array([label not in (-1, "-1") for label in data.classes.tolist()])
+    if is_class.sum() < 2:
+        raise InputError(
+            f"To the scheme {name_of(scheme)}, -1 means that a row has no label, which leaves "
+            "fewer than two classes. Give the classes other labels, such as 0 and 1."
+        )
+    positions = np.where(is_class, is_class.cumsum() - 1, -1).astype(np.int32)
+    return replace(data, y=positions[data.y], classes=data.classes[is_class])

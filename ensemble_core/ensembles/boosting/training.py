@@ -1,30 +1,29 @@
 """Step 3 of a boosting fit: choose what was left at "auto" on held-back rows, and run the loop."""
 
-import copy
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
 
 import numpy as np
 
-from ensemble_core.contracts.scheme import Scheme
 from ensemble_core.data.dataset import Dataset, DatasetReference
-from ensemble_core.data.targets import TASKS, Task
-from ensemble_core.ensembles.adapter.fitting import names_classes
 from ensemble_core.ensembles.boosting.calibration import (
     HeldOutScores,
     best_calibration,
     best_shift,
+    class_priors,
     pooled,
 )
-from ensemble_core.ensembles.boosting.combining import check_combiner, only_summed_error
 from ensemble_core.ensembles.boosting.early_stopping import EarlyStopping
 from ensemble_core.ensembles.boosting.fitted import FittedBoosting, RunRecord
 from ensemble_core.ensembles.boosting.loop import BoostingLoop
 from ensemble_core.ensembles.boosting.model import BoostedModel
-from ensemble_core.ensembles.boosting.parts import BoostingParts, Multiclass
-from ensemble_core.ensembles.boosting.rounds import Callback, History, history_of, run_rounds
+from ensemble_core.ensembles.boosting.parts import BoostingParts, mark_unlabelled
+from ensemble_core.ensembles.boosting.rounds import History, history_of, run_rounds
+from ensemble_core.ensembles.boosting.settings import (
+    USUAL_ROUNDS,
+    BoostingSettings,
+    check_warm_start,
+)
 from ensemble_core.ensembles.boosting.trials import (
     Trial,
     TrialRuns,
@@ -36,17 +35,13 @@ from ensemble_core.ensembles.calibration import Shrinkage, best_constant, fit_sh
 from ensemble_core.ensembles.held_out.sources import ValidationRows
 from ensemble_core.ensembles.model import TrainingResult
 from ensemble_core.runtime.arrays import Array
-from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.imports import deferred
-from ensemble_core.specs.resolve import name_of
 from ensemble_core.validation.held_out_summary import ScoredRows
 from ensemble_core.validation.plan import ENOUGH_HELD_ROWS, GIVEN_ROWS, ValidationPlan
 
 optimize = deferred("scipy.optimize")
 
-MAX_ROUNDS = 1_000_000
 MAX_AUTO_ROUNDS = 2_000
-USUAL_ROUNDS = 100  # Where "auto" has no rows to choose on.
 LEAST_TRIAL_ROWS = 20  # For trials, which on a small table score every row.
 TINY_TABLE_ROWS = 100  # With fewer rows, none can be left out of training or used for a search.
 BRIEF_TRIAL_ROWS = 20  # What trials score where a refit was not asked for, to save time.
@@ -62,71 +57,6 @@ HELD_OUT_ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class BoostingSettings:
-    """The estimator's parameters that steer training. `n_rounds` is None for "auto"."""
-
-    n_rounds: int | None
-    validation_fraction: float
-    patience: int
-    refit: bool | Literal["auto"]
-    callback: Callback | None
-    multiclass: Multiclass
-    combiner: Any
-    calibrate: bool | Literal["auto"] = "auto"
-
-    def check(self, parts: BoostingParts, n_classes: int, has_validation: bool) -> None:
-        """Refuse parameters that do not suit these parts and classes."""
-        scheme, n_rounds, has_many = parts.scheme, self.n_rounds, n_classes > 2
-        if n_rounds and n_rounds > MAX_ROUNDS and not (has_validation or self.callback):
-            raise InputError(
-                f"n_estimators is {n_rounds:,}, and without X_val or a callback to end the run "
-                f'the limit is {MAX_ROUNDS:,}. "auto" chooses the number.'
-            )
-        if self.combiner is not None and not n_classes and _n_scores(scheme) > 1:
-            raise only_summed_error()
-        if has_many and self.multiclass == "native" and not scheme.multiclass:
-            raise InputError(
-                f"multiclass is 'native', but the scheme {name_of(scheme)}, or its loss, takes "
-                f"two classes and y has {n_classes}. Leave multiclass out."
-            )
-        # Members that learn the labels False and True would take them for the keys 0 and 1.
-        is_binary = scheme.has_binary_members or (has_many and parts.one_vs_rest)
-        if is_binary and names_classes(parts.learner):
-            raise InputError(
-                f"The members of the scheme {name_of(scheme)} each learn one class against "
-                "the rest, so they cannot weight your labels. Give class_weight to the ensemble "
-                "instead, or use the scheme 'adaboost'."
-            )
-
-    def chooses_rounds(self, parts: BoostingParts) -> bool:
-        """Return whether held-back rows decide the number of rounds."""
-        return self.n_rounds is None and parts.scheme.max_rounds is None
-
-    def acts_as_auto(self, parts: BoostingParts) -> bool:
-        """Return whether rows are held back as they are to choose the number of rounds."""
-        return (self.n_rounds is None or self.calibrate is True) and parts.scheme.max_rounds is None
-
-    def tries_both_forms(self, parts: BoostingParts, n_classes: int) -> bool:
-        """Return whether trials choose between one run for all classes and one for each."""
-        scheme, is_free = parts.scheme, self.multiclass == "auto" and self.combiner is None
-        may_fail = scheme.multiclass and scheme.may_fail_on_many_classes(self.n_rounds is not None)
-        return n_classes > 2 and is_free and may_fail and not names_classes(parts.learner)
-
-    def combiner_learns(self, parts: BoostingParts, task: Task, classes: Array | None) -> bool:
-        """Return whether rows must be held back for the combiner, or refuse an unusable one."""
-        n_rounds = min(self.n_rounds or USUAL_ROUNDS, MAX_ROUNDS)
-        if self.combiner is not None and not (task in TASKS and parts.offset == parts.exposure):
-            raise only_summed_error()
-        return check_combiner(self.combiner, parts, n_rounds, task, classes)
-
-    def needs_held_rows(self, parts: BoostingParts, n_classes: int) -> bool:
-        """Return whether anything but a combiner is chosen on held-back rows."""
-        searches = self.tries_both_forms(parts, n_classes) or bool(parts.scheme.choices())
-        calibrates = n_classes > 0 and parts.scheme.calibration == "always"
-        return self.acts_as_auto(parts) or searches or (calibrates and self.calibrate is not False)
-
-
 def train_boosting(
     parts: BoostingParts,
     settings: BoostingSettings,
@@ -137,15 +67,15 @@ def train_boosting(
     """Boost on rows in memory. A warm start continues the `earlier` model."""
     data, validation = plan.data, plan.validation
     if data.classes is not None and parts.scheme.takes_unlabelled:
-        data = _mark_unlabelled(data, parts.scheme)
+        data = mark_unlabelled(data, parts.scheme)
         if validation is not None:
-            validation = _mark_unlabelled(validation, parts.scheme)
+            validation = mark_unlabelled(validation, parts.scheme)
             validation = validation.take(np.flatnonzero(validation.y >= 0))
     parts = parts.for_data(data)
     data, validation = parts.prepare(data), validation and parts.prepare(validation)
     settings.check(parts, data.n_classes, has_validation=validation is not None)
     if earlier is not None:
-        _check_warm_start(parts, settings, data, earlier)
+        check_warm_start(parts, settings, data, earlier)
     return BoostingTrainer(parts, settings, ValidationPlan(data, validation), seed, earlier).train()
 
 
@@ -324,7 +254,7 @@ class BoostingTrainer:
                 parts, one_vs_rest=is_better_against_rest(parts, trials, self._n_rounds)
             )
         moves_labels = self._is_calibrated and self._may_move_labels
-        priors = _priors(self._data) if moves_labels and self._data.metric is None else None
+        priors = class_priors(self._data) if moves_labels and self._data.metric is None else None
         self._choice, models = choose_parameters(
             parts, trials, self._n_rounds, self._data.metric, priors
         )
@@ -428,7 +358,7 @@ class BoostingTrainer:
             was_chosen = bool(self._scores or self._choice) or self._settings.calibrate is True
             keeps_labels = not (was_chosen and self._may_move_labels)
             held = [trial._replace(scores=trial.scores * size) for trial in self._held_scores]
-            priors = _priors(self._data)
+            priors = class_priors(self._data)
             model.calibration = best_calibration(held, model.scheme_link, priors, keeps_labels)
         elif (loss := model.schemes[0].fitted_loss) is not None:
             self._shift = best_shift(self._held_scores, loss)
@@ -437,63 +367,13 @@ class BoostingTrainer:
             self._shrinkage = fit_shrinkage(scores[:, 0], y, weight, best_constant(y, weight, 0))
 
 
-def _priors(data: Dataset) -> Array:
-    here = np.bincount(data.y + 1, data.weight, data.n_classes + 1)[1:]
-    totals = np.sum(data.table.backend.all_gather(here), axis=0)
-    return np.asarray(totals / totals.sum())
-
-
 def _start_from_priors(model: BoostedModel, data: Dataset) -> None:
     """Give a model without members the score that its link turns into the class priors."""
     if data.classes is None or model.offsets is not None:
         return
-    priors = _priors(data)
+    priors = class_priors(data)
 
     def distance(start: Array) -> float:
         return float(((np.sqrt(model.link(start[None])[0]) - np.sqrt(priors)) ** 2).sum())
 
     model.start = optimize.minimize(distance, model.start, jac="3-point", tol=1e-12).x
-
-
-def _check_warm_start(
-    parts: BoostingParts, settings: BoostingSettings, data: Dataset, earlier: FittedBoosting
-) -> None:
-    boosted, problem = earlier.boosted, None
-    n_done = boosted.n_rounds_run
-    if repr(parts.with_choice(earlier.record.choice).scheme) != repr(boosted.schemes[0]):
-        problem = "the scheme has changed"
-    elif not np.array_equal(data.classes, boosted.classes):  # type: ignore[arg-type]
-        problem = "the classes have changed"
-    elif parts.offsets != boosted.offsets:
-        problem = "the offset or exposure has changed"
-    elif data.target_names != earlier.target_names:
-        problem = "the columns of y have changed"
-    elif settings.n_rounds is not None and settings.n_rounds < n_done:
-        problem = f"n_estimators is below the {n_done} rounds that were run"
-    if problem:
-        raise InputError(f"warm_start cannot go on: {problem}. Undo that, or fit afresh.")
-    if settings.n_rounds == n_done:
-        warnings.warn(
-            f"warm_start adds no round, as n_estimators={n_done} were run already. Raise it, "
-            'or set it to "auto".',
-            stacklevel=2,
-        )
-
-
-def _n_scores(scheme: Scheme) -> int:
-    scheme = copy.deepcopy(scheme)
-    scheme.setup(0)
-    return scheme.n_scores
-
-
-def _mark_unlabelled(data: Dataset, scheme: Scheme) -> Dataset:
-    """For a scheme that takes them, turn the class -1 into rows without a class."""
-    assert data.classes is not None
-    is_class = np.array([label not in (-1, "-1") for label in data.classes.tolist()])
-    if is_class.sum() < 2:
-        raise InputError(
-            f"To the scheme {name_of(scheme)}, -1 means that a row has no label, which leaves "
-            "fewer than two classes. Give the classes other labels, such as 0 and 1."
-        )
-    positions = np.where(is_class, is_class.cumsum() - 1, -1).astype(np.int32)
-    return replace(data, y=positions[data.y], classes=data.classes[is_class])

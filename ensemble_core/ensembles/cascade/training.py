@@ -184,7 +184,7 @@ def _with_joint_thresholds(
             return [[] for _ in versions]
         scores = np.array([settings.sign * s.model.scores(rows.table)[:, 0] for s in stages])
         costs = np.array([len(stage.model.counted) for stage in stages])
-        is_positive, weight = rows.y == settings.positive, _weights(rows)
+        is_positive, weight = rows.y == settings.positive, rows.counts
         # A threshold just below the lowest of n positives misses about one new positive in n.
         allowance = float(np.sum(weight[is_positive] ** 2) / np.sum(weight[is_positive]) ** 2)
         found = joint_thresholds(scores, is_positive, weight, costs, *rates, allowance).thresholds
@@ -205,9 +205,7 @@ def _held_out_rates(
         rows = validation.take(np.flatnonzero(mask))
         passes = [stage.surplus(rows.table, settings.sign) >= 0 for stage in stages]
         reaches = np.logical_and.accumulate([np.ones(rows.n_rows, bool), *passes])
-        reaching += [
-            np.bincount(rows.y != settings.positive, r * _weights(rows), 2) for r in reaches
-        ]
+        reaching += [np.bincount(rows.y != settings.positive, r * rows.counts, 2) for r in reaches]
     rates = np.zeros_like(reaching[1:])
     np.divide(reaching[1:], reaching[:-1], rates, where=reaching[:-1] > 0)
     return list(rates.tolist())
@@ -215,7 +213,7 @@ def _held_out_rates(
 
 def _warn_of_missed_goal(model: CascadeModel, rows: Dataset, settings: CascadeSettings) -> None:
     is_found = model.sign * rows.table.map_rows(model.decision) > 0
-    false = np.average(is_found, weights=_weights(rows) * (rows.y != settings.positive))
+    false = np.average(is_found, weights=rows.counts * (rows.y != settings.positive))
     if settings.goal and false > settings.goal * (1 + ROUNDING):
         warnings.warn(
             f"At this overall_detection_rate, the cascade passes {false:.3g} of the negatives, "
@@ -238,10 +236,6 @@ def _folds(validation: Dataset, positive: int, seed: int) -> Array | None:
     place = order.argsort()
     folds = np.where(has_positives, place % POSITIVE_FOLDS, -1 - place % NEGATIVE_FOLDS)[units]
     return folds if np.ptp(folds[is_positive]) and np.ptp(folds[~is_positive]) else None
-
-
-def _weights(rows: Dataset) -> Array:
-    return np.ones(rows.n_rows) if rows.weight is None else rows.weight
 
 
 def _scores(model: CascadeModel, rows: Dataset) -> HeldOutScores:
@@ -289,7 +283,7 @@ def _grow_stage(
 
     The list is empty if no member could be added.
     """
-    model, weight, is_positive = loop.model, _weights(validation), validation.y == settings.positive
+    model, weight, is_positive = loop.model, validation.counts, validation.y == settings.positive
     positives = [np.flatnonzero(mask & is_positive) for mask in usable]
     negative_weights = (usable & ~is_positive) * weight
     n_negatives = np.maximum(negative_weights.sum(axis=1), np.finfo(float).tiny)

@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ensemble_core.ensembles.checkpoints.digest import Digest, digest, settings_of
 from ensemble_core.ensembles.checkpoints.journal import (
+    CheckpointLocation,
     Journal,
-    Place,
     Position,
     current_position,
     saving_to,
@@ -140,7 +140,7 @@ def _open(fit: Fit, folder: Path, is_copy: bool) -> tuple[int, Journal]:
             "it. For this one, name another folder or delete that one."
         )
     manifest = earlier or manifest
-    place = Place(folder.absolute() / manifest.name, known)
+    place = CheckpointLocation(folder.absolute() / manifest.name, known)
     return manifest.seed, Journal(lambda: place, may_exist=True)
 
 

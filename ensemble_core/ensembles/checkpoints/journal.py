@@ -28,7 +28,7 @@ MAX_WAIT_SECONDS = 60.0
 MEMBER_SECONDS = 2.0  # A member that is done sooner is saved only as a whole.
 
 
-class Place(NamedTuple):
+class CheckpointLocation(NamedTuple):
     """The folder of a fit, and the objects that it has anyway, which its files only refer to."""
 
     folder: Path
@@ -48,7 +48,9 @@ class Journal:
         The seconds of work below which no file is written.
     """
 
-    def __init__(self, locate: Callable[[], Place], may_exist: bool, least_wait: float = 0) -> None:
+    def __init__(
+        self, locate: Callable[[], CheckpointLocation], may_exist: bool, least_wait: float = 0
+    ) -> None:
         self._locate, self._least_wait = locate, least_wait
         self._began, self._write_seconds = time.monotonic(), 0.0
         self._unsaved: dict[str, Any] = {}
@@ -101,10 +103,10 @@ class Journal:
         `name` gives that ensemble's digest, and the objects that it has anyway.
         """
 
-        def locate() -> Place:
+        def locate() -> CheckpointLocation:
             self._begun.add(key)
             own_name, known = name()
-            return Place(self._folder_of(key) / own_name, known)
+            return CheckpointLocation(self._folder_of(key) / own_name, known)
 
         may_exist = self._had_folder and self._folder_of(key).exists()
         return Journal(locate, may_exist, MEMBER_SECONDS)
@@ -113,7 +115,7 @@ class Journal:
         return self._place.folder / digest(key)
 
     @cached_property
-    def _place(self) -> Place:
+    def _place(self) -> CheckpointLocation:
         return self._locate()
 
     @cached_property

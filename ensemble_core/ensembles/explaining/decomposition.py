@@ -29,7 +29,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.trees.tree import Tree
 
 
-class Place(NamedTuple):
+class MemberShare(NamedTuple):
     """How a member enters the explained model.
 
     Attributes
@@ -43,9 +43,9 @@ class Place(NamedTuple):
     columns: Array | None
     matrix: Array
 
-    def inner(self, columns: Array | None, matrix: Array) -> "Place":
+    def inner(self, columns: Array | None, matrix: Array) -> "MemberShare":
         """Return the place of a member of this member."""
-        return Place(self.among_users(columns), matrix @ self.matrix)
+        return MemberShare(self.among_users(columns), matrix @ self.matrix)
 
     def among_users(self, columns: Array | None) -> Array | None:
         """Return the positions among the user's columns of some that this member sees."""
@@ -77,10 +77,10 @@ class Decomposition:
 
     schema: Schema
     constant: Array
-    trees: list[Iterator[tuple[Tree, Place]]] = field(default_factory=list)
+    trees: list[Iterator[tuple[Tree, MemberShare]]] = field(default_factory=list)
     offsets: list[tuple[int, Callable[[Table], Array], Array]] = field(default_factory=list)
-    exact: list[tuple[Any, Place]] = field(default_factory=list)
-    sampled: list[tuple[Callable[[Table], Array], Place]] = field(default_factory=list)
+    exact: list[tuple[Any, MemberShare]] = field(default_factory=list)
+    sampled: list[tuple[Callable[[Table], Array], MemberShare]] = field(default_factory=list)
 
     @property
     def needs_background(self) -> bool:
@@ -94,7 +94,7 @@ class Decomposition:
             total += function(select_columns(table, columns)).reshape(table.n_rows, -1) @ matrix
         return total
 
-    def add_learner(self, learner: Any, place: Place) -> None:
+    def add_learner(self, learner: Any, place: MemberShare) -> None:
         """Add what one of our learners' `predict_prepared` gives."""
         model = getattr(learner, "model_", None)
         if isinstance(model, FittedBoosting):
@@ -119,7 +119,7 @@ class Decomposition:
         else:
             self.sampled.append((partial(predict_table, learner), place))
 
-    def add_scores(self, model: BoostedModel, place: Place) -> None:
+    def add_scores(self, model: BoostedModel, place: MemberShare) -> None:
         """Add a boosted model's raw scores."""
         self.constant += model.start @ place.matrix
         if (offsets := model.offsets) is not None:
@@ -137,7 +137,7 @@ class Decomposition:
                 self._add_term(model, term, place)
         self.trees.append(_boosted_trees(model, trees, place))
 
-    def _add_term(self, model: BoostedModel, term: WeightedMember, place: Place) -> None:
+    def _add_term(self, model: BoostedModel, term: WeightedMember, place: MemberShare) -> None:
         scheme, classes = model.scheme_of(term), model.classes_of_members
 
         def scores(output: Array) -> Array:
@@ -156,7 +156,7 @@ class Decomposition:
 
         self.sampled.append((function, place.inner(term.features, identity)))
 
-    def _add_combined(self, model: CombinedModel, place: Place) -> None:
+    def _add_combined(self, model: CombinedModel, place: MemberShare) -> None:
         fitted, identity = model.combiner, np.eye(len(place.matrix))
         weights = model.weights if fitted.classes is None else model.weights / model.weights.sum()
         if (shrinkage := model.shrinkage) is not None:
@@ -181,7 +181,7 @@ class Decomposition:
         n_voted = len(identity) if fitted.kind == "label" else 0
         self.trees.append((_with_votes(make_tree(), n_voted), inner) for make_tree, inner in trees)
 
-    def _is_frozen_alike(self, member: Any, place: Place, classes: Array | None) -> bool:
+    def _is_frozen_alike(self, member: Any, place: MemberShare, classes: Array | None) -> bool:
         """Return whether it is one of our models, frozen, that reads the same numbers."""
         if not (is_frozen(member) and is_prepared(inner := member.estimator)):
             return False
@@ -191,7 +191,7 @@ class Decomposition:
         return is_alike and (classes is None or np.array_equal(inner.classes_, classes))
 
     def _tree(
-        self, member: Any, place: Place, columns: Array | None, classes: Array | None
+        self, member: Any, place: MemberShare, columns: Array | None, classes: Array | None
     ) -> Callable[[], Any] | None:
         """Return a function that gives a member as a tree, if it is one."""
         if is_prepared(member) and hasattr(member, "as_tree"):
@@ -208,7 +208,7 @@ def decompose(estimator: Any) -> tuple[Decomposition, Scale]:
     if (boosted := _summed_model(estimator)) is not None:
         scale, (matrix, shift) = boosting_scale(boosted, estimator.task_)
         parts = Decomposition(estimator.schema_, shift.copy())
-        parts.add_scores(boosted, Place(None, matrix))
+        parts.add_scores(boosted, MemberShare(None, matrix))
         return parts, scale
     has_classes = hasattr(estimator, "classes_")
     matrix = np.eye(len(estimator.classes_) if has_classes else max((1, *estimator.output_shape)))
@@ -216,9 +216,9 @@ def decompose(estimator: Any) -> tuple[Decomposition, Scale]:
         matrix = matrix[:, 1:]
     parts = Decomposition(estimator.schema_, np.zeros(matrix.shape[1]))
     if _explains_itself(estimator) and getattr(estimator, "explains_log_odds", False):
-        parts.exact.append((estimator, Place(None, np.eye(matrix.shape[1]))))
+        parts.exact.append((estimator, MemberShare(None, np.eye(matrix.shape[1]))))
         return parts, "log-odds"
-    parts.add_learner(estimator, Place(None, matrix))
+    parts.add_learner(estimator, MemberShare(None, matrix))
     return parts, "probability" if has_classes else "prediction"
 
 
@@ -254,8 +254,8 @@ def _is_linear(model: CombinedModel) -> bool:
 
 
 def _boosted_trees(
-    model: BoostedModel, trees: list[tuple[WeightedMember, Callable[[], Tree]]], place: Place
-) -> Iterator[tuple[Tree, Place]]:
+    model: BoostedModel, trees: list[tuple[WeightedMember, Callable[[], Tree]]], place: MemberShare
+) -> Iterator[tuple[Tree, MemberShare]]:
     for term, make_tree in trees:
         steps, matrix = term_steps(model, term, tree := make_tree())
         yield tree.with_values(steps), place.inner(term.features, matrix)

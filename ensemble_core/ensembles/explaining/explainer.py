@@ -9,7 +9,7 @@ import numpy as np
 from ensemble_core.contracts.learner import Learner
 from ensemble_core.data.table import MAX_DENSE_BYTES, SPARSE_BLOCK_CELLS, Table
 from ensemble_core.ensembles.explaining.background import Background
-from ensemble_core.ensembles.explaining.decomposition import Place, decompose
+from ensemble_core.ensembles.explaining.decomposition import MemberShare, decompose
 from ensemble_core.ensembles.explaining.explanation import Explanation, feature_names
 from ensemble_core.ensembles.explaining.sampling import sample_values
 from ensemble_core.ensembles.members import select_columns
@@ -192,7 +192,7 @@ class Explainer:
 
 
 def _add_exact(
-    member: Any, place: Place, table: Table, background: Background, values: Array
+    member: Any, place: MemberShare, table: Table, background: Background, values: Array
 ) -> Array:
     """Add the values of a member that explains itself, and return its base values."""
     rows, references = (select_columns(t, place.columns) for t in (table, background.table))

@@ -16,6 +16,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.storage.model_file import FilePath
 from ensemble_core.storage.replacing import replacing
+from ensemble_core.validation.thresholds import codes_over, labels_over
 
 
 def to_onnx(model: Any, path: FilePath) -> None:
@@ -54,13 +55,13 @@ def _labels(model: Any, table: GraphTable, proba: Array) -> Array:
     """Return what `predict` gives: the counterpart of `Ensemble.labels_from`."""
     threshold, combiner = vars(model).get("threshold_"), model.model_.combiner
     if model.task_ == "multilabel":
-        return (proba > 0.5 if threshold is None else proba >= threshold).astype(INT)
+        return labels_over(proba, threshold).astype(INT)
     labels, codes = model.classes_, proba.argmax(axis=1)
     if not model.predicts_likeliest:
         codes = (model.model_.export_decision(table) > 0).astype(INT)
     elif threshold is not None:
         positive = labels.tolist().index(model.positive_class_)
-        codes = np.where(proba[:, positive] >= threshold, positive, 1 - positive)
+        codes = codes_over(proba, threshold, positive)
     elif combiner is not None and combiner.combiner.may_reject:
         codes = np.where(combiner.combiner.rejects(proba), len(labels), codes)
         labels = combiner.classes_then_reject_label

@@ -111,7 +111,7 @@ def _made_up_rows(model: Any, trees: list[Tensor]) -> Any:
         seconds = matrix[:, position].clip(-LARGEST_DATE, LARGEST_DATE)
         X[position] = (np.round(2 * seconds) * 500).astype("datetime64[ms]")
     for position in filter(schema.has_levels, range(schema.n_columns)):
-        levels = [level for level in schema.lookup(position).codes if level not in ("", UNSEEN)]
+        levels = [level for level in schema.lookups[position].codes if level not in ("", UNSEEN)]
         codes = rng.integers(len(levels) or 1, size=n_rows)
         codes[::16] = len(levels)
         codes[np.isnan(matrix[:, position])] = -1

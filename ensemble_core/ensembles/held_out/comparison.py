@@ -14,15 +14,13 @@ from ensemble_core.ensembles.combining import (
     choose_combiner,
     must_learn,
     natural_combiner,
-    start_combiner,
+    startable_combiners,
 )
 from ensemble_core.ensembles.held_out.outputs import HeldOutPredictions
 from ensemble_core.ensembles.workers import map_members
-from ensemble_core.registry.lookup import entries, shortest_name
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError, ignore_warnings
 from ensemble_core.runtime.numerics import row_argmax
-from ensemble_core.specs.resolve import resolve
 from ensemble_core.validation.metrics import MetricSpec
 from ensemble_core.validation.plan import Split, deal_folds
 
@@ -216,14 +214,8 @@ class _Scorer:
 def _usable(held_out: HeldOutPredictions) -> dict[str, Any]:
     """Return the registered combiners and their variants that can join these outputs."""
     usable, roster = {}, held_out.roster()
-    for name in (shortest_name(entry) for entry in entries() if entry.kind == "combiner"):
-        variants: list[dict[str, Any]] = []
-        with suppress(InputError):
-            variants = [
-                {},
-                *start_combiner(resolve("combiner", name, roster.task), roster).variants,
-            ]
-        for variant in variants:
+    for name, combiner in startable_combiners(roster):
+        for variant in ({}, *combiner.variants):
             with suppress(InputError):
                 held_out.check_usable(choose_combiner(spec := {"use": name, **variant}, roster))
                 settings = ", ".join(f"{key}={value}" for key, value in variant.items())

@@ -285,7 +285,7 @@ def _labels_or_numbers(file: TableFile, block: Block, numeric: set[str]) -> dict
     evidence = {name: Evidence.of(cells) for name, cells in block.items()}
     required = {name: number_format(evidence[name]) for name in numeric}
     values = {}
-    for name, form in choose_formats(evidence, file.hints, required).items():
+    for name, form in choose_formats(evidence, file.notation, required).items():
         column, found = block[name].column, evidence[name]
         are_words = any(str(value).lower() in ("true", "false") for value in found.values[:2])
         if name in numeric or (form.kind == "number" and found.n_filled and not are_words):

@@ -174,9 +174,9 @@ class Predictions(HeldOutPredictions):
         data = plan.data
         self.members, self.classes, self.codes = members, data.classes, data.y
         self.has_labels = data.task == "multilabel"
-        weight = np.ones(data.n_rows) if data.weight is None else data.weight
+        weight = data.counts
         self.weight, self.groups, self.metric = counts_or_mean_one(weight), plan.units, data.metric
-        self.rows = np.arange(data.n_rows) if data.kept is None else data.kept
+        self.rows = data.positions
         self.folds, self.ordered = (
             plan.fold_of_rows(np.random.default_rng(0)),
             plan.times is not None,

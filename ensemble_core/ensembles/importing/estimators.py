@@ -98,10 +98,7 @@ class Imported(Ensemble):
         model = self.__dict__.get("model_")
         if type(model) is not FittedBoosting or not model.schema.is_encoded(X) or len(X) > 1:
             return None
-        if (tree_sum := model.boosted._fused[0]) is None:
-            return None
-        scores = tree_sum.of_row(X)
-        return model.boosted.schemes[0].link(scores[0] if scores.size == 1 else scores)
+        return model.boosted.outputs_of_row(X)
 
     def _is_boosted(self) -> bool:
         return isinstance(self.model_, FittedBoosting)

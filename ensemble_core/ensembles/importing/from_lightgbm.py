@@ -23,6 +23,7 @@ from ensemble_core.ensembles.importing.source import (
     SourceModel,
     SourceTree,
     checked_count,
+    link_and_task,
     unsupported,
 )
 from ensemble_core.runtime.arrays import Array
@@ -68,10 +69,7 @@ def read_text(text: str, hints: Hints) -> SourceModel:
     if "tree_sizes" in header and len(header["tree_sizes"].split()) != len(blocks):
         raise ValueError("some trees are missing")
     objective, *settings = header.get("objective", "custom").split()
-    kinds = [kind for kind, names in _OBJECTIVES.items() if objective in names.split()]
-    if not kinds:
-        raise unsupported("objective", objective)
-    link, task = kinds[0]
+    link, task = link_and_task(_OBJECTIVES, objective)
     n_columns = checked_count(int(header["max_feature_idx"]) + 1, "columns", MAX_COLUMNS)
     width = checked_count(header["num_tree_per_iteration"], "outputs", MAX_OUTPUTS)
 

@@ -24,6 +24,7 @@ from ensemble_core.ensembles.importing.source import (
     SourceModel,
     SourceTree,
     checked_count,
+    link_and_task,
     unsupported,
 )
 from ensemble_core.ensembles.importing.ubjson import read_ubjson
@@ -88,10 +89,8 @@ def _read_learner(document: Mapping[str, Any], hints: Hints, stops_at_best: bool
     if booster["name"] not in ("gbtree", "dart"):
         raise unsupported("booster", booster["name"])
     objective = learner["objective"]["name"]
-    kinds = [kind for kind, names in _OBJECTIVES.items() if objective in names.split()]
-    if not kinds:
-        raise unsupported("objective", objective)
-    (link, task), model = kinds[0], booster.get("gbtree", booster)["model"]
+    link, task = link_and_task(_OBJECTIVES, objective)
+    model = booster.get("gbtree", booster)["model"]
     n_columns = checked_count(sizes["num_feature"], "columns", MAX_COLUMNS)
     width = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
     start = np.full(checked_count(width, "outputs", MAX_OUTPUTS), _start(sizes["base_score"], link))

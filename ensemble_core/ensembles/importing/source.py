@@ -1,6 +1,6 @@
 """What the reader of each library returns: a model in terms that are the same for all of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -130,3 +130,11 @@ def parsing() -> Iterator[None]:
         ) from error
     except RecursionError:
         raise InputError("It is damaged: it nests too deeply. Save it again.") from None
+
+
+def link_and_task(objectives: Mapping[Any, str], objective: str) -> Any:
+    """Return the key under which an objective is listed, among names with spaces between."""
+    for kind, names in objectives.items():
+        if objective in names.split():
+            return kind
+    raise unsupported("objective", objective)

@@ -31,7 +31,7 @@ SPLIT = np.dtype(
 )
 
 
-class PackedTrees(NamedTuple):
+class ShapleyTrees(NamedTuple):
     """The trees of one output. A subtree whose leaves are all equal has become one leaf.
 
     Attributes
@@ -67,7 +67,7 @@ class _Nodes(NamedTuple):
     shares: Array
 
 
-def pack_trees(trees: Sequence[Tree], n_columns: int) -> PackedTrees:
+def pack_trees(trees: Sequence[Tree], n_columns: int) -> ShapleyTrees:
     """Lay out trees that have one number in each leaf. Leaves without shares count alike."""
 
     def joined(name: str) -> Array:
@@ -96,7 +96,7 @@ def pack_trees(trees: Sequence[Tree], n_columns: int) -> PackedTrees:
     splits, n_points = np.zeros(n_splits[roots].sum(), SPLIT), np.empty_like(roots)
     scratch = np.empty((4, max(sizes) + 2), np.int64), np.full(n_columns, ROOT_SLOT)
     _lay_out(nodes, weight, mean, n_splits, roots, splits, n_points, *scratch)
-    return PackedTrees(splits, starts, n_points, joined("set_levels"), total)
+    return ShapleyTrees(splits, starts, n_points, joined("set_levels"), total)
 
 
 @inline

@@ -46,11 +46,11 @@ from ensemble_core.trees.explaining.packing import (
     LEFT_IS_LEAF,
     RIGHT_IS_LEAF,
     ROOT_SLOT,
-    PackedTrees,
+    ShapleyTrees,
     pack_trees,
 )
 from ensemble_core.trees.explaining.symmetric import LeafTables, leaf_tables
-from ensemble_core.trees.tree import CATEGORY, MISSING_LEFT, Tree
+from ensemble_core.trees.tree import CATEGORY, MISSING_LEFT, Tree, n_columns_needed
 
 MAX_TASK_BLOCKS = 16  # With more, a task's rows and values no longer stay in the cache.
 MAX_TASK_WORK = 4_000_000  # Splits times blocks. It keeps a task short enough for Ctrl-C.
@@ -101,7 +101,7 @@ class TreeExplainer:
     """
 
     def __init__(self, trees: Sequence[Tree], n_columns: int) -> None:
-        if max(int(tree.feature.view(np.uint32).max()) for tree in trees) >= n_columns:
+        if n_columns_needed(trees) > n_columns:
             raise InputError("A tree tests a column that the model does not have.")
         self._trees, self._n_leaves = trees, max(len(tree.values) for tree in trees)
         self._packed = packed = pack_trees(trees, n_columns)
@@ -209,7 +209,7 @@ def _add_to_rows(totals: Array, tested: Array, values: Array) -> None:
 
 @kernel
 def _add_trees(
-    packed: PackedTrees,
+    packed: ShapleyTrees,
     rules: Array,
     blocks: _Blocks,
     references: _Blocks,

@@ -23,6 +23,7 @@ from ensemble_core.runtime.intrinsics import (
     yield_core,
 )
 from ensemble_core.runtime.jit import inline, kernel, pasted, subroutine
+from ensemble_core.trees.growing.fixed_point import start_rows
 from ensemble_core.trees.growing.histograms import (
     Range,
     fill_common_bin,
@@ -39,17 +40,9 @@ from ensemble_core.trees.growing.nodes import (
     split_node,
     start_tree,
 )
-from ensemble_core.trees.growing.rows import assign_leaves, partition_rows, row_span, start_rows
-from ensemble_core.trees.growing.splits import (
-    NO_SCORE,
-    bin_order,
-    is_better,
-    is_enough,
-    most_direct_bins,
-    record_split,
-    scan_feature,
-    score_directly,
-)
+from ensemble_core.trees.growing.partition import assign_leaves, partition_rows
+from ensemble_core.trees.growing.scores import NO_SCORE, is_enough, most_direct_bins, score_directly
+from ensemble_core.trees.growing.splits import bin_order, is_better, record_split, scan_feature
 from ensemble_core.trees.growing.workspace import (
     N_BATCH,
     N_FREE,
@@ -59,6 +52,7 @@ from ensemble_core.trees.growing.workspace import (
     Workspace,
     draw_feature,
     put_back_features,
+    row_span,
 )
 
 # The kinds of step. START converts the rows and fills the root's histogram. Then, for each batch,

@@ -1,7 +1,11 @@
 """Growing a tree on one thread, node by node. This suits deep trees that try few features."""
 
-from ensemble_core.runtime.intrinsics import pointer, pointers
-from ensemble_core.runtime.jit import kernel, pasted
+from ensemble_core.runtime.intrinsics import (
+    pointer,
+    pointers,
+)
+from ensemble_core.runtime.jit import inline, kernel, pasted
+from ensemble_core.trees.growing.fixed_point import start_rows
 from ensemble_core.trees.growing.histograms import (
     fill_tried_histograms,
     list_filled_bins,
@@ -16,21 +20,13 @@ from ensemble_core.trees.growing.nodes import (
     split_node,
     start_tree,
 )
-from ensemble_core.trees.growing.rows import (
+from ensemble_core.trees.growing.partition import (
     assign_leaves,
-    has_one_target,
     partition_rows,
     partition_rows_in_cache,
-    row_span,
-    start_rows,
 )
-from ensemble_core.trees.growing.splits import (
-    NO_SCORE,
-    bin_order,
-    is_better,
-    record_split,
-    scan_feature,
-)
+from ensemble_core.trees.growing.scores import NO_SCORE
+from ensemble_core.trees.growing.splits import bin_order, is_better, record_split, scan_feature
 from ensemble_core.trees.growing.workspace import (
     N_NODES,
     N_OPEN,
@@ -38,6 +34,7 @@ from ensemble_core.trees.growing.workspace import (
     Workspace,
     draw_feature,
     put_back_features,
+    row_span,
 )
 
 
@@ -75,7 +72,7 @@ def _find_split(work: Workspace, params: TreeParameters, node: int) -> float:
     """Record the node's best split among the features drawn, and return its score."""
     shard, best = 0, NO_SCORE
     span, features = row_span(work, params, node, shard), work.features
-    if not params.has_labels and has_one_target(work, params, span[0], span[1]):
+    if not params.has_labels and _has_one_target(work, params, span[0], span[1]):
         return best
     first, totals = 0, pointer(work.totals, node * (params.width + 1))
     while best == NO_SCORE and first < params.n_features:  # Draw more only if none can split.
@@ -101,3 +98,18 @@ def _find_split(work: Workspace, params: TreeParameters, node: int) -> float:
         first += n_tried
     put_back_features(work, first)
     return best
+
+
+@inline
+def _has_one_target(work: Workspace, params: TreeParameters, start: int, stop: int) -> bool:
+    """Return whether G / H is the same in all rows, up to rounding."""
+    width, bits = params.width, params.count_bits
+    first = pointer(work.pairs, (width + 1) * work.rows[start])
+    for channel in range(width):
+        g_first, h_first = float(first[channel]), float(first[width] >> bits)
+        for position in range(start + 1, stop):
+            row = pointer(work.pairs, (width + 1) * work.rows[position])
+            g, h = float(row[channel]), float(row[width] >> bits)
+            if abs(g * h_first - g_first * h) > abs(g) + abs(g_first) + h + h_first:
+                return False
+    return True

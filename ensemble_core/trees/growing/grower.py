@@ -18,9 +18,7 @@ from ensemble_core.trees.growing.by_level import (
     pending_sums,
 )
 from ensemble_core.trees.growing.by_node import grow_by_node
-from ensemble_core.trees.growing.interactions import encode_sets
-from ensemble_core.trees.growing.nodes import export_tree
-from ensemble_core.trees.growing.rows import (
+from ensemble_core.trees.growing.fixed_point import (
     FixedPointUnits,
     Magnitudes,
     full_units,
@@ -28,6 +26,8 @@ from ensemble_core.trees.growing.rows import (
     merge_magnitudes,
     packed_units,
 )
+from ensemble_core.trees.growing.interactions import encode_sets
+from ensemble_core.trees.growing.nodes import export_tree
 from ensemble_core.trees.growing.vector_leaves import (
     Mixture,
     OutputSizes,

@@ -21,19 +21,14 @@ from ensemble_core.runtime.intrinsics import (
 )
 from ensemble_core.runtime.jit import inline, subroutine
 from ensemble_core.runtime.numerics import count_less
-from ensemble_core.trees.growing.rows import (
-    add_halves,
-    add_vector,
-    row_span,
-    sparse_bin,
-    uses_binary_search,
-    words_per_row,
-)
+from ensemble_core.trees.growing.fixed_point import add_halves, add_vector, words_per_row
+from ensemble_core.trees.growing.partition import sparse_bin, uses_binary_search
 from ensemble_core.trees.growing.workspace import (
     LOOKAHEAD,
     PACKED_TILE_ROWS,
     TreeParameters,
     Workspace,
+    row_span,
 )
 
 Range = tuple[int, int]  # A start and a stop.

@@ -13,7 +13,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import pointer, pointers
 from ensemble_core.runtime.jit import inline, kernel, subroutine
 from ensemble_core.trees.growing.interactions import extend_branch, start_branch
-from ensemble_core.trees.growing.splits import NO_SCORE, is_enough, node_score, node_value
+from ensemble_core.trees.growing.scores import NO_SCORE, is_enough, node_score, node_value
 from ensemble_core.trees.growing.workspace import (
     N_LEVELS,
     N_NODES,

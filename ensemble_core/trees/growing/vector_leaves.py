@@ -23,7 +23,7 @@ from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.intrinsics import bits_of, float_of, int64, pointer
 from ensemble_core.runtime.jit import inline, kernel
 from ensemble_core.runtime.threads import parallel_map
-from ensemble_core.trees.growing.rows import (
+from ensemble_core.trees.growing.fixed_point import (
     HALF_BITS,
     MAGNITUDE,
     TINY,

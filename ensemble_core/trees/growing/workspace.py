@@ -26,7 +26,11 @@ import numpy as np
 from ensemble_core.data.binning import DENSE, Bins
 from ensemble_core.runtime.arrays import Array, aligned_empty
 from ensemble_core.runtime.errors import InputError
-from ensemble_core.runtime.intrinsics import N_LANES, float_of
+from ensemble_core.runtime.intrinsics import (
+    N_LANES,
+    float_of,
+    pointer,
+)
 from ensemble_core.runtime.jit import inline
 from ensemble_core.runtime.threads import n_threads
 
@@ -120,7 +124,7 @@ class Workspace(NamedTuple):
     feature_sets: Array  # (n_features, branch_words): a bit for each interaction set that has it.
     # Per row.
     pairs: Array  # (n_rows, 2): G, or the class if there are more than two; H. Or a whole cell.
-    words: Array  # G and H packed into one word; see `rows`.
+    words: Array  # G and H packed into one word; see `fixed_point`.
     rows: Array  # Row numbers by shard and then by node; nodes of odd depth use a second half.
     leaves: Array
     dense_column: Array  # One column of a sparse table, for the rows being partitioned.
@@ -381,3 +385,17 @@ def allocate_workspace(
         lanes=aligned_empty(n_shards * N_LANES, np.uint8),
         is_left=np.zeros(n_shards * plan.scratch_bins, np.uint8),
     )
+
+
+@inline
+def row_span(work: Workspace, params: TreeParameters, node: int, part: int) -> Array:
+    """Return the start and stop of a node's rows in one part of `work.rows`.
+
+    Shard s has two parts: 2s has its rows of positive weight, and 2s + 1 those of weight 0.
+    """
+    return pointer(work.spans, 2 * (node * 2 * params.n_shards + part))
+
+
+@inline
+def shard_rows(params: TreeParameters, shard: int) -> tuple[int, int]:
+    return shard * params.n_rows // params.n_shards, (shard + 1) * params.n_rows // params.n_shards

@@ -20,7 +20,7 @@ from ensemble_core.trees.predicting.vectorised import (
     VectorisedPredictor,
     vectorise_trees,
 )
-from ensemble_core.trees.tree import Tree
+from ensemble_core.trees.tree import Tree, n_columns_needed
 
 MIN_VECTORISED_ROWS = 64
 MIN_VECTORISED_TREES = 4
@@ -69,9 +69,7 @@ class TreeSum:
         order = sorted(range(len(trees)), key=columns.__getitem__)
         self._trees, self._columns = [trees[i] for i in order], [columns[i] for i in order]
         self._base = np.full((1, width), base, np.float64)
-        # Read as unsigned, a negative feature is too large for any table, and is refused.
-        highest = (int(tree.feature.view(np.uint32).max()) for tree in trees)
-        self._n_features = max(highest, default=-1) + 1
+        self._n_features = n_columns_needed(trees)
         self._masks: LeafMaskPredictor | None = None
         self._n_single_rows = 0
 

@@ -26,7 +26,7 @@ from ensemble_core.trees.predicting.traversal import (
     walk,
 )
 from ensemble_core.trees.predicting.vectorised import VectorisedPredictor, vectorise_trees
-from ensemble_core.trees.tree import LEAF, Tree
+from ensemble_core.trees.tree import LEAF, Tree, child_indices
 
 TOP_LEVELS = 6  # Two levels of forks. A third would cost more than it saves.
 FIRST_STEPS = 6
@@ -66,7 +66,7 @@ def _top_of(tree: Tree) -> Tree:
     flags = tree.flags[nodes]
     flags[len(nodes) - len(levels[-1]) :] = LEAF
     is_leaf = flags & LEAF > 0
-    child = np.where(is_leaf, is_leaf.cumsum() - 1, 2 * (~is_leaf).cumsum() - 1).astype(np.int32)
+    child = child_indices(is_leaf)
     tests, sets = (tree.feature[nodes], tree.threshold[nodes]), (tree.set_starts, tree.set_levels)
     return Tree(*tests, child, flags, *sets, nodes[is_leaf].astype(np.float64))
 

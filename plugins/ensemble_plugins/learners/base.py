@@ -115,14 +115,9 @@ def mean_and_scale(y: Array, weight: Array | None) -> tuple[float, float]:
     return mean, float(largest * max(np.sqrt(variance), 1e-6))
 
 
-def weights_of(data: Dataset) -> Array:
-    """Return the weight of each row, which is 1 if no weights were given."""
-    return np.ones(data.n_rows) if data.weight is None else data.weight
-
-
 def relative_weights(data: Dataset) -> Array:
     """Return the weight of each row, scaled to a mean of 1."""
-    weight = weights_of(data)
+    weight = data.counts
     return np.asarray(weight / weight.mean())
 
 

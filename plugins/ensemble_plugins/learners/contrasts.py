@@ -12,13 +12,13 @@ from ensemble_core.kit import (
     Seed,
     Tensor,
 )
-from ensemble_plugins.learners.base import weights_of
 from ensemble_plugins.learners.derived_columns import (
     DERIVED_COLUMNS_ATTRIBUTES,
     DerivedColumnsLearner,
 )
 from ensemble_plugins.learners.matrices import map_blocks
-from ensemble_plugins.learners.preprocessing import Encoder, sample_size
+from ensemble_plugins.learners.preprocessing.encoder import Encoder
+from ensemble_plugins.learners.preprocessing.rows import sample_size
 
 MIN_DISTINCT = 10  # A column with fewer distinct values is probably a code, and is skipped.
 MIN_SKEW = 1.0  # A positive column that is more skewed is replaced by its logarithm.
@@ -74,7 +74,7 @@ class _Contrasts(DerivedColumnsLearner):
     def learn_columns(self, data: Dataset, is_free: Array, rng: np.random.Generator) -> Array:
         self.encoder_ = encoder = Encoder.of(data.table)
         sample = slice(None, None, 1 + data.n_rows // sample_size(data.table))
-        matrix, weight = data.table.matrix[sample], weights_of(data)[sample]
+        matrix, weight = data.table.matrix[sample], data.counts[sample]
         scaled = encoder.scaled(matrix)
         n_distinct = (np.diff(np.sort(scaled, axis=0), axis=0) > 0).sum(axis=0) + 1
         candidates = np.flatnonzero((n_distinct >= MIN_DISTINCT) & is_free[encoder.numeric])

@@ -20,10 +20,10 @@ from ensemble_plugins.learners.base import (
     fit_slope,
     relative_weights,
     targets_of,
-    weights_of,
 )
 from ensemble_plugins.learners.matrices import Matrix, ReferencePoints
-from ensemble_plugins.learners.preprocessing import Standardiser, priority_sample
+from ensemble_plugins.learners.preprocessing.rows import priority_sample
+from ensemble_plugins.learners.preprocessing.standardiser import Standardiser
 
 optimize = deferred("scipy.optimize")
 
@@ -106,7 +106,7 @@ class _GaussianProcess(MatrixLearner):
         """Fit the process. Return the rows used, and the Cholesky factor of their covariance."""
         self.standardiser_, data = Standardiser.from_data(data, may_be_sparse=False)
         data = priority_sample(data, self.max_samples)
-        self.mean_ = np.average(targets_of(data), axis=0, weights=weights_of(data))
+        self.mean_ = np.average(targets_of(data), axis=0, weights=data.counts)
         with one_blas_thread():
             sample = self._arrays(priority_sample(data, self.tuning_samples))
             self.scales_, self.noise_ = _tune(*sample, self.scale_spread)

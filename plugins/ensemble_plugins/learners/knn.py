@@ -19,9 +19,9 @@ from ensemble_core.kit import (
     smallest,
     take,
 )
-from ensemble_plugins.learners.base import MATRIX_LEARNER_ATTRIBUTES, MatrixLearner, weights_of
+from ensemble_plugins.learners.base import MATRIX_LEARNER_ATTRIBUTES, MatrixLearner
 from ensemble_plugins.learners.matrices import Matrix, ReferencePoints, hstack
-from ensemble_plugins.learners.preprocessing import Standardiser
+from ensemble_plugins.learners.preprocessing.standardiser import Standardiser
 
 neighbors = deferred("sklearn.neighbors")
 spatial = deferred("scipy.spatial")
@@ -76,7 +76,7 @@ class _KNN(MatrixLearner):
     def learn_matrix(self, data: Dataset) -> None:
         self.standardiser_, data = Standardiser.from_data(data)
         self.points_ = self.standardiser_.points_of(data)
-        self.targets_, self.row_weights_ = data.y, weights_of(data)
+        self.targets_, self.row_weights_ = data.y, data.counts
 
     def prepare_prediction(self) -> None:
         self.standardiser_.check_width(self.points_)

@@ -35,7 +35,7 @@ from ensemble_core.kit import (
 from ensemble_plugins.learners.base import LEARNER_ATTRIBUTES, make_rng
 from ensemble_plugins.learners.constraints import monotonic_directions
 from ensemble_plugins.learners.matrices import is_wide_and_sparse, matrix_of
-from ensemble_plugins.learners.preprocessing import level_codes
+from ensemble_plugins.learners.preprocessing.encoder import level_codes
 
 Library = Literal["xgboost", "lightgbm", "catboost"]
 _PREFIXES: dict[Library, str] = {"xgboost": "XGB", "lightgbm": "LGBM", "catboost": "CatBoost"}

@@ -21,7 +21,7 @@ from ensemble_core.kit import (
     probabilities,
     take,
 )
-from ensemble_plugins.learners.base import MATRIX_LEARNER_ATTRIBUTES, MatrixLearner, weights_of
+from ensemble_plugins.learners.base import MATRIX_LEARNER_ATTRIBUTES, MatrixLearner
 from ensemble_plugins.learners.matrices import (
     Matrix,
     dense,
@@ -33,7 +33,7 @@ from ensemble_plugins.learners.matrices import (
     slice_rows,
     squared,
 )
-from ensemble_plugins.learners.preprocessing import Encoder
+from ensemble_plugins.learners.preprocessing.encoder import Encoder
 
 optimize = deferred("scipy.optimize")
 
@@ -69,8 +69,8 @@ class _Linear(MatrixLearner):
         self.encoder_ = Encoder.of(data.table)
         design = data.table.prepared((_Design, n_outputs), lambda: _Design(data.table, n_outputs))
         # The objective is a weighted mean, so that `tol` does not depend on the number of rows.
-        total_weight = weights_of(data).sum()
-        weight, penalty = weights_of(data) / total_weight, l2 / total_weight + MIN_PENALTY
+        total_weight = data.counts.sum()
+        weight, penalty = data.counts / total_weight, l2 / total_weight + MIN_PENALTY
 
         def objective(coefficients: Array) -> tuple[float, Array]:
             def sums(scores: Array, rows: slice, block: Matrix) -> list[Any]:

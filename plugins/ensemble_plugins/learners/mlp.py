@@ -31,11 +31,14 @@ from ensemble_plugins.learners.base import (
     MatrixLearner,
     make_rng,
     targets_of,
-    weights_of,
 )
 from ensemble_plugins.learners.matrices import Matrix, dense, hstack, matrix_of
 from ensemble_plugins.learners.network import EMBEDDING_WIDTH, Network, Recipe, Trainer
-from ensemble_plugins.learners.preprocessing import MAX_ONE_HOT, Standardiser, category_vectors
+from ensemble_plugins.learners.preprocessing.standardiser import (
+    MAX_ONE_HOT,
+    Standardiser,
+    category_vectors,
+)
 
 Split = tuple[Array, Array]  # The training rows and the held-out rows.
 Width = Annotated[int, Field(ge=1, le=65_536)]
@@ -195,7 +198,7 @@ class _MLP(MatrixLearner):
         numbers, levels = self.standardiser_.in_blocks(self._numbers, matrix), self._levels(matrix)
         n_numeric = len(self.standardiser_.encoder.numeric)
         self.piecewise_linear_ = PiecewiseLinearEncoding.from_numbers(numbers[:, :n_numeric])
-        targets, weight = targets_of(data).astype(np.float32), weights_of(data)
+        targets, weight = targets_of(data).astype(np.float32), data.counts
         splits, needs_all_rows = self._splits(data, rng)
 
         n_inputs = numbers.shape[1] + len(self.piecewise_linear_.columns)

@@ -10,7 +10,6 @@ from ensemble_plugins.learners.base import (
     MATRIX_LEARNER_ATTRIBUTES,
     MIN_ROWS_PER_MEAN,
     MatrixLearner,
-    weights_of,
 )
 from ensemble_plugins.learners.matrices import (
     Matrix,
@@ -23,7 +22,8 @@ from ensemble_plugins.learners.matrices import (
     stored_values,
     with_values,
 )
-from ensemble_plugins.learners.preprocessing import Encoder, merge_duplicates
+from ensemble_plugins.learners.preprocessing.encoder import Encoder
+from ensemble_plugins.learners.preprocessing.rows import merge_duplicates
 
 SMALL_CLASS = 50  # A class with up to this many rows is checked for duplicates.
 GRID = 0.5  # The moments of a class with very few rows are rounded to this many scales.
@@ -69,7 +69,7 @@ class NaiveBayes(Classifier, MatrixLearner):
 
     def learn_matrix(self, data: Dataset) -> None:
         self.encoder_ = encoder = Encoder.of(data.table)
-        weight, matrix = weights_of(data), matrix_of(data.table)
+        weight, matrix = data.counts, matrix_of(data.table)
         totals = np.bincount(data.y, weight)
         self.log_priors_ = np.log(totals) - np.log(totals.sum())
         entries = weight, data.y, np.arange(data.n_rows + 1)

@@ -12,11 +12,10 @@ from ensemble_plugins.learners.base import (
     MIN_ROWS_PER_MEAN,
     MatrixLearner,
     relative_weights,
-    weights_of,
 )
 from ensemble_plugins.learners.knn import NeighbourSearch, sum_by_class
 from ensemble_plugins.learners.matrices import Matrix, dense, map_blocks, stored_values, with_values
-from ensemble_plugins.learners.preprocessing import Standardiser
+from ensemble_plugins.learners.preprocessing.standardiser import Standardiser
 
 optimize = deferred("scipy.optimize")
 
@@ -71,7 +70,7 @@ class NearestCentres(Classifier, MatrixLearner):
     def learn_matrix(self, data: Dataset) -> None:
         # Groups are dropped, so that copies of a row in five groups count as one row.
         self.standardiser_, data = Standardiser.from_data(replace(data, groups=None, timeline=None))
-        points, weight = self.standardiser_.points_of(data), weights_of(data)
+        points, weight = self.standardiser_.points_of(data), data.counts
         self.priors_ = np.bincount(data.y, weight) / weight.sum()
         clusters = np.full(data.n_rows, -1)
         for code in np.flatnonzero(np.bincount(data.y) >= MIN_ROWS_PER_MEAN):

@@ -21,7 +21,7 @@ from ensemble_core.kit import (
 )
 from ensemble_plugins.learners.base import MATRIX_LEARNER_ATTRIBUTES, MatrixLearner, make_rng
 from ensemble_plugins.learners.matrices import Matrix
-from ensemble_plugins.learners.preprocessing import merge_duplicates, priority_sample
+from ensemble_plugins.learners.preprocessing.rows import merge_duplicates, priority_sample
 
 MAX_CELLS = 2**20  # The size limit of `directions_`. A very wide table gets fewer directions.
 MIN_DIRECTIONS = 16

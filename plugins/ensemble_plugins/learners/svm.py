@@ -24,7 +24,6 @@ from ensemble_plugins.learners.base import (
     MATRIX_LEARNER_ATTRIBUTES,
     MatrixLearner,
     fit_slope,
-    weights_of,
 )
 from ensemble_plugins.learners.matrices import (
     Matrix,
@@ -34,7 +33,8 @@ from ensemble_plugins.learners.matrices import (
     row_blocks,
     squared_norms,
 )
-from ensemble_plugins.learners.preprocessing import Standardiser, priority_sample
+from ensemble_plugins.learners.preprocessing.rows import priority_sample
+from ensemble_plugins.learners.preprocessing.standardiser import Standardiser
 
 svm = deferred("sklearn.svm")
 
@@ -199,7 +199,7 @@ class SVMClassifier(Classifier, _SVM):
 
     def _train_pairs(self, data: Dataset, points: Matrix) -> None:
         solver = svm.SVC(random_state=0)
-        self._train(solver, points, data.y, weights_of(data))
+        self._train(solver, points, data.y, data.counts)
         self.class_ends_ = np.cumsum(solver.n_support_)
         if len(self.class_ends_) == 2:  # With two classes, scikit-learn reverses the signs.
             self.dual_coef_, self.intercepts_ = -self.dual_coef_, -self.intercepts_
@@ -277,7 +277,7 @@ class SVMRegressor(Regressor, _SVM):
         targets = data.y.astype(np.float32)
         solver = svm.SVR(epsilon=self.epsilon)
         solver.random_state = 0  # Or LIBSVM's seed would come from the global generator.
-        self._train(solver, points, targets, weights_of(data))
+        self._train(solver, points, targets, data.counts)
 
     def predict_matrix(self, matrix: Matrix) -> Array:
         kernel_matrix = self._kernel_matrix(self.standardiser_.points(matrix))

@@ -18,7 +18,7 @@ from ensemble_plugins.learners.derived_columns import (
     DERIVED_COLUMNS_ATTRIBUTES,
     DerivedColumnsLearner,
 )
-from ensemble_plugins.learners.preprocessing import level_codes
+from ensemble_plugins.learners.preprocessing.encoder import level_codes
 
 MAX_CLASSES = 10  # Only the commonest classes get a statistic.
 

@@ -23,7 +23,7 @@ from ensemble_plugins.learners.derived_columns import (
 )
 from ensemble_plugins.learners.matrices import Matrix
 from ensemble_plugins.learners.ngrams import N_BUCKETS, count_ngrams
-from ensemble_plugins.learners.text_scores import NgramModel, Problem
+from ensemble_plugins.learners.text_scores import LinearTargets, NgramModel
 
 BLOCK_ROWS = 20_000  # Texts are predicted so many at a time.
 
@@ -146,7 +146,7 @@ def _sizes(counts: Matrix) -> Array:
     return np.asarray(np.log1p(counts.sum(axis=1), dtype=np.float64))
 
 
-def _problem(data: Dataset, rng: np.random.Generator) -> Problem:
+def _problem(data: Dataset, rng: np.random.Generator) -> LinearTargets:
     y, weight = data.y.reshape(data.n_rows, -1), relative_weights(data)
     if data.classes is not None:
         y = y == np.arange(data.n_classes == 2, data.n_classes)
@@ -155,4 +155,4 @@ def _problem(data: Dataset, rng: np.random.Generator) -> Problem:
     else:
         means, scales = np.transpose([mean_and_scale(column, weight) for column in y.T])
         targets = (y - means) / scales
-    return Problem(targets, are_signs, weight, ValidationPlan(data).fold_of_rows(rng))
+    return LinearTargets(targets, are_signs, weight, ValidationPlan(data).fold_of_rows(rng))

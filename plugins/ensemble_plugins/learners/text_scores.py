@@ -18,7 +18,7 @@ ENOUGH_ROWS = 2_000  # The penalty is chosen on as many folds as hold out so man
 INTERCEPT = 0.5  # The value of the constant column.
 
 
-class Problem(NamedTuple):
+class LinearTargets(NamedTuple):
     """What the linear models learn.
 
     Attributes
@@ -58,7 +58,7 @@ class NgramModel:
 
     @classmethod
     def fit(
-        cls, counts: Any, frequencies: Array, problem: Problem, rng: np.random.Generator
+        cls, counts: Any, frequencies: Array, problem: LinearTargets, rng: np.random.Generator
     ) -> tuple[Self, Array]:
         """Return the mean of the folds' models, and each row's scores from the fold that lacks it.
 
@@ -98,7 +98,9 @@ class NgramModel:
         return np.asarray(self.features(counts) @ self.coefficients, np.float64)
 
 
-def _cross_fit(features: Any, problem: Problem, mean: Array, rng: np.random.Generator) -> Array:
+def _cross_fit(
+    features: Any, problem: LinearTargets, mean: Array, rng: np.random.Generator
+) -> Array:
     """Fill in the `mean` of the folds' coefficients, and return the held-out scores."""
     folds = [np.flatnonzero(problem.folds == fold) for fold in np.unique(problem.folds)]
     scores = np.zeros(problem.targets.shape)
@@ -135,7 +137,7 @@ class _Solver:
     """Ridge regression or, for signs, a support vector machine with the squared hinge loss."""
 
     def __init__(
-        self, features: Any, problem: Problem, held: Array, rng: np.random.Generator
+        self, features: Any, problem: LinearTargets, held: Array, rng: np.random.Generator
     ) -> None:
         self._features, self._problem, self._rng = features, problem, rng
         self._held = features[held]
@@ -169,7 +171,7 @@ class _Solver:
         return np.asarray(self._held @ self.coefficients)
 
 
-def _freedom(features: Any, problem: Problem, weight: Array) -> Array:
+def _freedom(features: Any, problem: LinearTargets, weight: Array) -> Array:
     """Return the inverse of each coefficient's penalty, up to a factor.
 
     For classes, it grows with naive Bayes's log ratio, as in Wang and Manning (2012).

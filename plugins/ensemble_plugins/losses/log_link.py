@@ -111,6 +111,7 @@ class Poisson(_LogLink):
     """
 
     name, power = "poisson", 1.0
+    foreign_aliases = ("count:poisson",)
     reported_metric = "poisson_deviance"
 
 
@@ -127,6 +128,7 @@ class Gamma(_LogLink):
     """
 
     name, power = "gamma", 2.0
+    foreign_aliases = ("reg:gamma",)
     reported_metric = "gamma_deviance"
     hints = NOISY_AMOUNTS
 
@@ -156,6 +158,7 @@ class Tweedie(_LogLink):
     """
 
     name = "tweedie"
+    foreign_aliases = ("reg:tweedie",)
     hints = NOISY_AMOUNTS
     foreign_names = {"tweedie_variance_power": "power", "variance_power": "power"}
 

@@ -32,6 +32,15 @@ class LogLoss(Loss):
     """
 
     tasks = ("classification",)
+    foreign_aliases = (
+        "binary",
+        "binary:logistic",
+        "logloss",
+        "multiclass",
+        "softmax",
+        "multi:softprob",
+        "multi:softmax",
+    )
     multiclass = True
     is_curved = True
     metric = "neg_log_loss"

@@ -86,6 +86,7 @@ class Hinge(Loss):
     """
 
     calibration = "always"
+    foreign_aliases = ("binary:hinge",)
     tasks = ("classification",)
     is_curved = False
 

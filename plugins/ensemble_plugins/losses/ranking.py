@@ -58,6 +58,7 @@ class LambdaRank(Loss):
     """
 
     tasks = ("ranking",)
+    foreign_aliases = ("rank:ndcg",)
     scope = "group"
     is_curved = True
     hints = TREE_HINTS
@@ -112,6 +113,7 @@ class Pairwise(Loss):
     """
 
     tasks = ("ranking",)
+    foreign_aliases = ("rank:pairwise", "pairlogit")
     scope = "group"
     is_curved = True
     hints = TREE_HINTS

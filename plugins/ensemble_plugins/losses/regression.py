@@ -27,6 +27,7 @@ class SquaredError(Loss):
     """
 
     tasks = ("regression",)
+    foreign_aliases = ("regression", "mse", "rmse", "squared_error", "reg:squarederror")
     is_curved = True
     metric = "neg_mean_squared_error"
 
@@ -71,6 +72,7 @@ class Normal(Loss):
     """
 
     tasks = ("regression",)
+    foreign_aliases = ("rmsewithuncertainty",)
     n_scores = 2
     is_curved = True
     has_exact_gradient = has_exact_hessian = False

@@ -121,6 +121,8 @@ class Quantile(_RobustLoss):
     array([0.9, 0.1])
     """
 
+    foreign_aliases: tuple[str, ...] = ("reg:quantileerror",)
+
     calibration: Any = "auto"
     foreign_names = {"alpha": "quantile", "quantile_alpha": "quantile"}
 
@@ -218,6 +220,7 @@ class AbsoluteError(Quantile):
     """
 
     quantile = 0.5
+    foreign_aliases = ("regression_l1", "mae", "absolute_error", "reg:absoluteerror")
     reported_metric = None
     calibration = "never"
 
@@ -284,6 +287,7 @@ class Huber(_ThresholdLoss):
     """
 
     auto_delta = 1.345 / 3  # The classic 1.345 is for residuals, which vary less than targets.
+    foreign_aliases = ("reg:pseudohubererror",)
 
     def value(self, y: Array, score: Array) -> Array:
         size = np.abs(y - score)

@@ -48,6 +48,7 @@ class Cox(Loss):
     """
 
     tasks = ("survival",)
+    foreign_aliases = ("survival:cox",)
     scope = "table"
     is_curved = True
     has_exact_hessian = False  # It is that of a fixed baseline, which is a little larger.
@@ -219,6 +220,7 @@ class AcceleratedFailureTime(Loss):
     """
 
     tasks = ("survival",)
+    foreign_aliases = ("survival:aft",)
     is_curved = True
     calibration = "auto"
     hints = TREE_HINTS

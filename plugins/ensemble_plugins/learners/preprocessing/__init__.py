@@ -1,0 +1,1 @@
+"""The preprocessing that the built-in learners share."""
