@@ -287,7 +287,7 @@ def fingerprint(data: Dataset) -> str:
     table, digest, n_rows = data.table, hashlib.sha256(), min(data.n_rows, 100)
     step = 1 if table.is_sparse else n_rows  # A wide table must not be made dense all at once.
     for start in range(0, n_rows, step):
-        rows = table.schema.encode(take_rows(table.source, slice(start, start + step)))
+        rows = table.take(slice(start, start + step)).matrix
         digest.update(np.nan_to_num(rows.astype(np.float64)).tobytes())
     digest.update(np.nan_to_num(data.y.astype(np.float64)).tobytes())
     return digest.hexdigest()[:16]

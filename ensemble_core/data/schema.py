@@ -111,11 +111,11 @@ class Schema:
         if all(isinstance(name, str) for name in names):
             refuse_repeats(frame)
 
-        # Columns of floats and booleans need no inspection.
+        may_be_known = like is not None or bool(attached_formats(frame))
         columns = {
-            position: Cells(frame.iloc[:, position])
-            for position, dtype in enumerate(frame.dtypes)
-            if dtype.kind not in "bf"
+            position: Cells(column)
+            for position, (_, column) in enumerate(frame.items())
+            if not (column.dtype.kind in "bf" or (_are_short_integers(column) and not may_be_known))
         }
         known = _known_formats(frame, columns, like)
         evidence = {i: Evidence.of(cells) for i, cells in columns.items() if i not in known}
@@ -366,6 +366,12 @@ class Schema:
     def columns(self, X: Any) -> list[Array]:
         """Encode a DataFrame like `encode`, but as separate columns that keep their dtypes."""
         return encode_columns(self, X)
+
+
+def _are_short_integers(column: Any) -> bool:
+    """Return whether a column holds integers that floats can hold, which need no inspection."""
+    is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu"
+    return is_plain and not has_long_integers(column.to_numpy())
 
 
 def _known_formats(

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Prepared = TypeVar("Prepared")
 SPARSE_BLOCK_CELLS = 1 << 22  # How much of a sparse matrix is made dense at a time.
 MAX_DENSE_BYTES = 8 << 30
+SMALL_FRAME_CELLS = 1 << 19  # Up to here, one copy is quicker than going back to pandas for parts.
 
 MIN_DRIFT_ROWS = 10  # Fewer rows may look unusual by chance.
 MAX_DRIFT_P_VALUE = 1e-4
@@ -173,8 +174,11 @@ class Table:
 
     @property
     def _is_unencoded(self) -> bool:
-        """Whether the source is a DataFrame that has not yet been copied into `matrix`."""
-        return "matrix" not in self._prepared and isinstance(self._source, pd.DataFrame)
+        """Whether the source is a large DataFrame that has not yet been copied into `matrix`."""
+        is_large = self.n_rows * self.schema.n_columns > SMALL_FRAME_CELLS
+        return (
+            is_large and "matrix" not in self._prepared and isinstance(self._source, pd.DataFrame)
+        )
 
     def _encode(self) -> Array:
         size = self.n_rows * self.schema.n_columns
