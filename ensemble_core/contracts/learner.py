@@ -127,6 +127,10 @@ class Learner(Part):
             warn_of_lost_columns(table)
         return table
 
+    def _outputs_for(self, X: Any) -> Array:
+        """Return what `predict_prepared` gives for a user's input."""
+        return predict_table(self, self.conform(X))
+
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
@@ -173,7 +177,7 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
     @accepts_dask(lambda model: np.empty((0, len(model.classes_))))
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each of `classes_`, shape (n_rows, n_classes)."""
-        return predict_table(self, self.conform(X))
+        return self._outputs_for(X)
 
     @accepts_dask(lambda model: model.labels_from(np.empty((0, len(model.classes_)))))
     def predict(self, X: Any) -> Array:
@@ -228,7 +232,7 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
     @accepts_dask(lambda model: np.empty((0, *model.output_shape)))
     def predict(self, X: Any) -> Array:
         """Return the prediction for each row: shape (n_rows,), or a column for each output."""
-        return predict_table(self, self.conform(X))
+        return self._outputs_for(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R², on some rows.

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 
 from ensemble_core.data.backends import IN_MEMORY, Backend
@@ -23,7 +24,7 @@ from ensemble_core.data.bin_edges import (
     find_edges,
     unseen_rows,
 )
-from ensemble_core.runtime.arrays import Array, aligned_empty, order_by_column, read_only
+from ensemble_core.runtime.arrays import Array, aligned_empty, order_by_column
 from ensemble_core.runtime.intrinsics import count_below, int64, pointer
 from ensemble_core.runtime.jit import kernel
 from ensemble_core.runtime.numerics import count_less
@@ -132,22 +133,35 @@ class BinMapper:
         self._layout = np.array(layout, np.int64).reshape(-1, 3)
 
     def transform_into(self, matrix: Array, by_column: Array, offset: int = 0) -> None:
-        """Write the matrix's bins to `by_column[:, offset : offset + n_rows]`."""
+        """Write the matrix's bins to `by_column[:, offset : offset + n_rows]`.
+
+        The matrix may be stored by row or by column.
+        """
+        (n_rows, n_columns), size = matrix.shape, matrix.itemsize
+        steps = matrix.strides[0] // size, matrix.strides[1] // size
+        extent = (n_rows - 1) * steps[0] + (n_columns - 1) * steps[1] + 1 if n_rows else 0
+        cells = as_strided(matrix, (extent,), (size,), writeable=False)
         ranks = np.empty(TILE_ROWS, np.int64)
-        _map_to_bins(read_only(matrix), self._layout, self._tables, ranks, by_column, offset)
+        _map_to_bins(cells, n_rows, steps, self._layout, self._tables, ranks, by_column, offset)
 
 
 @kernel
 def _map_to_bins(
-    matrix: Array, layout: Array, tables: Array, ranks: Array, by_column: Array, offset: int
+    cells: Array,
+    n_rows: int,
+    steps: tuple[int, int],
+    layout: Array,
+    tables: Array,
+    ranks: Array,
+    by_column: Array,
+    offset: int,
 ) -> None:
-    n_rows, stride = matrix.shape
-    rank = pointer(ranks, 0)
+    stride, rank = steps[0], pointer(ranks, 0)
     for tile in range(0, n_rows, TILE_ROWS):
         size = min(TILE_ROWS, n_rows - tile)
         for column in range(len(layout)):
             feature, depth, start = layout[column, 0], layout[column, 1], layout[column, 2]
-            values = pointer(matrix, tile * stride + feature)
+            values = pointer(cells, tile * stride + feature * steps[1])
             bins = pointer(by_column, column * by_column.shape[1] + offset + tile)
             if depth == 0:
                 for row in range(size):

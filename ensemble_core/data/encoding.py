@@ -33,7 +33,7 @@ def encode_rows(schema: "Schema", X: Any) -> Array:
     if X.dtype.kind not in "biuf" or not rules.arrays_hold_codes:
         return rules.apply_to_rows(_encode(schema, X))
     if isinstance(X, np.ndarray):
-        return rules.apply_to_rows(_as_float_rows(X.astype(rules.float_type(X.dtype), copy=False)))
+        return rules.apply_to_rows(as_float_rows(X.astype(rules.float_type(X.dtype), copy=False)))
     return rules.sparse_rows(X).dense()
 
 
@@ -59,24 +59,45 @@ def _encode(schema: "Schema", X: Any) -> Array:
         X = X.astype(_float_type([X.dtype]), copy=False).toarray()
     if not isinstance(X, pd.DataFrame):
         if schema.is_plain and X.dtype.kind in "biuf":
-            return _as_float_rows(X)
+            return as_float_rows(X)
         X = pd.DataFrame(X)
     n_rows, n_columns = X.shape
     if n_rows * n_columns <= _MAX_LOOPED_CELLS and not (schema.dates or schema.is_documents):
         if (matrix := _encode_cells(schema, X.to_numpy())) is not None:
             return matrix
-    elif schema.is_plain and len(dtypes := set(X.dtypes)) == 1:
-        dtype = dtypes.pop()
-        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-            return _as_float_rows(X.to_numpy())
+    elif _is_one_block(schema, X):
+        return as_float_rows(X.to_numpy())
     columns = encode_columns(schema, X)
-    numeric = [column.dtype for i, column in enumerate(columns) if i not in schema.lookups]
-    matrix = np.empty(X.shape, _float_type(numeric))
+    matrix = np.empty(X.shape, _common_type(schema, columns))
     step = max(_BLOCK_CELLS // n_columns, 2048)
     for start in range(0, n_rows, step):
         for position, column in enumerate(columns):
             matrix[start : start + step, position] = column[start : start + step]
     return matrix
+
+
+def encode_by_column(schema: "Schema", X: Any) -> Array:
+    """Encode a DataFrame like `Schema.encode`, in any layout. The result may be a view of X."""
+    if _is_one_block(schema, X):
+        values = X.to_numpy()
+        is_usable = values.flags.aligned and min(values.strides) == values.itemsize
+        return (
+            np.asarray(values, _float_type([values.dtype])) if is_usable else as_float_rows(values)
+        )
+    columns = encode_columns(schema, X)
+    return np.array(columns, _common_type(schema, columns)).T
+
+
+def _is_one_block(schema: "Schema", X: Any) -> bool:
+    """Return whether a DataFrame holds plain numbers of one type."""
+    dtype, *others = set(X.dtypes)
+    return schema.is_plain and not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _common_type(schema: "Schema", columns: list[Array]) -> Any:
+    return _float_type(
+        [column.dtype for i, column in enumerate(columns) if i not in schema.lookups]
+    )
 
 
 def encode_columns(schema: "Schema", X: Any) -> list[Array]:
@@ -100,7 +121,7 @@ def _encode_column(schema: "Schema", position: int, column: Any) -> Array:
 def _encode_cells(schema: "Schema", cells: Array) -> Array | None:
     """Encode a few rows of numbers and known categories; return None for anything else."""
     if cells.dtype != object:
-        return _as_float_rows(cells) if cells.dtype.kind in "biuf" and not schema.lookups else None
+        return as_float_rows(cells) if cells.dtype.kind in "biuf" and not schema.lookups else None
     rows = cells.tolist()
     try:
         for row in rows:
@@ -112,7 +133,7 @@ def _encode_cells(schema: "Schema", cells: Array) -> Array | None:
         matrix = np.array(rows)
     except (KeyError, TypeError, ValueError):
         return None
-    return _as_float_rows(matrix) if matrix.dtype.kind in "biuf" and matrix.ndim == 2 else None
+    return as_float_rows(matrix) if matrix.dtype.kind in "biuf" and matrix.ndim == 2 else None
 
 
 def _float_type(dtypes: list[Any]) -> Any:
@@ -120,7 +141,7 @@ def _float_type(dtypes: list[Any]) -> Any:
     return np.float32 if is_single else np.float64
 
 
-def _as_float_rows(X: Array) -> Array:
+def as_float_rows(X: Array) -> Array:
     dtype = np.float32 if X.dtype == np.float32 else np.float64
     if X.flags.c_contiguous or X.size <= _BLOCK_CELLS:
         return np.ascontiguousarray(X, dtype)

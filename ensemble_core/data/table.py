@@ -12,6 +12,7 @@ from scipy.special import rel_entr
 
 from ensemble_core.data.backends import IN_MEMORY, Backend
 from ensemble_core.data.columns.parsing import ALWAYS_MISSING
+from ensemble_core.data.encoding import as_float_rows, encode_by_column
 from ensemble_core.data.inputs import as_two_dimensional
 from ensemble_core.data.schema import Schema
 from ensemble_core.runtime.arrays import Array
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 Prepared = TypeVar("Prepared")
 SPARSE_BLOCK_CELLS = 1 << 22  # How much of a sparse matrix is made dense at a time.
 MAX_DENSE_BYTES = 8 << 30
-SMALL_FRAME_CELLS = 1 << 19  # Up to here, one copy is quicker than going back to pandas for parts.
+SMALL_FRAME_CELLS = 1 << 19
+MIN_ROWS_BY_COLUMN = 1_000
 
 MIN_DRIFT_ROWS = 10  # Fewer rows may look unusual by chance.
 MAX_DRIFT_P_VALUE = 1e-4
@@ -112,6 +114,13 @@ class Table:
         return self.source if is_plain else self.matrix
 
     @property
+    def numbers_as_stored(self) -> Any:
+        """Like `numbers`, but those of a DataFrame may stay stored by column, which is quicker."""
+        if not self._is_frame_only or self.n_rows < MIN_ROWS_BY_COLUMN or self.schema.rules:
+            return self.numbers
+        return self.prepared("by column", lambda: encode_by_column(self.schema, self._source))
+
+    @property
     def origin(self) -> tuple[Schema, Array]:
         """The columns that the user gave, and the positions of this table's among them."""
         return self.schema, np.arange(self.schema.n_columns)
@@ -173,14 +182,20 @@ class Table:
         return np.concatenate([function(self.take(slice(i, i + step))) for i in starts])
 
     @property
-    def _is_unencoded(self) -> bool:
-        """Whether the source is a large DataFrame that has not yet been copied into `matrix`."""
-        is_large = self.n_rows * self.schema.n_columns > SMALL_FRAME_CELLS
-        return (
-            is_large and "matrix" not in self._prepared and isinstance(self._source, pd.DataFrame)
-        )
+    def _is_frame_only(self) -> bool:
+        """Whether the source is a DataFrame that has not yet been copied into `matrix`."""
+        return "matrix" not in self._prepared and isinstance(self._source, pd.DataFrame)
+
+    @property
+    def _is_worth_parts(self) -> bool:
+        """Whether encoding only the part that is needed is quicker than making `matrix`."""
+        return self._is_frame_only and self.n_rows * self.schema.n_columns > SMALL_FRAME_CELLS
 
     def _encode(self) -> Array:
+        if (lock := self._locks.get("by column")) is not None:
+            with lock:
+                if "by column" in self._prepared:
+                    return as_float_rows(self._prepared.pop("by column"))
         size = self.n_rows * self.schema.n_columns
         if (
             self.is_sparse
@@ -200,7 +215,7 @@ class Table:
         n_levels = self.schema.n_levels
         if self.is_sparse and not n_levels.any():
             return bin_sparse(self.source, self._weight, max_bins)
-        if self._is_unencoded:
+        if self._is_worth_parts:
             return bin_columns(self.schema.columns(self._source), n_levels, self._weight, max_bins)
         return bin_table(self.matrix, n_levels, self._weight, max_bins)
 
@@ -241,7 +256,7 @@ class _Subset(Table):
 
     def _encode(self) -> Array:
         is_small_part = 4 * self.n_rows <= self._parent.n_rows
-        if self.is_sparse or (is_small_part and self._parent._is_unencoded):
+        if self.is_sparse or (is_small_part and self._parent._is_worth_parts):
             return super()._encode()
         matrix = self._parent.matrix
         return matrix[self._rows] if self._columns is None else matrix.take(self._columns, axis=1)
@@ -259,7 +274,7 @@ def warn_of_lost_columns(table: Table) -> None:
     if table.is_sparse or (usual := schema.missing_shares) is None:
         return
     try:
-        matrix = table.matrix
+        matrix = table.numbers_as_stored
     except InputError:  # Leave this error to a member that needs the column. A pipeline may not.
         return
     if schema.is_plain and not np.isnan(matrix[0]).any():

@@ -251,6 +251,14 @@ class Ensemble(Learner):
 
     # Predicting.
 
+    def _outputs_for(self, X: Any) -> Array:
+        # For one row, going by way of a `Table` would take as long as boosted trees do.
+        if type(X) is np.ndarray and X.shape[:1] == (1,) and (model := vars(self).get("model_")):
+            outputs: Array | None = model.predict_row(X) if self.schema_.is_encoded(X) else None
+            if outputs is not None:
+                return outputs
+        return super()._outputs_for(X)
+
     def predict_prepared(self, table: Table) -> Array:
         model = self.model_
         # Setting a limit would be a tenth of the time for one row through boosted trees.

@@ -73,6 +73,9 @@ class FittedModel(Protocol):
     def predict(self, table: Table) -> Array:
         """Return probabilities (n_rows, n_classes), or predictions (n_rows,)."""
 
+    def predict_row(self, row: Array) -> Array | None:
+        """Like `predict`, for one row of `Table.matrix`; None if the model needs a table."""
+
     def export(self, table: GraphTable) -> Array:
         """Return what `predict` gives, as a `Tensor`."""
 
@@ -247,6 +250,9 @@ class CombinedModel:
             return combined.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
         return combined
 
+    def predict_row(self, row: Array) -> None:
+        return None
+
     def predict(self, table: Table) -> Array:
         combiner = self.combiner.combiner
         if combiner.is_sum and isinstance(combiner, WeightedSum):
@@ -294,7 +300,9 @@ class CombinedModel:
     def _weighted_sum(self, table: Table) -> Array:
         score_trees, others = self._tree_sum
         shape = self._shape(table)
-        total = score_trees(table.numbers).reshape(shape) if score_trees else np.zeros(shape)
+        total = (
+            score_trees(table.numbers_as_stored).reshape(shape) if score_trees else np.zeros(shape)
+        )
         batch_size = n_threads() if others else 1
         for start in range(0, len(others), batch_size):
             members = others[start : start + batch_size]
@@ -335,8 +343,8 @@ class CombinedModel:
             columns = self.columns[member]
             schema = self.schema if columns is None else self.schema.select(columns)
             if tree := member_tree(self.estimators[member], schema, self.combiner.classes):
-                values = from_prepared(tree.values, self.combiner.kind)
-                trees[member] = tree.on_columns(columns).with_values(values)
+                as_needed = partial(from_prepared, kind=self.combiner.kind)
+                trees[member] = tree.on_columns(columns).map_values(as_needed)
         return trees
 
     @cached_property
@@ -351,10 +359,12 @@ class CombinedModel:
         counting = [member for member, weight in enumerate(weights) if weight.any()]
         trees, scaled = self._trees(counting), []
         for member, tree in trees.items():
-            is_label = self.combiner.kind == "label"
-            values = one_hot(tree.values, self._n_classes) if is_label else tree.values
+            if self.combiner.kind == "label":
+                tree = tree.map_values(partial(one_hot, n_classes=self._n_classes))
             is_plain = (weights[member] == 1).all()
-            scaled.append(tree.with_values(values if is_plain else values * weights[member]))
+            scaled.append(
+                tree if is_plain else tree.map_values(partial(np.multiply, weights[member]))
+            )
         return scaled, [member for member in counting if member not in trees]
 
     @cached_property

@@ -41,7 +41,7 @@ def packed(values: list[Any], by_attribute: bool = False) -> Column:
     if kind is np.ndarray and all(_is_like(array, first) for array in values):
         shapes = np.array([array.shape for array in values], np.int64)
         return "arrays", (np.concatenate([array.ravel() for array in values]), shapes)
-    is_plain = by_attribute or kind is Tree or _is_plain_learner(kind)
+    is_plain = by_attribute or issubclass(kind, Tree) or _is_plain_learner(kind)
     if not is_plain or any(vars(value).keys() != vars(first).keys() for value in values):
         return "list", values
     return "objects", (

@@ -105,7 +105,7 @@ def _members(model: Any) -> list[Summary]:
         alike = _alike(members, f"{len(members):,} x ")
         if not hasattr(members[0], "as_tree"):
             return [alike]
-        leaves = np.mean([len(member.as_tree().values) for member in members])
+        leaves = np.mean([member.as_tree().n_leaves for member in members])
         return [Summary(alike.title, [f"{leaves:,.0f} leaves on average"])]
     weights = np.reshape(model.estimator_weights_, (len(members), -1)).mean(axis=1)
     notes = [f" (weight {w:.3g})" if np.ptp(weights) else "" for w in weights]

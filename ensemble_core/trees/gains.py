@@ -9,7 +9,7 @@ from ensemble_core.trees.tree import LEAF, Tree
 
 def column_gains(tree: Tree, n_columns: int) -> Array:
     """Return how much of the variance of a tree's output is due to the splits on each column."""
-    n_leaves = len(tree.values)
+    n_leaves = tree.n_leaves
     shares = np.full(n_leaves, 1 / n_leaves) if tree.leaf_shares is None else tree.leaf_shares
     values, is_leaf = tree.values.reshape(n_leaves, -1), tree.flags & LEAF > 0
     sums = np.zeros((len(is_leaf), 1 + values.shape[1]))

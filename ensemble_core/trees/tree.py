@@ -1,12 +1,12 @@
 """A fitted tree, as plain arrays."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, cast
 
 import numpy as np
 
-from ensemble_core.runtime.arrays import Array
+from ensemble_core.runtime.arrays import Array, read_only
 from ensemble_core.runtime.errors import InputError
 from ensemble_core.runtime.storable import storable
 
@@ -67,9 +67,45 @@ class Tree:
     values: Array
     leaf_shares: Array | None = None
 
-    def with_values(self, values: Array) -> Self:
+    @property
+    def n_leaves(self) -> int:
+        return len(self.values)
+
+    @property
+    def width(self) -> int:
+        """The number of outputs of a leaf."""
+        return int(self.values[0].size)
+
+    def with_values(self, values: Array) -> "Tree":
         """Return the same splits with other leaf values."""
-        return replace(self, values=values)
+        return Tree(*self._splits, values, self.leaf_shares)
+
+    def map_values(self, function: Callable[[Array], Array]) -> "Tree":
+        """Like `with_values`, given a function of `values` that treats each leaf by itself."""
+        return self.with_values(function(self.values))
+
+    def stored_values(self) -> tuple[Array, Array]:
+        """Return the values as they are kept, and the position in them of each leaf's."""
+        return self.values, np.arange(len(self.values))
+
+    def with_shared_leaves(self) -> "Tree":
+        """Return a tree of class shares in which the pure leaves of a class share their values."""
+        labels, leaves = self.values.argmax(axis=1), np.arange(self.n_leaves)
+        keys = np.where(self.values[leaves, labels] == 1, labels, self.width + leaves)
+        _, first, rows = np.unique(keys, return_index=True, return_inverse=True)
+        shared = self.values[first], rows.astype(np.int32)
+        return SharedLeafTree(*self._splits, self.leaf_shares, *shared)
+
+    @property
+    def _splits(self) -> tuple[Array, Array, Array, Array, Array, Array]:
+        return (
+            self.feature,
+            self.threshold,
+            self.child,
+            self.flags,
+            self.set_starts,
+            self.set_levels,
+        )
 
     def on_columns(self, columns: Array | None) -> Self:
         """Convert a tree grown on `table.select(columns)` into a tree over the whole table."""
@@ -133,6 +169,53 @@ class Tree:
             and ((sets >= 0) & (sets < len(starts) - 1)).all()
             and ((self.set_levels >= 0) & (self.set_levels < 2**16)).all()
         )
+
+
+def _values_by_leaf(tree: "SharedLeafTree") -> Array:
+    return read_only(tree.distinct[tree.rows])
+
+
+@storable(name="shared_leaf_tree")
+@dataclass(eq=False)
+class SharedLeafTree(Tree):
+    """A tree that keeps equal leaves once. With many classes, they would be nearly all its size.
+
+    Attributes
+    ----------
+    distinct, rows : ndarray
+        The different values, and the position in them of each leaf's. `values` is made from
+        these whenever it is read.
+    """
+
+    # A default is a class attribute, so this makes the field a property.
+    values: Array = field(init=False, repr=False, default=cast(Any, property(_values_by_leaf)))
+    distinct: Array = field(default_factory=lambda: np.empty((0, 0)))
+    rows: Array = field(default_factory=lambda: np.empty(0, np.int32))
+
+    @property
+    def n_leaves(self) -> int:
+        return len(self.rows)
+
+    @property
+    def width(self) -> int:
+        return int(self.distinct[0].size)
+
+    def map_values(self, function: Callable[[Array], Array]) -> Tree:
+        return replace(self, distinct=function(self.distinct))
+
+    def stored_values(self) -> tuple[Array, Array]:
+        return self.distinct, self.rows
+
+    def check(self) -> None:
+        distinct, rows = self.distinct, self.rows
+        if not (
+            isinstance(distinct, np.ndarray)
+            and isinstance(rows, np.ndarray)
+            and [distinct.dtype, distinct.ndim, rows.dtype, rows.ndim] == ["f8", 2, "i4", 1]
+            and ((rows >= 0) & (rows < len(distinct))).all()
+        ):
+            raise InputError("The arrays of a tree are inconsistent.")
+        self.with_values(np.zeros(len(rows))).check()
 
 
 def child_indices(is_leaf: Array) -> Array:

@@ -96,6 +96,9 @@ class FittedBoosting:
             return self.boosted.link(self.boosted.scores(table))
         return self.combined.predict(table)
 
+    def predict_row(self, row: Array) -> Array | None:
+        return self.boosted.outputs_of_row(row) if self.combined is None else None
+
     def export(self, table: GraphTable) -> Array:
         if self.combined is None:
             return self.boosted.link(self.boosted.export_scores(table))

@@ -191,7 +191,7 @@ class BoostedModel:
         tree_sum, others = self._fused
         if tree_sum is None:
             return self.add(self.starts(table), table, others)
-        scores = tree_sum(table.numbers)
+        scores = tree_sum(table.numbers_as_stored)
         if self.offsets is not None:
             scores += self.schemes[0].offset_scores(self.offsets.values(table))
         return self.add(scores, table, others) if others else scores
@@ -199,10 +199,9 @@ class BoostedModel:
     def outputs_of_row(self, row: Array) -> Array | None:
         """Return the outputs for a matrix of one row; None unless trees alone decide them."""
         tree_sum, others = self._fused
-        if tree_sum is None or others or self.offsets is not None or self.calibration is not None:
+        if tree_sum is None or others or self.offsets is not None:
             return None
-        scores = tree_sum.of_row(row)
-        return self.schemes[0].link(scores[0] if scores.size == 1 else scores)
+        return self.link(tree_sum.of_row(row))
 
     def export_scores(self, table: GraphTable) -> Array:
         """Return what `scores` gives, as a `Tensor`."""

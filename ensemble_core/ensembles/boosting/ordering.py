@@ -21,7 +21,7 @@ class _BoostedOrder(Boosting):
     @accepts_dask(lambda model: np.empty(0))
     def predict(self, X: Any) -> Array:
         """Return a score for each row, shape (n_rows,). A higher one comes first."""
-        return predict_table(self, self.conform(X))
+        return self._outputs_for(X)
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield the predictions after each round."""

@@ -63,6 +63,9 @@ class CascadeModel:
     combiner = None
     __getstate__ = without_caches
 
+    def predict_row(self, row: Array) -> None:
+        return None
+
     def predict(self, table: Table) -> Array:
         return self._link(self.decision(table))
 

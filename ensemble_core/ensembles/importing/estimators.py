@@ -90,16 +90,6 @@ class Imported(Ensemble):
         model = self._fitted()
         return len(model.boosted.rounds() if self._is_boosted() else model.estimators)
 
-    def _predict_row(self, X: Any) -> Array | None:
-        """Return the outputs of boosted trees if X is one row of floats that needs no encoding.
-
-        Going by way of a `Table` would take as long as the trees do.
-        """
-        model = self.__dict__.get("model_")
-        if type(model) is not FittedBoosting or not model.schema.is_encoded(X) or len(X) > 1:
-            return None
-        return model.boosted.outputs_of_row(X)
-
     def _is_boosted(self) -> bool:
         return isinstance(self.model_, FittedBoosting)
 
@@ -107,11 +97,6 @@ class Imported(Ensemble):
 @storable(name="imported_classifier")
 class ImportedClassifier(Imported, Classifier):
     """An imported model of classes or labels. `from_model` makes it."""
-
-    def predict_proba(self, X: Any) -> Array:
-        """Return the probability of each of `classes_`, shape (n_rows, n_classes)."""
-        proba = self._predict_row(X)
-        return super().predict_proba(X) if proba is None else proba
 
     @available_if(Imported._is_boosted)  # type: ignore[untyped-decorator]
     @accepts_dask(lambda model: np.empty(0 if (n := model.model_.n_scores) == 1 else (0, n)))
@@ -125,11 +110,6 @@ class ImportedClassifier(Imported, Classifier):
 @storable(name="imported_regressor")
 class ImportedRegressor(Imported, Regressor):
     """An imported model of numbers. `from_model` makes it."""
-
-    def predict(self, X: Any) -> Array:
-        """Return the prediction for each row: shape (n_rows,), or a column for each output."""
-        predicted = self._predict_row(X)
-        return super().predict(X) if predicted is None else predicted
 
 
 @storable(name="imported_ranker")

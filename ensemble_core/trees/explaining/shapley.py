@@ -103,7 +103,7 @@ class TreeExplainer:
     def __init__(self, trees: Sequence[Tree], n_columns: int) -> None:
         if n_columns_needed(trees) > n_columns:
             raise InputError("A tree tests a column that the model does not have.")
-        self._trees, self._n_leaves = trees, max(len(tree.values) for tree in trees)
+        self._trees, self._n_leaves = trees, max(tree.n_leaves for tree in trees)
         self._packed = packed = pack_trees(trees, n_columns)
         self.mean, splits = packed.mean, packed.splits
         is_tested = np.bincount(splits["column"], minlength=n_columns) > 0

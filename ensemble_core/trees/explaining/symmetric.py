@@ -52,7 +52,7 @@ def leaf_tables(
 
     `explain` gives the values of any trees for the rows of a matrix.
     """
-    n_leaves = np.array([len(tree.values) for tree in trees])
+    n_leaves = np.array([tree.n_leaves for tree in trees])
     depths = np.log2(n_leaves).astype(np.intp)
     shape = _, depth = len(trees), int(depths.max())
     if len(trees) * depth << depth > MAX_TABLE_CELLS or (n_leaves != 2**depths).any():
@@ -108,7 +108,7 @@ def _splits_by_level(trees: Sequence[Tree], depth: int) -> tuple[Array, Array, A
 
 def _on_levels(tree: Tree, columns: Array) -> Tree:
     """Return the tree with the last of some columns for its levels."""
-    return replace(tree, feature=columns[_heights(len(tree.values))])
+    return replace(tree, feature=columns[_heights(tree.n_leaves)])
 
 
 @cache

@@ -46,7 +46,7 @@ N_NODES, N_OPEN, N_LEVELS, N_BATCH, N_FREE, N_PARTIALS, N_COUNTS = range(
 )  # In `Workspace.counts`.
 NOT_PARTITIONED = 8  # In `Workspace.flags`: both children are leaves, so the rows were not moved.
 
-MIN_TASK_WORK = 100_000  # The fewest cells to fill and bins to search that justify a thread.
+MIN_TASK_WORK = 200_000  # The fewest cells to fill and bins to search that justify a thread.
 MIN_PACKED_ROWS = 8_192  # With fewer rows, packing saves too little time to give up precision.
 FEATURE_COST, LEVEL_COST = 100, 8  # Relative to searching one numeric bin. Levels need sorting.
 FILL_COST = 4  # The cost of adding a row to a cell, relative to scanning one channel of a bin.

@@ -75,12 +75,12 @@ def mask_trees(
 
     `columns` gives the output column of each tree, in ascending order.
     """
-    n_leaves = np.array([len(tree.values) for tree in trees])
+    n_leaves = np.array([tree.n_leaves for tree in trees])
     n_bits = 1 << int(n_leaves.max() - 1).bit_length()
     n_words = -(-len(trees) * n_bits // 512) * 8  # Whole cache lines.
     if not 1 < n_bits <= MAX_LEAVES or n_words > MAX_WORDS:
         return None
-    if any(tree.values.size > len(tree.values) for tree in trees):
+    if any(tree.width > 1 for tree in trees):
         return None
     nodes = JoinedNodes.of(trees)
     inner = np.flatnonzero(nodes.flags & LEAF == 0)

@@ -230,11 +230,12 @@ def pack_trees(trees: Sequence[Tree], columns: Sequence[int]) -> tuple[Array, Ar
     n_words = TREE_SIZE * len(trees) + 2 * sum(len(tree.flags) for tree in trees) + set_words
     if n_words > MAX_WORDS:
         raise InputError(f"A model can have about {MAX_WORDS // 4:,} splits; grow smaller trees.")
-    words, values = np.empty(n_words, np.int64), np.empty(sum(tree.values.size for tree in trees))
+    words, values = np.empty(n_words, np.int64), np.empty(sum(t.n_leaves * t.width for t in trees))
     ends = np.array([TREE_SIZE * len(trees), 0])
-    scratch = np.empty(max(len(t.flags) + t.values[0].size for t in trees), np.int64)
+    scratch = np.empty(max(len(t.flags) + t.width for t in trees), np.int64)
     for number, (tree, column) in enumerate(zip(trees, columns, strict=True)):
-        leaf_values = np.ascontiguousarray(tree.values, np.float64).reshape(len(tree.values), -1)
+        stored, rows = tree.stored_values()
+        leaf_values = np.ascontiguousarray(stored, np.float64).reshape(len(stored), -1)
         record = words[TREE_SIZE * number :]
         record[COLUMN], record[WIDTH] = column, leaf_values.shape[1]
         nodes = tree.feature, tree.threshold, tree.child, tree.flags
@@ -243,6 +244,7 @@ def pack_trees(trees: Sequence[Tree], columns: Sequence[int]) -> tuple[Array, Ar
             tree.set_starts,
             tree.set_levels,
             leaf_values,
+            rows.astype(np.int64, copy=False),
             record,
             words,
             values,
@@ -298,6 +300,7 @@ def _pack(
     set_starts: Array,
     set_levels: Array,
     leaf_values: Array,
+    value_rows: Array,
     record: Array,
     words: Array,
     values: Array,
@@ -313,7 +316,7 @@ def _pack(
     for node in range(len(flags)):
         place, left = root + 2 * node, int64(child[node])
         if flags[node] & LEAF:
-            leaf = pointer(leaf_values, left * width)
+            leaf = pointer(leaf_values, value_rows[left] * width)
             words[place] = NAN | _pack_leaf(leaf, width, values, ends, pure_at)
             words[place + 1], record[DEPTH] = place << 32, max(record[DEPTH], depths[node])
             continue

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ensemble_core.data.encoding import as_float_rows
 from ensemble_core.data.reading_rules import SparseRows
 from ensemble_core.runtime.arrays import Array
 from ensemble_core.runtime.errors import InputError
@@ -31,6 +32,8 @@ MIN_MASKED_TREES = 100
 ROWS_BEFORE_MASKS = 200  # Only a caller that keeps sending single rows repays making the masks.
 MIN_THREAD_WORK = 25_000
 MAX_TASK_WORK = 5_000_000  # Keeps a task short enough for Ctrl-C.
+
+Predictor = VectorisedPredictor | TwoStagePredictor | TraversalPredictor
 
 DENSE_BLOCK_CELLS = 1 << 18
 _LOW_BITS = 2**32 - 1
@@ -61,9 +64,9 @@ class TreeSum:
     ) -> None:
         columns = [0] * len(trees) if columns is None else columns
         for tree, column in zip(trees, columns, strict=True):
-            if not isinstance(tree, Tree) or 2 * len(tree.values) != len(tree.flags) + 1:
+            if not isinstance(tree, Tree) or 2 * tree.n_leaves != len(tree.flags) + 1:
                 raise InputError("A tree does not have one output for each leaf.")
-            if not 0 <= column <= width - tree.values.size // len(tree.values):
+            if not 0 <= column <= width - tree.width:
                 raise InputError("A tree has outputs that the model has no column for.")
         # The sort is stable, so each column still adds its trees in the given order.
         order = sorted(range(len(trees)), key=columns.__getitem__)
@@ -80,7 +83,7 @@ class TreeSum:
     @cached_property
     def _vectorised(self) -> VectorisedPredictor | None:
         """None if the trees are too large, or if binning would take longer than traversal."""
-        n_steps = sum(len(tree.values).bit_length() for tree in self._trees)
+        n_steps = sum(tree.n_leaves.bit_length() for tree in self._trees)
         if STEPS_PER_COLUMN * (self._tested_positions.max() + 1) > n_steps:
             return None
         return vectorise_trees(self._trees, self._columns)
@@ -88,7 +91,7 @@ class TreeSum:
     @cached_property
     def _two_stage(self) -> TwoStagePredictor | None:
         """None unless the trees are deep, and many enough to repay binning the columns."""
-        n_deep = sum(len(tree.values) > MAX_LEAVES for tree in self._trees)
+        n_deep = sum(tree.n_leaves > MAX_LEAVES for tree in self._trees)
         if 2 * n_deep < len(self._trees) or n_deep < self._tested_positions.max() + 1:
             return None
         return in_two_stages(self._trees, self._traversal)
@@ -118,11 +121,10 @@ class TreeSum:
         if not (work := n_rows * n_trees):
             return totals
         if isinstance(matrix, np.ndarray):
-            matrix = np.ascontiguousarray(matrix)
             if work < 2 * MIN_THREAD_WORK:
-                self._traversal.add(matrix, totals)
+                self._traversal.add(np.ascontiguousarray(matrix), totals)
                 return totals
-            add = partial(_add_rows, self._predictor(n_rows).add, matrix)
+            add = partial(_add_rows, self._predictor(n_rows), matrix)
         else:
             if not isinstance(matrix, SparseRows):
                 matrix = SparseRows(matrix, np.zeros(self._n_features))
@@ -152,9 +154,7 @@ class TreeSum:
             self._masks = mask_trees(self._trees, self._columns, self._base.shape[1])
         return self._traversal
 
-    def _predictor(
-        self, n_rows: int
-    ) -> VectorisedPredictor | TwoStagePredictor | TraversalPredictor:
+    def _predictor(self, n_rows: int) -> Predictor:
         n_trees = len(self._trees)
         is_large = n_rows * n_trees >= MIN_VECTORISED_WORK and n_trees >= MIN_VECTORISED_TREES
         if is_large and n_rows >= MIN_VECTORISED_ROWS and self._vectorised:
@@ -162,10 +162,11 @@ class TreeSum:
         return (self._two_stage if n_rows >= MIN_TWO_STAGE_ROWS else None) or self._traversal
 
 
-def _add_rows(
-    add: Callable[[Array, Array], None], matrix: Array, rows: slice, totals: Array
-) -> None:
-    add(matrix[rows], totals[rows])
+def _add_rows(predictor: Predictor, matrix: Array, rows: slice, totals: Array) -> None:
+    # Binning reads a column at a time, so it needs no copy of a matrix that is stored that way.
+    is_by_column = matrix.strides[0] == matrix.itemsize <= matrix.strides[1]
+    is_usable = is_by_column and matrix.flags.aligned and isinstance(predictor, VectorisedPredictor)
+    predictor.add(matrix[rows] if is_usable else as_float_rows(matrix[rows]), totals[rows])
 
 
 def find_leaves(tree: Tree, matrix: Any) -> Array:
@@ -183,7 +184,7 @@ def find_leaves(tree: Tree, matrix: Any) -> Array:
     int array of shape (n_rows,)
         Indices into `tree.values`.
     """
-    numbered = tree.with_values(np.arange(len(tree.values), dtype=np.float64))
+    numbered = tree.with_values(np.arange(tree.n_leaves, dtype=np.float64))
     return TreeSum([numbered], 1)(matrix)[:, 0].astype(np.intp)
 
 

@@ -229,7 +229,7 @@ def vectorise_trees(trees: Sequence[Tree], columns: Sequence[int]) -> Vectorised
 
     `columns` gives the first output column of each tree.
     """
-    n_leaves = np.array([len(tree.values) for tree in trees])
+    n_leaves = np.array([tree.n_leaves for tree in trees])
     if n_leaves.max() > MAX_LEAVES:
         return None
     feature, threshold, child, flags, tree_of_node, left, leftmost, depth = JoinedNodes.of(trees)

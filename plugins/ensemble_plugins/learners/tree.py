@@ -57,6 +57,7 @@ FULL_TREE = {
     "sketch_size": None,
 }
 NEAR_ZERO = 1e-15
+MANY_CLASSES, MANY_LEAVES = 8, 256  # From here on, sharing equal leaves is worth its time.
 BOOSTING_SKETCH_SIZE = 7  # With H, a histogram's cell then fills one cache line.
 # If the user limits a tree's size, these parameters ignore the recipe's hints.
 SHAPE_PARAMETERS = ("max_depth", "max_leaf_nodes", "max_features", "splitter")
@@ -229,11 +230,14 @@ class HistogramTree(Learner):
         load = grower.load(slice(None), target, 1.0, data.weight)
         grown = grower.grow([load], np.random.default_rng(self.random_state))
         idle_growers.append(grower)
-        grown.tree.values *= scale
-        grown.tree.values += centre
+        tree = grown.tree
         if data.task == "multilabel":  # Scikit-learn wants them strictly between 0 and 1.
-            grown.tree.values = grown.tree.values.clip(NEAR_ZERO, 1 - NEAR_ZERO)
-        self._set_tree(grown.tree, grown.gains)
+            tree.values = tree.values.clip(NEAR_ZERO, 1 - NEAR_ZERO)
+        elif data.classes is None:
+            tree.values = tree.values * scale + centre
+        elif data.n_classes >= MANY_CLASSES and tree.n_leaves > MANY_LEAVES:
+            tree = tree.with_shared_leaves()
+        self._set_tree(tree, grown.gains)
 
     def _set_tree(self, tree: Tree, gains: Array) -> None:
         """Store a grown tree as the fitted model."""
@@ -243,7 +247,8 @@ class HistogramTree(Learner):
             self.gains_ = gains[self.gain_columns_]
 
     def predict_prepared(self, table: Table) -> Array:
-        return self.tree_.values.take(find_leaves(self.tree_, table.numbers), axis=0)
+        values, rows = self.tree_.stored_values()
+        return values.take(rows[find_leaves(self.tree_, table.numbers)], axis=0)
 
     def as_tree(self) -> Tree:
         return self.tree_
