@@ -90,8 +90,10 @@ def encode_by_column(schema: "Schema", X: Any) -> Array:
 
 def _is_one_block(schema: "Schema", X: Any) -> bool:
     """Return whether a DataFrame holds plain numbers of one type."""
+    if not schema.is_plain:
+        return False
     dtype, *others = set(X.dtypes)
-    return schema.is_plain and not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _common_type(schema: "Schema", columns: list[Array]) -> Any:
