@@ -10,6 +10,7 @@ from numba.core import event
 from numba.extending import is_jitted, register_jitable
 
 from ensemble_core.runtime.kernel_cache import OPTIONS, cache_on_disk
+from ensemble_core.runtime.linking import LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -62,18 +63,20 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Let kernels call a function, at no cost per call. Called from Python, it runs uncompiled."""
-    return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
+    return cast(
+        Function, register_jitable(forceinline=True, pipeline_class=LinkOnly, **OPTIONS)(function)
+    )
 
 
 def subroutine(function: Function) -> Function:
     """Like `inline`, for a large function that is seldom called. It is quicker to compile."""
-    return cast(Function, register_jitable(**OPTIONS)(function))
+    return cast(Function, register_jitable(pipeline_class=LinkOnly, **OPTIONS)(function))
 
 
 def pasted(function: Function) -> Function:
     """Like `inline`, for a function that has one caller and itself calls a lot of code.
 
-    Numba compiles a function together with all that it calls, so each level of calls compiles
-    that code once more. This function is pasted into its caller first, which saves one level.
+    Numba links a function with all that it calls, so each level of calls handles that code once
+    more. This function is pasted into its caller first, which saves one level.
     """
     return cast(Function, njit(inline="always", **OPTIONS)(function))

@@ -17,6 +17,7 @@ ROOT = Path(ensemble_core.__file__).parent
     ("pattern", "module"),
     [
         (r"numba\.core\.(caching|runtime|serialize)|\"_nrt\"", "runtime/kernel_cache.py"),
+        (r"numba\.core\.(codegen|compiler)", "runtime/linking.py"),
         (r"\bcgutils\b", "runtime/intrinsics.py"),
         (r"worker(\(\))?\.(handlers|loop|connection_args|state)\b", "cluster/communicator.py"),
         (r"\"Alias\"", "data/dask_input.py"),
