@@ -109,7 +109,7 @@ def _use_part(entry: Entry) -> None:
             _use({"use": "bagging", "n_estimators": 8, **given}, X, target, is_weighted)
         else:
             _use({"use": "boosting", "n_estimators": 3, **given}, X, target, is_weighted)
-        if entry.kind in ("loss", "metric"):  # To score held-back rows, and to search for steps.
+        if entry.kind in ("loss", "metric"):  # To score held-out rows, and to search for steps.
             spec = {"use": "boosting", "patience": 1, "learning_rate": 1.0, "refit": False}
             _use(spec | given, X, target, is_weighted)
             for scheme in (e.full_name for e in entries() if _takes_loss(e) and not variant):

@@ -63,7 +63,7 @@ class Loss(Part):
     has_value
         Whether `value` can be called, once `start` has been.
     metric
-        The spec of a metric by which held-back rows are scored in place of `value`.
+        The spec of a metric by which held-out rows are scored in place of `value`.
     reported_metric
         The spec of the metric that `evaluate` shows first. It does not affect training.
     levels
@@ -71,12 +71,12 @@ class Loss(Part):
     is_likelihood
         Whether `value` is a whole negative log density, with its constants, and `quantiles` works.
     calibration
-        When held-back rows correct the result, as for a `Scheme`: they replace `link` for classes,
+        When held-out rows correct the result, as for a `Scheme`: they replace `link` for classes,
         and otherwise `correct` is called.
     hints
         Values for the tree's parameters that suit this loss, over the scheme's.
     rate
-        The learning rate that suits this loss when held-back rows choose the number of rounds.
+        The learning rate that suits this loss when held-out rows choose the number of rounds.
     """
 
     n_scores = 1
@@ -208,7 +208,7 @@ class Loss(Part):
         return float(steps[np.argmax(losses <= losses[-1] + 1 / run.total_weight)])
 
     def corrected_value(self, rows: Rows, score: Array) -> float:
-        """Return the loss of all held-back rows, given that `correct` will be applied to them.
+        """Return the loss of all held-out rows, given that `correct` will be applied to them.
 
         Override this so that early stopping overlooks an error that `correct` removes.
         """
@@ -262,7 +262,7 @@ class SumOfLosses(Loss):
         Whether the columns of y are labels, 0 or 1, and the losses are for two classes.
     shrinks : bool, default=False
         Whether the trees get a higher L2 penalty by default. They are then more accurate, but more
-        of them are needed, so this suits a run whose length is chosen on held-back rows.
+        of them are needed, so this suits a run whose length is chosen on held-out rows.
 
     Attributes
     ----------

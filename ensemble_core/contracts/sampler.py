@@ -41,7 +41,7 @@ class Sampler(Part):
     Attributes
     ----------
     rate_factor
-        What multiplies boosting's default learning rate when held-back rows choose the number of
+        What multiplies boosting's default learning rate when held-out rows choose the number of
         rounds. Noisy samples need shorter steps.
     """
 

@@ -92,9 +92,9 @@ class Scheme(Part):
         Set if the scheme ends its own run. `n_estimators="auto"` then means at most this many
         rounds, and holds no rows back to stop early.
     fitted_loss
-        The loss that it descends, if that is a part with a value. Held-back rows are scored by it.
+        The loss that it descends, if that is a part with a value. Held-out rows are scored by it.
     calibration
-        When `link` is replaced by one learned on held-back rows: "always" if the score only ranks
+        When `link` is replaced by one learned on held-out rows: "always" if the score only ranks
         rows, or "auto" if rows are held back anyway to choose the rounds. "training" learns it on
         the training rows, which suits a score with few values.
     hints
@@ -155,13 +155,13 @@ class Scheme(Part):
     def choices(self) -> Sequence[Mapping[str, Any]]:
         """Return settings for the parameters left "auto", from the most cautious to the boldest.
 
-        They are tried in turn on held-back rows. With too few rows for that none is applied, so
+        They are tried in turn on held-out rows. With too few rows for that none is applied, so
         "auto" must also stand for a default.
         """
         return ()
 
     def default_metric(self, n_classes: int) -> MetricSpec:
-        """Return what scores held-back rows, unless the user says.
+        """Return what scores held-out rows, unless the user says.
 
         None is the `fitted_loss` or, without one, the log loss or squared error.
         """

@@ -125,15 +125,16 @@ class BinMapper:
                 tables.append(padded[16**level - 1 :: 16**level])
                 start += len(tables[-1])
         exact = np.concatenate(tables)
+        tables.clear()  # On a wide table, these take much room.
+        self._tables = rounded = aligned_empty(len(exact), dtype)
         with np.errstate(over="ignore"):
-            rounded: Array = exact.astype(dtype)
+            rounded[:] = exact
         # Round the edges down, so that float32 values compare with them exactly as before.
-        self._tables = aligned_empty(len(rounded), dtype)
-        self._tables[:] = np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded)
+        np.nextafter(rounded, -np.inf, out=rounded, where=rounded > exact)
         self._layout = np.array(layout, np.int64).reshape(-1, 3)
 
-    def transform_into(self, matrix: Array, by_column: Array, offset: int = 0) -> None:
-        """Write the matrix's bins to `by_column[:, offset : offset + n_rows]`.
+    def transform_into(self, matrix: Array, by_column: Array) -> None:
+        """Write the matrix's bins to `by_column[:, :n_rows]`.
 
         The matrix may be stored by row or by column.
         """
@@ -142,7 +143,7 @@ class BinMapper:
         extent = (n_rows - 1) * steps[0] + (n_columns - 1) * steps[1] + 1 if n_rows else 0
         cells = as_strided(matrix, (extent,), (size,), writeable=False)
         ranks = np.empty(TILE_ROWS, np.int64)
-        _map_to_bins(cells, n_rows, steps, self._layout, self._tables, ranks, by_column, offset)
+        _map_to_bins(cells, n_rows, steps, self._layout, self._tables, ranks, by_column)
 
 
 @kernel
@@ -154,7 +155,6 @@ def _map_to_bins(
     tables: Array,
     ranks: Array,
     by_column: Array,
-    offset: int,
 ) -> None:
     stride, rank = steps[0], pointer(ranks, 0)
     for tile in range(0, n_rows, TILE_ROWS):
@@ -162,7 +162,7 @@ def _map_to_bins(
         for column in range(len(layout)):
             feature, depth, start = layout[column, 0], layout[column, 1], layout[column, 2]
             values = pointer(cells, tile * stride + feature * steps[1])
-            bins = pointer(by_column, column * by_column.shape[1] + offset + tile)
+            bins = pointer(by_column, column * by_column.shape[1] + tile)
             if depth == 0:
                 for row in range(size):
                     code = values[row * stride]
@@ -188,8 +188,6 @@ class Bins:
     ----------
     by_row : array of shape (n_rows, n_columns)
         The bins, for filling histograms. They are uint8, or uint16 if a column has over 256.
-    by_column : array of shape (n_columns, n_rows)
-        The same bins transposed, for partitioning rows.
     bin_edges : tuple of array or int
         For each column, its ascending edges or its number of categories.
     backend : Backend
@@ -197,7 +195,6 @@ class Bins:
     """
 
     by_row: Array
-    by_column: Array
     bin_edges: tuple[Array | int, ...]
     backend: Backend = IN_MEMORY
 
@@ -206,40 +203,48 @@ class Bins:
         cls, n_rows: int, bin_edges: tuple[Array | int, ...], backend: Backend = IN_MEMORY
     ) -> Self:
         """Allocate the bins of some rows, for `fill` to write."""
-        dtype, shape = bin_type(bin_edges), (n_rows, len(bin_edges))
-        return cls(
-            backend.empty(shape, dtype), backend.empty(shape[::-1], dtype), bin_edges, backend
-        )
+        by_row = backend.empty((n_rows, len(bin_edges)), bin_type(bin_edges))
+        return cls(by_row, bin_edges, backend)
+
+    @classmethod
+    def from_columns(cls, by_column: Array, bin_edges: tuple[Array | int, ...]) -> Self:
+        """Return the bins whose `by_column` is given."""
+        bins = cls.empty(by_column.shape[1], bin_edges)
+        parallel_map(lambda rows: _to_rows(by_column, rows.start, bins.by_row[rows]), bins._tasks)
+        vars(bins)["by_column"] = by_column
+        return bins
 
     def fill(self, matrix: Array, first: int = 0) -> Self:
         """Bin some rows of `Table.matrix`, and make them the rows from `first` on."""
         mapper = BinMapper(range(len(self.bin_edges)), self.bin_edges, matrix.dtype.type)
 
         def bin_rows(rows: slice) -> None:
-            mapper.transform_into(matrix[rows], self.by_column, first + rows.start)
-            _transpose(self.by_column, self.by_row, first + rows.start, first + rows.stop)
+            by_row = self.by_row[first + rows.start : first + rows.stop]
+            by_column = np.empty(by_row.shape[::-1], by_row.dtype)
+            mapper.transform_into(matrix[rows], by_column)
+            _to_rows(by_column, 0, by_row)
 
         n_tasks = min(len(matrix), -(-matrix.size // CELLS_PER_TASK))
         parallel_map(bin_rows, even_slices(len(matrix), n_tasks))
         return self
 
-    def fill_by_row(self) -> Self:
-        """Copy `by_column` to `by_row`."""
-        parts = even_slices(len(self.by_row), n_threads())
-        parallel_map(
-            lambda rows: _transpose(self.by_column, self.by_row, rows.start, rows.stop), parts
-        )
-        return self
-
     def truncate(self, n_rows: int) -> Self:
-        """Return the first rows. This reuses the memory, so the original becomes invalid."""
-        if n_rows == len(self.by_row):
-            return self
-        by_column = self.by_column.ravel()[: len(self.bin_edges) * n_rows]
-        by_column = by_column.reshape(len(self.bin_edges), n_rows)
-        for shorter, longer in zip(by_column, self.by_column, strict=True):
-            shorter[:] = longer[:n_rows]
-        return replace(self, by_row=self.by_row[:n_rows], by_column=by_column)
+        """Return the first rows."""
+        return replace(self, by_row=self.by_row[:n_rows])
+
+    @cached_property
+    def by_column(self) -> Array:
+        """The same bins transposed, for partitioning rows. A forest does without them."""
+        by_column = self.backend.empty(self.by_row.shape[::-1], self.by_row.dtype)
+        parallel_map(
+            lambda rows: _to_columns(self.by_row[rows], by_column, rows.start), self._tasks
+        )
+        return by_column
+
+    @property
+    def _tasks(self) -> list[slice]:
+        n_tasks = min(n_threads(), self.by_row.size // CELLS_PER_TASK + 1)
+        return even_slices(len(self.by_row), n_tasks)
 
     @cached_property
     def is_category(self) -> Array:
@@ -271,22 +276,13 @@ class Bins:
         return self, None
 
     def take(self, rows: Array | slice) -> Self:
-        by_row = np.ascontiguousarray(self.by_row[rows])
-        by_column = np.empty(by_row.shape[::-1], by_row.dtype)
-        _transpose(by_row, by_column, 0, by_row.shape[1])
-        return replace(self, by_row=by_row, by_column=by_column)
+        return replace(self, by_row=np.ascontiguousarray(self.by_row[rows]))
 
     def select(self, columns: Array) -> Self:
-        bin_edges, (n_rows, _) = (
-            tuple(self.bin_edges[column] for column in columns),
-            self.by_row.shape,
-        )
-        by_row = self.backend.empty((n_rows, len(columns)), self.by_row.dtype)
-        by_column = self.backend.empty((len(columns), n_rows), self.by_row.dtype)
+        by_row = self.backend.empty((len(self.by_row), len(columns)), self.by_row.dtype)
         # In its default mode, `take` would fill a temporary array first.
         self.by_row.take(columns, axis=1, out=by_row, mode="wrap")
-        self.by_column.take(columns, axis=0, out=by_column, mode="wrap")
-        return type(self)(by_row, by_column, bin_edges, self.backend)
+        return type(self)(by_row, tuple(self.bin_edges[column] for column in columns), self.backend)
 
 
 def count_bins(bin_edges: Array | int) -> int:
@@ -322,13 +318,14 @@ def bin_columns(columns: list[Array], n_levels: Array, weight: Array | None, max
 
     def bin_column(position: int) -> None:
         values = as_matrix(position)
-        mapper = BinMapper([0], [bins.bin_edges[position]], values.dtype.type)
-        mapper.transform_into(values, bins.by_column[position, None])
+        mapper = BinMapper([0], [bin_edges[position]], values.dtype.type)
+        mapper.transform_into(values, by_column[position, None])
 
     with thread_limit(1 if n_rows * len(columns) < MIN_THREADED_CELLS else None):
-        bins = Bins.empty(n_rows, tuple(parallel_map(edges_of, positions)))
+        bin_edges = tuple(parallel_map(edges_of, positions))
+        by_column = IN_MEMORY.empty((len(columns), n_rows), bin_type(bin_edges))
         parallel_map(bin_column, positions)
-        return bins.fill_by_row()
+        return Bins.from_columns(by_column, bin_edges)
 
 
 def sample_rows(n_rows: int, max_bins: int) -> Array | slice:
@@ -370,14 +367,31 @@ def _find_bin_edges(
 
 
 @kernel
-def _transpose(source: Array, target: Array, start: int, stop: int) -> None:
-    """Copy `source[:, start:stop].T` to `target[start:stop]`."""
-    height, width = source.shape
-    for tile in range(start, stop, TILE_ROWS):
-        for line in range(height):
-            origin, place = pointer(source, line * width), pointer(target, line)
-            for index in range(tile, min(tile + TILE_ROWS, stop)):
-                place[index * height] = origin[index]
+def _to_rows(by_column: Array, first: int, by_row: Array) -> None:
+    """Fill `by_row` from as many of the rows in `by_column`, from `first` on."""
+    n_rows, n_columns = by_row.shape
+    for tile in range(0, n_rows, TILE_ROWS):
+        for column in range(n_columns):
+            source, target = (
+                pointer(by_column, column * by_column.shape[1] + first),
+                pointer(by_row, column),
+            )
+            for row in range(tile, min(tile + TILE_ROWS, n_rows)):
+                target[row * n_columns] = source[row]
+
+
+@kernel
+def _to_columns(by_row: Array, by_column: Array, first: int) -> None:
+    """Undo `_to_rows`."""
+    n_rows, n_columns = by_row.shape
+    for tile in range(0, n_rows, TILE_ROWS):
+        for column in range(n_columns):
+            source, target = (
+                pointer(by_row, column),
+                pointer(by_column, column * by_column.shape[1] + first),
+            )
+            for row in range(tile, min(tile + TILE_ROWS, n_rows)):
+                target[row] = source[row * n_columns]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -394,7 +408,7 @@ class SparseBins(Bins):
     def of(cls, csc: Any, common: Array, bin_edges: tuple[Array | int, ...]) -> Self:
         none = np.empty((csc.shape[0], 0), bin_type(bin_edges))
         csc.sort_indices()
-        return cls(none, none.reshape(0, len(none)), bin_edges, common=common, csc=csc)
+        return cls(none, bin_edges, common=common, csc=csc)
 
     @cached_property
     def entries(self) -> Entries:
@@ -426,10 +440,10 @@ class SparseBins(Bins):
     def dense(self) -> Bins:
         """Return the same bins, with one for every cell."""
         bins, csc = Bins.empty(len(self.by_row), self.bin_edges), self.csc
-        bins.by_column[:] = self.common[:, None]
+        bins.by_row[:] = self.common
         columns = np.arange(len(self.bin_edges), dtype=np.int32).repeat(np.diff(csc.indptr))
-        bins.by_column[columns, csc.indices] = csc.data
-        return bins.fill_by_row()
+        bins.by_row[csc.indices, columns] = csc.data
+        return bins
 
 
 def bin_sparse(source: Any, weight: Array | None, max_bins: int) -> Bins:

@@ -43,7 +43,7 @@ class Target(NamedTuple):
     has_exposure
         Whether an exposure is.
     chooses_rounds
-        Whether held-back rows will choose the number of rounds.
+        Whether held-out rows will choose the number of rounds.
     may_share_members
         Whether the learner can serve all classes with one member, and both the number of rounds
         and the learning rate are left to the scheme.

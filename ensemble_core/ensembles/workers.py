@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 # A member that fits faster than this runs mostly Python, so threads would not help. With fewer
 # members than this, the time of one says too little about the others.
-LEAST_SECONDS, MANY_MEMBERS = 3e-4, 20
+LEAST_SECONDS, MANY_MEMBERS = 6e-4, 20
 
 _blas_is_limited = Lock()
 

@@ -30,8 +30,8 @@ from ensemble_core.validation.time_order import (
     time_column,
 )
 
-MAX_HELD_CELLS = 1 << 24  # Held-back rows keep their values, in memory.
-SCORED_SHARE = 1 / 3  # Of the held-back rows. They have no say, so that their score is honest.
+MAX_HELD_CELLS = 1 << 24  # Held-out rows keep their values, in memory.
+SCORED_SHARE = 1 / 3  # Of the held-out rows. They have no say, so that their score is honest.
 HELD_GROUPS = 1 / 3  # In time order, the groups whose later rows are scored.
 
 

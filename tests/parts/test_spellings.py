@@ -71,3 +71,11 @@ def test_a_whole_script_is_answered_at_once_with_one_learner_and_one_sampler():
 def test_their_names_and_values_further_in(parameters, advice):
     with pytest.raises(InputError, match=advice):
         BoostingRegressor(**parameters).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("foreign", "ours"), [("absolute_error", "l1"), ("reg:quantileerror", "quantile")]
+)
+def test_another_librarys_name_for_a_loss_points_to_ours(foreign, ours):
+    with pytest.raises(InputError, match=f"Did you mean '{ours}'"):
+        build({"use": "boosting", "loss": foreign}, "regression")

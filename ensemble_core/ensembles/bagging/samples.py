@@ -88,7 +88,7 @@ class MemberSamples:
         """Return the samples of the rows that are left for training, and the rows held back."""
         train, held = self.plan.hold_back(fraction, np.random.default_rng(self.seed))
         if not len(held):
-            raise InputError("The combiner needs held-back rows, and 1 sample or group is too few.")
+            raise InputError("The combiner needs held-out rows, and 1 sample or group is too few.")
         return replace(self, plan=ValidationPlan(self.data.take(train))), self.data.take(held)
 
     def later_outputs(self, learner: Any, names: list[str], fraction: float) -> Predictions:

@@ -46,7 +46,7 @@ def has_voters(scheme: Scheme, classes: Array | None, one_vs_rest: bool) -> bool
 def check_combiner(
     spec: Any, parts: BoostingParts, n_rounds: int, task: Task, classes: Array | None = None
 ) -> bool:
-    """Refuse a combiner that cannot join these members; return whether it needs held-back rows."""
+    """Refuse a combiner that cannot join these members; return whether it needs held-out rows."""
     scheme = parts.scheme
     if (spec := scheme.combiner if spec is None else spec) is None:
         return False

@@ -1,4 +1,4 @@
-"""Early stopping: scoring each round on held-back rows, and deciding when to stop."""
+"""Early stopping: scoring each round on held-out rows, and deciding when to stop."""
 
 import math
 from collections.abc import Callable, Sequence

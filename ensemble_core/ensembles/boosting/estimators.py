@@ -64,7 +64,7 @@ PARAMETERS = """learner : str, dict or estimator, default="tree"
     combiner : str, dict or Combiner, optional
         Joins the members. By default, the scheme does, usually by a weighted sum.
     n_estimators : int or "auto", default="auto"
-        The number of rounds. "auto" chooses it by early stopping on held-back rows.
+        The number of rounds. "auto" chooses it by early stopping on held-out rows.
     learning_rate : float, optional
         Scales each member. By default, the scheme chooses it.
     loss : str, dict, Loss or callable, optional
@@ -84,11 +84,11 @@ PARAMETERS = """learner : str, dict or estimator, default="tree"
     patience : int, default=40
         How many rounds without a better validation score end the run.
     refit : bool or "auto", default=True
-        If True, held-back rows only choose the number of rounds, and the model then learns from
+        If True, held-out rows only choose the number of rounds, and the model then learns from
         all rows. If False, the run that stopped early is the model. "auto" refits only if the
-        held-back rows are the latest in time.
+        held-out rows are the latest in time.
     calibrate : bool or "auto", default="auto"
-        Whether held-back rows correct the probabilities, quantiles, scale or curves, where the
+        Whether held-out rows correct the probabilities, quantiles, scale or curves, where the
         scheme or loss calls for it. "auto" does so if they choose the rounds anyway. True holds the
         same rows back for a given number of rounds too, and `refit` then applies.
     metric : str, dict, MetricPart or callable, optional

@@ -52,7 +52,7 @@ class RunRecord:
     history : dict of str to ndarray
         For each name, a number for each round that was run.
     shift : float or ndarray
-        What the held-back rows added to a regression's starting score.
+        What the held-out rows added to a regression's starting score.
     """
 
     seed: int

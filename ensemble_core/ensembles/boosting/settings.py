@@ -61,7 +61,7 @@ class BoostingSettings:
             )
 
     def chooses_rounds(self, parts: BoostingParts) -> bool:
-        """Return whether held-back rows decide the number of rounds."""
+        """Return whether held-out rows decide the number of rounds."""
         return self.n_rounds is None and parts.scheme.max_rounds is None
 
     def acts_as_auto(self, parts: BoostingParts) -> bool:
@@ -82,7 +82,7 @@ class BoostingSettings:
         return check_combiner(self.combiner, parts, n_rounds, task, classes)
 
     def needs_held_rows(self, parts: BoostingParts, n_classes: int) -> bool:
-        """Return whether anything but a combiner is chosen on held-back rows."""
+        """Return whether anything but a combiner is chosen on held-out rows."""
         searches = self.tries_both_forms(parts, n_classes) or bool(parts.scheme.choices())
         calibrates = n_classes > 0 and parts.scheme.calibration == "always"
         return self.acts_as_auto(parts) or searches or (calibrates and self.calibrate is not False)

@@ -1,4 +1,4 @@
-"""Step 3 of a boosting fit: choose what was left at "auto" on held-back rows, and run the loop."""
+"""Step 3 of a boosting fit: choose what was left at "auto" on held-out rows, and run the loop."""
 
 from dataclasses import replace
 from functools import partial
@@ -196,7 +196,7 @@ class BoostingTrainer:
         return TrainingResult(model, attributes, held_out, partial(self._scored, model))
 
     def _scored(self, model: FittedBoosting) -> ScoredRows | None:
-        """Return outputs on held-back rows: the model's own, or else those of the last trials."""
+        """Return outputs on held-out rows: the model's own, or else those of the last trials."""
         if self._data.task in ("ranking", "survival") or self._combiner_learns:
             return None
         if (rows := self._validation) is not None:

@@ -1,6 +1,6 @@
 """Trial runs: cross-validated early stopping and parameter search.
 
-They choose on held-back rows, so that the model itself can then learn from every row.
+They choose on held-out rows, so that the model itself can then learn from every row.
 """
 
 import math

@@ -63,7 +63,8 @@ N_STEP_KINDS = 8
 # Positions in the synchronisation flags, each on a separate cache line. CURRENT_STEP holds
 # `step_number * N_STEP_KINDS + kind`, N_DONE counts finished tasks, and from CLAIMS on each shard
 # has the number of the last step in which its task was claimed.
-CURRENT_STEP, N_DONE, CLAIMS = 0, 8, 16
+LINE_WORDS = 8
+CURRENT_STEP, N_DONE, CLAIMS = 0, LINE_WORDS, 2 * LINE_WORDS
 EXIT_SIGNAL = (1 << 60) + END  # A value of CURRENT_STEP that tells the helper threads to exit.
 ROOT = -1  # Stands in the batch for the root's parent.
 SPINS_BEFORE_YIELD = 2_000  # After this many, a waiting thread offers its core to others.
@@ -98,7 +99,7 @@ def grow_by_level(
             return False
         for offset in range(params.n_shards):  # Start with the shard that is in this cache.
             shard = (thread + offset) % params.n_shards
-            if atomic_max(sync, CLAIMS + shard, step_number) < step_number:
+            if _claim(sync, CLAIMS + LINE_WORDS * shard, step_number):
                 if step == SEARCH:
                     _search_batch(work, params, shard)
                 elif step == ASSIGN:
@@ -124,6 +125,13 @@ def pending_sums(work: Workspace, params: TreeParameters) -> list[Array]:
             work.totals[: params.n_shards * n_channels].reshape(params.n_shards, n_channels)
         )
     return sums
+
+
+@inline
+def _claim(sync: Array, position: int, step_number: int) -> bool:
+    # Reading first leaves the cache line shared, where every thread would take it in turn.
+    is_free = atomic_load(sync, position) < step_number
+    return is_free and atomic_max(sync, position, step_number) < step_number
 
 
 @inline

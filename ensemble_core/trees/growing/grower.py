@@ -14,6 +14,7 @@ from ensemble_core.trees.growing.by_level import (
     CLAIMS,
     CURRENT_STEP,
     EXIT_SIGNAL,
+    LINE_WORDS,
     grow_by_level,
     pending_sums,
 )
@@ -339,7 +340,8 @@ class Grower:
     def _grow(self, params: TreeParameters) -> GrownTree:
         work = self._work
         if params.wants_leaves:
-            work = work._replace(leaves=self._bins.backend.empty(params.n_rows, work.leaves.dtype))
+            leaves = self._bins.backend.empty(params.n_rows, work.leaves.dtype)
+            work = work._replace(leaves=leaves, by_column=self._bins.by_column)
         if self._plan.by_level:
             self._grow_on_threads(work, params)
         else:
@@ -353,7 +355,7 @@ class Grower:
         plan = self._plan
         work.free_slots[:] = np.arange(plan.n_slots)[::-1]
         work.counts[N_FREE] = plan.n_slots - 1  # The root has slot 0.
-        sync_flags = np.zeros(CLAIMS + plan.n_shards, np.int64)
+        sync_flags = np.zeros(CLAIMS + LINE_WORDS * plan.n_shards, np.int64)
         for thread in range(1, min(plan.n_shards, threads.n_threads())):
             threads.start(grow_by_level, work, params, sync_flags, thread)
         try:
@@ -390,7 +392,7 @@ class Grower:
             n_features=n_features,
             has_entries=len(self._work.common_bin) > 0,
             is_sparse=len(self._work.column_starts) > 0,
-            has_byte_bins=self._work.by_column.itemsize == 1 and self._work.by_column.size > 0,
+            has_byte_bins=self._work.by_row.itemsize == 1 and self._work.by_row.size > 0,
             n_shards=plan.n_shards,
             has_uneven_shares=self._has_uneven_shares,
             width=plan.width,

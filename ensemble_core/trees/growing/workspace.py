@@ -111,7 +111,7 @@ class Workspace(NamedTuple):
 
     # The data.
     by_row: Array
-    by_column: Array
+    by_column: Array  # By node, it is empty unless the rows' leaves are wanted.
     bin_starts: Array
     common_bin: Array  # This and the next five are the `Entries`.
     row_starts: Array
@@ -330,7 +330,7 @@ def allocate_workspace(
     packed_cells[:] = 0
     return Workspace(
         by_row=bins.by_row,
-        by_column=bins.by_column,
+        by_column=bins.by_column if plan.by_level else bins.by_row[:0],
         bin_starts=bins.starts,
         common_bin=entries.common,
         row_starts=entries.row_starts,

@@ -36,7 +36,7 @@ class LambdaRank(Loss):
 
     A row's gain is `2 ** relevance - 1`. As in LightGBM, a pair is also weighted by the inverse of
     the gap between its scores, and a query by the logarithm of its total pull. The gradients are
-    those of no function, so held-back queries are scored by NDCG@10.
+    those of no function, so held-out queries are scored by NDCG@10.
 
     Parameters
     ----------

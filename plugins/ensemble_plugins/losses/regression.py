@@ -50,12 +50,12 @@ class Normal(Loss):
     The scores are the mean and the logarithm of the standard deviation. `predict` gives the mean,
     and `predict_quantiles` any quantile. The mean follows the natural gradient, which is the plain
     residual, so it is learned as well as with "l2". The scale takes short steps of bounded size.
-    Because new rows have larger errors than training rows, held-back rows then widen it.
+    Because new rows have larger errors than training rows, held-out rows then widen it.
 
     Attributes
     ----------
     floor_ : float
-        A standard deviation that is added, in squares, to each row's. Held-back rows raise it from
+        A standard deviation that is added, in squares, to each row's. Held-out rows raise it from
         0 if some had large errors where the scale was small.
 
     References

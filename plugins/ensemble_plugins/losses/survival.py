@@ -14,7 +14,7 @@ TREE_HINTS = {"max_depth": 4, "l2_regularization": 10.0}  # Durations are mostly
 MAX_KNOTS = 10_000  # Of the baseline hazard, so that the model does not grow with the rows.
 MAX_EXPONENT = 50.0
 MAX_NEWTON_STEPS = 50
-USUAL_CORRECTION = 0.2  # Of a curve, on a log scale. A few held-back events cannot ask for more.
+USUAL_CORRECTION = 0.2  # Of a curve, on a log scale. A few held-out events cannot ask for more.
 PRIOR_SCALE = 0.05  # With the weight of one row. Equal durations would have a scale of 0.
 
 
@@ -31,7 +31,7 @@ class Cox(Loss):
     log_hazard_ : ndarray
         The logarithm of that hazard from each of them on, by Breslow's estimate.
     sharpness_, shift_ : float
-        The curves use `sharpness_ * (log hazard + score) + shift_`. Held-back rows, if there are
+        The curves use `sharpness_ * (log hazard + score) + shift_`. Held-out rows, if there are
         any, choose these two, because the scores of the training rows separate them too well.
 
     References
@@ -194,7 +194,7 @@ class AcceleratedFailureTime(Loss):
     distribution : {"weibull", "logistic", "normal"}, default="weibull"
         The durations are Weibull, log-logistic or log-normal.
     scale : float, optional
-        The size of the noise. By default it is estimated, from held-back rows if there are any.
+        The size of the noise. By default it is estimated, from held-out rows if there are any.
 
     Attributes
     ----------

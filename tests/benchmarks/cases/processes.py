@@ -3,11 +3,13 @@
 Each entrant prints its predictions. The peak memory shown is not the child process's.
 """
 
+import compileall
 import io
 import re
 import subprocess
 import sys
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -89,12 +91,20 @@ def scratch():
 
 
 def python(*arguments):
+    compile_bytecode()
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=scratch().name, check=True, capture_output=True).stdout
 
 
 def ensemble(command):
     return python("-m", "ensemble_core", *command.split())
+
+
+@cache
+def compile_bytecode():
+    """Pip does this for the peers, but not for a package that is installed as editable."""
+    for package in ("ensemble_core", "ensemble_plugins", "ensemble_combiners"):
+        compileall.compile_dir(find_spec(package).submodule_search_locations[0], quiet=1)
 
 
 def script(loads):
