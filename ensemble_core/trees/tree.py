@@ -220,7 +220,7 @@ class SharedLeafTree(Tree):
 
 def child_indices(is_leaf: Array) -> Array:
     """Return `Tree.child` for nodes that are listed level by level."""
-    return np.where(is_leaf, is_leaf.cumsum() - 1, 2 * (~is_leaf).cumsum() - 1).astype(np.int32)
+    return np.asarray(np.where(is_leaf, is_leaf.cumsum(), 2 * (~is_leaf).cumsum()) - 1, np.int32)
 
 
 def n_columns_needed(trees: Iterable[Tree]) -> int:

@@ -254,7 +254,7 @@ def _has_trees(spec: Spec) -> bool:
 
 
 def _dated(spec: Spec) -> Spec:
-    return _inside("calendar", spec) | ({} if _has_trees(spec) else {"repeats": False})
+    return _inside("calendar", spec) | ({} if _has_trees(spec) else {"repeats": "auto"})
 
 
 def _inside(name: str, learner: Spec) -> Spec:

@@ -122,5 +122,5 @@ def test_auto_with_a_loss_follows_a_trend(loss, most):
 def test_a_trend_and_most_of_a_yearly_cycle_do_not_run_wild(seed):
     X = pd.DataFrame({"hour": pd.date_range("2024-01-01", periods=2_190, freq="4h")})
     weather = pd.Series(np.random.default_rng(seed).normal(size=len(X))).rolling(90, 1).mean()
-    model = fitted("calendar", X[90:1_750], weather[90:1_750], learner="linear", repeats=False)
+    model = fitted("calendar", X[90:1_750], weather[90:1_750], learner="linear", repeats="auto")
     assert np.abs(model.predict(X[1_750:])).max() < 3 * weather[90:].std()

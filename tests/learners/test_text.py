@@ -51,7 +51,7 @@ def test_the_solver_reaches_ridge_regression(monkeypatch):
     monkeypatch.setattr(text_scores, "N_PASSES", 300)
     rng = np.random.default_rng(0)
     X, y, weight = rng.random((30, 4), np.float32), rng.normal(size=(30, 2)), 0.5 + rng.random(30)
-    problem = text_scores.Problem(y, False, weight, np.zeros(30))
+    problem = text_scores.LinearTargets(y, False, weight, np.zeros(30))
     found = text_scores._Solver(sparse.csr_array(X), problem, np.arange(5), rng).solve(0.7)
     rest, weight = X[5:], weight[5:]
     penalty = 0.7 * np.average((rest**2).sum(axis=1), weights=weight) * np.eye(4)

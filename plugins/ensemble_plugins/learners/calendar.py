@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from ensemble_plugins.learners.derived_columns import (
 MAX_GAP_DATES = 8  # Gaps are taken among this many date columns at most.
 # A cycle that the training rows hardly repeat would only stand in for the passing of time.
 DAYS_FOR_MONTHS, DAYS_FOR_YEARS = 90, 270
+N_PERIODS, STEADY_CORRELATION = 10, 0.95  # Of time with the target's mean in each period.
 
 
 class _Calendar(DerivedColumnsLearner):
@@ -36,11 +38,11 @@ class _Calendar(DerivedColumnsLearner):
     ----------
     learner : learner spec, default="boosting"
         The learner that is fitted to the columns.
-    repeats : bool, default=True
+    repeats : bool or "auto", default=True
         Whether dates that span less than two years are replaced by the number of the year, so that
-        a later row is taken for one of the same season. That suits trees. Set it to False for a
-        learner that can extend a trend. It then sees the date, except over 9 to 18 months, in
-        which a trend cannot be told from the seasons.
+        a later row is taken for one of the same season. That suits trees. False keeps the date.
+        "auto" is for a learner that can extend a trend. It is like False, except over 9 to 18
+        months, in which only a steady trend can be told from the seasons.
     random_state : int, RandomState, Generator or None, default=None
         The seed for the inner learner, unless that has one already.
 
@@ -66,7 +68,10 @@ class _Calendar(DerivedColumnsLearner):
     multioutput = True
 
     def __init__(
-        self, learner: LearnerSpec = "boosting", repeats: bool = True, random_state: Seed = None
+        self,
+        learner: LearnerSpec = "boosting",
+        repeats: bool | Literal["auto"] = True,
+        random_state: Seed = None,
     ) -> None:
         self.learner = learner
         self.repeats = repeats
@@ -89,16 +94,16 @@ class _Calendar(DerivedColumnsLearner):
         replaced = [
             column
             for column, (_, n_days) in self.spans_.items()
-            if self._is_replaced(n_days) and column in self.origins_
+            if column in self.origins_ and self._is_replaced(data, column, n_days)
         ]
         self.kept_ = np.setdiff1d(np.arange(schema.n_columns), replaced)
         return self.derive(matrix)
 
-    def _is_replaced(self, n_days: float) -> bool:
-        if self.repeats:
-            return n_days < 2 * YEAR
+    def _is_replaced(self, data: Dataset, column: int, n_days: float) -> bool:
+        if self.repeats != "auto":
+            return bool(self.repeats) and n_days < 2 * YEAR
         # A trend and one yearly cycle can cancel in training, and run wild afterwards.
-        return DAYS_FOR_YEARS <= n_days < DAYS_FOR_SEASONS
+        return DAYS_FOR_YEARS <= n_days < DAYS_FOR_SEASONS and not _has_trend(data, column)
 
     def derive(self, matrix: Array) -> Array:
         columns = [values for _, values in self._columns(matrix)]
@@ -108,7 +113,9 @@ class _Calendar(DerivedColumnsLearner):
         """Yield each possible column, after the two columns that it comes from."""
         days = {column: matrix[:, column] / DAY for column in self.spans_}
         for column, (start, n_days) in self.spans_.items():
-            for values in _calendar_columns(days[column], start, n_days, self.repeats):
+            for values in _calendar_columns(
+                days[column], start, n_days, self.repeats not in (False, "auto")
+            ):
                 yield (column, column), values
         for first, second in combinations(list(days)[:MAX_GAP_DATES], 2):
             yield (first, second), (matrix[:, second] - matrix[:, first]) / DAY
@@ -120,6 +127,19 @@ class CalendarClassifier(Classifier, _Calendar):
 
 class CalendarRegressor(Regressor, _Calendar):
     __doc__ = _Calendar.__doc__
+
+
+def _has_trend(data: Dataset, column: int) -> bool:
+    """Return whether a target, or the share of one of two classes, rises or falls steadily."""
+    times = data.table.matrix[:, column]
+    rows = np.argsort(times)[: np.isfinite(times).sum()]
+    if data.n_classes > 2 or len(rows) < N_PERIODS:
+        return False
+    y = data.y.reshape(data.n_rows, -1)
+    periods = np.array_split(rows, N_PERIODS)
+    means = np.array([[np.median(times[period]), *y[period].mean(axis=0)] for period in periods])
+    with np.errstate(invalid="ignore", divide="ignore"):  # A constant target has no trend.
+        return bool((np.abs(np.corrcoef(means.T)[0, 1:]) > STEADY_CORRELATION).any())
 
 
 def _calendar_columns(days: Array, start: float, n_days: float, repeats: bool) -> list[Array]:
