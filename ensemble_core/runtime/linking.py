@@ -1,8 +1,7 @@
 """Compiling a function only as far as its callers need. This uses numba's private compiler API.
 
-Numba optimises every function and makes machine code for it, and then does both again inside each
-caller. A function that only kernels call needs neither by itself.
-Leaving them out saves a quarter of the time.
+Numba makes machine code for every function, and then again inside each caller. A function that
+only kernels call needs none of its own. It is still optimised first, or kernels would run slower.
 """
 
 from types import SimpleNamespace
@@ -14,9 +13,6 @@ from numba.core.compiler import Compiler
 
 class _LinkedLibrary(JITCodeLibrary):  # type: ignore[misc]
     """LLVM code that is linked into its callers, and never run by itself."""
-
-    def _optimize_final_module(self) -> None:
-        pass
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
