@@ -20,7 +20,7 @@ STRAY_SHARE = 0.002  # Of the times at either end, which may be mistyped.
 # that 90% intervals cover 90% of the later rows of public daily and hourly series.
 BY_ERROR, BY_STEP = 0.7, 2.5
 MAX_STEP = 2.0  # In errors. Of a larger step, the model has shown that it follows the rest.
-USUAL_DISTANCE, MAX_DISTANCE = 0.15, 3.0  # In spans. The first is for tables without times.
+USUAL_DISTANCE, MAX_DISTANCE = 0.15, 3.0  # In spans. The first is for a row of unknown time.
 
 
 @storable(name="horizon")
@@ -36,21 +36,24 @@ class Horizon:
         The time of the last known row, and the time that the training rows cover.
     steps : ndarray or float
         For each target, the usual change of its mean from one period of the span to the next.
+    ranges : ndarray or float
+        For each target, how far apart the highest and the lowest of those means are.
     """
 
     column: int | None = None
     last: float = 0.0
     span: float = 1.0
     steps: Array | float = 0.0
+    ranges: Array | float = 0.0
 
     @classmethod
     def of(cls, column: int | None, times: Array, y: Array | None) -> Self:
         """Return the horizon of rows with these times and, if they are numbers, these targets."""
-        steps = 0.0 if y is None else _steps(y[np.argsort(times, kind="stable")])
+        steps, ranges = (0.0, 0.0) if y is None else _moves(y[np.argsort(times, kind="stable")])
         first, last = np.nanquantile(times, [STRAY_SHARE, 1 - STRAY_SHARE])
         if column is None or last == first:
             return cls(steps=steps)
-        return cls(column, float(last), float(last - first), steps)
+        return cls(column, float(last), float(last - first), steps, ranges)
 
     @classmethod
     def of_rows(cls, data: Dataset) -> Self | None:
@@ -77,18 +80,20 @@ class Horizon:
         spans = np.full(table.n_rows, USUAL_DISTANCE)
         if (times := self.times(table)) is not None:
             spans = (times - self.last) / self.span
-        # A row whose time is missing may be taken for any row of the training.
-        n_steps = N_PERIODS * np.nan_to_num(spans.clip(0, MAX_DISTANCE), nan=MAX_DISTANCE)
+        n_steps = N_PERIODS * np.nan_to_num(spans.clip(0, MAX_DISTANCE), nan=USUAL_DISTANCE)
         each = lasting * (BY_ERROR + BY_STEP * np.minimum(self.steps / deviations, MAX_STEP) ** 2)
-        return np.asarray(np.sqrt(1 + n_steps[:, None] * each))
+        # A row whose time is missing may be taken for any row of the training.
+        undated = np.isnan(spans)[:, None] * (self.ranges / deviations) ** 2
+        return np.asarray(np.sqrt(1 + n_steps[:, None] * each + undated))
 
 
-def _steps(y: Array) -> Array | float:
+def _moves(y: Array) -> tuple[Array | float, Array | float]:
     if len(y) < 2 * N_PERIODS:
-        return 0.0
+        return 0.0, 0.0
     y = y.clip(*np.quantile(y, [0.01, 0.99], axis=0))  # One wild target must not decide.
     means = [period.mean(axis=0) for period in np.array_split(y, N_PERIODS)]
-    return np.atleast_1d(np.sqrt(np.mean(np.diff(means, axis=0) ** 2, axis=0)))
+    steps = np.sqrt(np.mean(np.diff(means, axis=0) ** 2, axis=0))
+    return np.atleast_1d(steps), np.atleast_1d(np.ptp(means, axis=0))
 
 
 def lasting_share(errors: Array, weight: Array) -> float:

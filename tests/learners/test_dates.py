@@ -124,3 +124,9 @@ def test_a_trend_and_most_of_a_yearly_cycle_do_not_run_wild(seed):
     weather = pd.Series(np.random.default_rng(seed).normal(size=len(X))).rolling(90, 1).mean()
     model = fitted("calendar", X[90:1_750], weather[90:1_750], learner="linear", repeats="auto")
     assert np.abs(model.predict(X[1_750:])).max() < 3 * weather[90:].std()
+
+
+def test_a_year_of_seasons_is_not_taken_for_a_trend():
+    X = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=700)})
+    y = 20 * np.sin(2 * np.pi * np.arange(700) / 365) + np.random.default_rng(0).normal(size=700)
+    assert rmse(build("trend", "regression").fit(X[:400], y[:400]), X[400:], y[400:]) < 5

@@ -143,10 +143,13 @@ def test_intervals_stay_narrow_if_the_model_follows_the_level():
     assert np.diff(model.fit(rows[:900], y[:900]).predict_interval(rows[900:])).mean() < 10
 
 
-def test_a_row_without_a_date_gets_an_interval_for_any_date():
+@pytest.mark.parametrize(
+    "spec", [{"use": "boosting"}, {"use": "committee", "members": ["trend"], "cv": "auto"}]
+)
+def test_a_row_without_a_date_gets_an_interval_for_any_date(spec):
     rows, noisy = wandering(0, 0.0)
     y = noisy + np.arange(1_200) / 20
-    model = build({"use": "boosting", "random_state": 0}, "regression").fit(rows[:900], y[:900])
+    model = build(spec | {"random_state": 0}, "regression").fit(rows[:900], y[:900])
     undated = rows[900:].assign(day=rows["day"][900:].mask(np.arange(300) % 20 == 0))
     assert covers(model.predict_interval(undated), y[900:])[::20].all()
 

@@ -134,8 +134,8 @@ def _score(
         )
     if outputs is None and (n_missed := np.count_nonzero(~is_present)):
         warnings.warn(
-            f"{n_missed:,} rows were in every sample, and are left out of oob_score_. "
-            "More members would cover them.",
+            f"{n_missed:,} rows were in every sample, themselves or through a copy or their "
+            "group, and are left out of oob_score_. More members would cover more of them.",
             stacklevel=2,
         )
     rows, y, combined = rows[is_present], y[is_present], model.shrink(combined)[is_present]

@@ -9,10 +9,12 @@ import numpy as np
 from ensemble_core.kit import Array, Classifier, Dataset, LearnerSpec, Regressor, Schema, Seed
 from ensemble_plugins.learners.dates import (
     DAY,
-    DAYS_FOR_SEASONS,
+    DAYS_FOR_MONTHS,
+    DAYS_FOR_YEARS,
     YEAR,
     civil_date,
     covered_days,
+    seasons_hide_trend,
     waves,
 )
 from ensemble_plugins.learners.derived_columns import (
@@ -21,9 +23,6 @@ from ensemble_plugins.learners.derived_columns import (
 )
 
 MAX_GAP_DATES = 8  # Gaps are taken among this many date columns at most.
-# A cycle that the training rows hardly repeat would only stand in for the passing of time.
-DAYS_FOR_MONTHS, DAYS_FOR_YEARS = 90, 270
-N_PERIODS, STEADY_CORRELATION = 10, 0.95  # Of time with the target's mean in each period.
 
 
 class _Calendar(DerivedColumnsLearner):
@@ -102,8 +101,7 @@ class _Calendar(DerivedColumnsLearner):
     def _is_replaced(self, data: Dataset, column: int, n_days: float) -> bool:
         if self.repeats != "auto":
             return bool(self.repeats) and n_days < 2 * YEAR
-        # A trend and one yearly cycle can cancel in training, and run wild afterwards.
-        return DAYS_FOR_YEARS <= n_days < DAYS_FOR_SEASONS and not _has_trend(data, column)
+        return seasons_hide_trend(data, column, n_days)
 
     def derive(self, matrix: Array) -> Array:
         columns = [values for _, values in self._columns(matrix)]
@@ -127,19 +125,6 @@ class CalendarClassifier(Classifier, _Calendar):
 
 class CalendarRegressor(Regressor, _Calendar):
     __doc__ = _Calendar.__doc__
-
-
-def _has_trend(data: Dataset, column: int) -> bool:
-    """Return whether a target, or the share of one of two classes, rises or falls steadily."""
-    times = data.table.matrix[:, column]
-    rows = np.argsort(times)[: np.isfinite(times).sum()]
-    if data.n_classes > 2 or len(rows) < N_PERIODS:
-        return False
-    y = data.y.reshape(data.n_rows, -1)
-    periods = np.array_split(rows, N_PERIODS)
-    means = np.array([[np.median(times[period]), *y[period].mean(axis=0)] for period in periods])
-    with np.errstate(invalid="ignore", divide="ignore"):  # A constant target has no trend.
-        return bool((np.abs(np.corrcoef(means.T)[0, 1:]) > STEADY_CORRELATION).any())
 
 
 def _calendar_columns(days: Array, start: float, n_days: float, repeats: bool) -> list[Array]:

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from ensemble_core.kit import Array
+from ensemble_core.kit import Array, Dataset
 
 DAY = 86_400.0  # In seconds, which is how a table holds dates.
 YEAR = 365.2425  # In days.
+# A cycle that the training rows hardly repeat would only stand in for the passing of time.
+DAYS_FOR_MONTHS, DAYS_FOR_YEARS = 90, 270
+N_PERIODS, STEADY_CORRELATION = 10, 0.95  # Of time with the target's mean in each period.
 DAYS_FOR_SEASONS = 1.5 * YEAR  # In less time, seasons cannot be told from a trend.
 WAVE_STEPS = 2.0**20
 OUTLYING_SHARE = 0.01  # The dates at each end that may be placeholders, such as 1900 or 9999.
@@ -38,3 +41,24 @@ def covered_days(days: Array) -> tuple[float, float]:
     low, high = np.quantile(days, [OUTLYING_SHARE, 1 - OUTLYING_SHARE])
     days = days[(days >= low - (high - low)) & (days <= high + (high - low))]
     return float(days.min() // 1), float(days.max() // 1 - days.min() // 1 + 1)
+
+
+def seasons_hide_trend(data: Dataset, column: int, n_days: float) -> bool:
+    """Return whether rows span about a year, and what looks like a trend may be the seasons.
+
+    Fitted together, the two could then cancel in training, and run wild afterwards.
+    """
+    return DAYS_FOR_YEARS <= n_days < DAYS_FOR_SEASONS and not _has_trend(data, column)
+
+
+def _has_trend(data: Dataset, column: int) -> bool:
+    """Return whether a target, or the share of one of two classes, rises or falls steadily."""
+    times = data.table.column(column)
+    rows = np.argsort(times)[: np.isfinite(times).sum()]
+    if data.n_classes > 2 or len(rows) < N_PERIODS:
+        return False
+    y = data.y.reshape(data.n_rows, -1)
+    periods = np.array_split(rows, N_PERIODS)
+    means = np.array([[np.median(times[period]), *y[period].mean(axis=0)] for period in periods])
+    with np.errstate(invalid="ignore", divide="ignore"):  # A constant target has no trend.
+        return bool((np.abs(np.corrcoef(means.T)[0, 1:]) > STEADY_CORRELATION).any())

@@ -19,7 +19,14 @@ from ensemble_core.kit import (
     resolve,
 )
 from ensemble_plugins.learners.base import LEARNER_ATTRIBUTES, make_rng, relative_weights
-from ensemble_plugins.learners.dates import DAY, DAYS_FOR_SEASONS, YEAR, covered_days, waves
+from ensemble_plugins.learners.dates import (
+    DAY,
+    DAYS_FOR_SEASONS,
+    YEAR,
+    covered_days,
+    seasons_hide_trend,
+    waves,
+)
 
 BENDS = np.linspace(0.1, 0.8, 8)  # Where the trend may bend, as shares of the training span.
 BEND_PENALTY = 3e-3  # For each row, and each unit of the share of variance that is left.
@@ -32,6 +39,7 @@ class Trend(Regressor):
     The trend is a line with a few bends. It goes straight on past the last training day, which
     trees cannot, for up to three times the span of the training rows. It follows the date column
     that orders the rows, or else the first, and is fitted beside weekly and yearly cycles.
+    Over 9 to 18 months only a steady trend can be told from the seasons, so any other is left out.
 
     Parameters
     ----------
@@ -99,6 +107,10 @@ class Trend(Regressor):
 
     def _fit_trend(self, days: Array, data: Dataset) -> None:
         first, n_days = self.span_ = covered_days(days)
+        assert self.column_ is not None
+        if seasons_hide_trend(data, self.column_, n_days):
+            self.slopes_: Array = np.zeros(1 + len(BENDS))
+            return
         is_inside = (days >= first) & (days <= first + n_days)
         days, y, weight = days[is_inside], data.y[is_inside], relative_weights(data)[is_inside]
         cycles = waves(days // 1 / 7, 3) + waves(days / YEAR, 3 * (n_days >= DAYS_FOR_SEASONS))
