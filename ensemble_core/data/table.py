@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 Prepared = TypeVar("Prepared")
 SPARSE_BLOCK_CELLS = 1 << 22  # How much of a sparse matrix is made dense at a time.
 MAX_DENSE_BYTES = 8 << 30
-SMALL_FRAME_CELLS = 1 << 19
-MIN_ROWS_BY_COLUMN = 1_000
+SMALL_FRAME_CELLS = 1 << 19  # Up to here, one copy is quicker than asking pandas for each part.
+MIN_ROWS_BY_COLUMN = 1_000  # With fewer rows, turning columns into rows costs next to nothing.
 
 MIN_DRIFT_ROWS = 10  # Fewer rows may look unusual by chance.
 MAX_DRIFT_P_VALUE = 1e-4
@@ -192,6 +192,7 @@ class Table:
         return self._is_frame_only and self.n_rows * self.schema.n_columns > SMALL_FRAME_CELLS
 
     def _encode(self) -> Array:
+        # Columns that are encoded already become the matrix, so that only one copy is kept.
         if (lock := self._locks.get("by column")) is not None:
             with lock:
                 if "by column" in self._prepared:
